@@ -1,0 +1,1 @@
+"""Compiled arithmetic on plain arrays. The only package that imports Numba."""

@@ -1,0 +1,142 @@
+"""Axes that diagonalise scatter matrices, by plane rotations.
+
+For one matrix this is Jacobi's eigenvalue method, which keeps small eigenvalues accurate when
+columns differ in scale. For several it finds the common axes of the EVE and VVE models.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from . import threads
+from .elementary import dot
+from .jit import Kernel
+from .records import Doubles
+from .simd import Int, Pointer, Value, loop, micro
+
+
+class Rotation(NamedTuple):
+    """Each item turns one set of axes against `group` matrices."""
+
+    scatters: Doubles  # (items, group, d, d)
+    counts: Doubles  # (group,); negative where volumes are equal
+    axes: Doubles  # (items, d, d), one axis a row: the start, and the result
+    turned: Doubles  # (items, group, d, d): axes @ scatter @ axes'
+    scratch: Doubles  # (items, d + group)
+    group: int
+    d: int
+    sweeps: int
+    tolerance: float  # on the gain of a sweep, in log-likelihood per row
+
+
+@micro
+def _turn(a: Pointer, b: Pointer, d: Int, cos: Value, sin: Value) -> None:
+    """Rotate two rows."""
+    whole = d - d % a.lanes
+    for start, stop, lanes in (0, whole, a.lanes), (whole, d, 1):
+        for j in loop(start, stop, lanes):
+            u, v = a.load(j, lanes), b.load(j, lanes)
+            a.store(j, u * cos + v * sin)
+            b.store(j, v * cos - u * sin)
+
+
+@micro
+def _turn_symmetric(matrix: Pointer, d: Int, i: Int, j: Int, cos: Value, sin: Value) -> None:
+    """Rotate rows i and j, and the same columns."""
+    a, b, c = matrix[i * d + i], matrix[j * d + j], matrix[i * d + j]
+    _turn(matrix + i * d, matrix + j * d, d, cos, sin)
+    for row in loop(0, d):
+        matrix[row * d + i], matrix[row * d + j] = matrix[i * d + row], matrix[j * d + row]
+    change = sin * (2.0 * cos * c + sin * (b - a))
+    matrix[i * d + i], matrix[j * d + j] = a + change, b - change
+    matrix[i * d + j] = matrix[j * d + i] = c * (cos * cos - sin * sin) + cos * sin * (b - a)
+
+
+@Kernel
+def rotate(job: Rotation, item: int, worker: int) -> None:
+    """Lower the sum over k and j of s_k W_k[j, j] / (the same before the rotation).
+
+    With s_k the count (VVE) or the geometric mean of W_k's diagonal (EVE), that sum bounds the
+    M step's objective, and one angle minimises it in each plane: (cos 2t, sin 2t) is along
+    sum over k of s_k (1 / W_jj - 1 / W_ii) ((W_ii - W_jj) / 2, W_ij).
+    """
+    d, group, size = job.d, job.group, job.d * job.d
+    axes, turned = job.axes + item * size, job.turned + item * group * size
+    column, strength = job.scratch + item * (d + group), job.scratch + item * (d + group) + d
+    for k in range(group):
+        scatter, out = job.scatters + (item * group + k) * size, turned + k * size
+        for i in range(d):
+            for j in range(d):
+                column[j] = dot(scatter + j * d, axes + i * d, d)
+            for j in range(i + 1):
+                out[i * d + j] = out[j * d + i] = dot(column, axes + j * d, d)
+    for _ in range(job.sweeps):
+        gain = total = 0.0
+        for k in range(group):
+            strength[k] = job.counts[k] if group > 1 else 1.0
+            if strength[k] < 0:
+                logs = 0.0
+                for j in range(d):
+                    logs += math.log(turned[k * size + j * (d + 1)])
+                strength[k] = math.exp(logs / d)
+            total += strength[k]
+        for i in range(d):
+            for j in range(i):
+                x = y = 0.0
+                for k in range(group):
+                    matrix = turned + k * size
+                    a, b = abs(matrix[i * (d + 1)]), abs(matrix[j * (d + 1)])
+                    pull = strength[k] * (a - b) / (a * b)
+                    if group == 1:  # only the sign matters, and equal variances must turn too
+                        pull = math.copysign(1 / max(min(a, b), 1e-30 * (a + b)), a - b)
+                    x += pull * (a - b) / 2
+                    y += pull * matrix[i * d + j]
+                scale = max(x, abs(y))
+                if not scale > 0:
+                    continue
+                x, y = x / scale, y / scale
+                length = math.sqrt(x * x + y * y)
+                step = scale * y * y / (length + x) / total
+                if step * size > job.tolerance:
+                    gain += step
+                    cos = math.sqrt((length + x) / (2 * length))
+                    sin = y / (2 * length * cos)
+                    _turn(axes + i * d, axes + j * d, d, cos, sin)
+                    for k in range(group):
+                        _turn_symmetric(turned + k * size, d, i, j, cos, sin)
+        if gain <= job.tolerance:
+            break
+
+
+def _run(
+    scatters: np.ndarray, counts: np.ndarray, start: np.ndarray, sweeps: int, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    items, group, d = len(start), len(counts), scatters.shape[-1]
+    axes, turned = np.array(start, order="C"), np.empty(scatters.shape)
+    work = 4 * group * d**3
+    batch = max(1, int(threads.WORK_PER_CALL / work / items))
+    for done in range(0, sweeps, batch):
+        job = Rotation(
+            scatters.ravel(), counts, axes.ravel(), turned.ravel(), np.empty(items * (d + group)),
+            group, d, min(batch, sweeps - done), tolerance,
+        )  # fmt: skip
+        threads.run(job, (rotate.address(), items, threads.workers_for(items, items * work), 0))
+    return turned.diagonal(0, 1, 2).copy(), axes
+
+
+def eigen(scatters: np.ndarray, start: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Falling eigenvalues (K, d) and eigenvectors as rows (K, d, d) of semi-definite matrices."""
+    if start is None:
+        start = np.broadcast_to(np.eye(scatters.shape[-1]), scatters.shape)
+    values, axes = _run(scatters, np.ones(1), start, 30, 1e-22)
+    order = np.arange(len(values))[:, None], np.argsort(-values, axis=1, kind="stable")
+    return values[order], axes[order]
+
+
+def common_axes(
+    scatters: np.ndarray, counts: np.ndarray | None, start: np.ndarray, sweeps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Scatters (K, d) along axes (1, d, d) that suit all K; without `counts`, at equal volume."""
+    counts = -np.ones(len(scatters)) if counts is None else counts
+    return _run(scatters, counts, start, sweeps, 1e-17)

@@ -1,0 +1,225 @@
+"""First half of the E step: log2 of w_k N(x | k) for a tile, in each covariance layout.
+
+Each layout has a `prepare` kernel, which writes component k's panel, and a stage, which reads it.
+A panel starts with the constant c_k, and the stage computes c_k - |y|^2 for the whitened row
+y = sqrt(log2(e) / 2) U'(x - mean).
+"""
+
+import math
+from collections.abc import Callable
+
+from .elementary import LN2
+from .jit import Kernel
+from .simd import F64, Cell, Int, Pointer, Value, cases, loop, micro, minimum
+from .tiles import Sweep, Tile
+
+BLOCK = 3  # whitened outputs at a time: with 4 registers of rows, 12 accumulators
+_TO_BITS = math.sqrt(0.5 / LN2)
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def triangle_size(d: int) -> int:
+    """Room for `_pack_triangle`."""
+    return d * (d + BLOCK + 2) // 2 + BLOCK
+
+
+@micro
+def head_width(d: Int) -> Int:
+    """The first block takes the remainder, so that nothing is padded."""
+    return (d - 1) % BLOCK + 1
+
+
+@micro
+def _pack_triangle(factor: Pointer, mean: Pointer, origin: Pointer, d: Int, out: Pointer) -> None:
+    """For each block of outputs: their shifts -U'(mean - origin), then their weights by input."""
+    at = Cell(0)
+
+    def block(j: Int, width: int) -> None:
+        shifts = [Cell(factor.splat(0, 1).fold()) for _ in range(width)]
+        for i in loop(0, j + width):
+            for a in range(width):
+                slot = at + (i + 1) * width + a
+                out[slot] = factor[i * d + j + a] * _TO_BITS
+                shifts[a] -= out[slot].to(F64) * (mean[i] - origin[i])
+        for a in range(width):
+            out[at + a] = shifts[a]
+        at.set(at + (j + width + 1) * width)
+
+    for head in cases(head_width(d), range(1, BLOCK + 1)):
+        block(0, head)
+    for j in loop(head_width(d), d, BLOCK):
+        block(j, BLOCK)
+
+
+def _whiten(x: Pointer, d: Int, head: int, panel: Pointer, use: Callable[..., None]) -> None:
+    """Whiten one packet, a block at a time, and give ``use(j, outputs)`` each block."""
+    packet = x.packet
+
+    def block(j: Int, width: int, at: Pointer) -> None:
+        y = [Cell(x.splat(at[a], packet)) for a in range(width)]
+        if isinstance(j, Value):
+            for i in loop(0, j):
+                xi = x.load(i * packet, packet)
+                for a in range(width):
+                    y[a] += xi * at[(i + 1) * width + a]
+        for i in range(width):  # the block's own triangle
+            xi = x.load((j + i) * packet, packet)
+            for a in range(i, width):
+                y[a] += xi * at[(j + i + 1) * width + a]
+        use(j, y)
+
+    block(0, head, panel)
+    at = Cell((head + 1) * head)
+    for j in loop(head, d, BLOCK):
+        block(j, BLOCK, panel + at)
+        at += (j + BLOCK + 1) * BLOCK
+
+
+@micro
+def _full_joint(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) -> None:
+    """out[s] = panel[0] - |whitened row s|^2."""
+    for head in cases(head_width(d), range(1, BLOCK + 1)):
+        for s in loop(0, padded, x.packet):
+
+            def subtract_squares(j: Int, outputs: list[Value], s: Int = s) -> None:
+                joint = out.load(s, x.packet) if isinstance(j, Value) else panel[0]
+                for y in outputs:
+                    joint = joint - y * y
+                out.store(s, joint)
+
+            _whiten(x + s * d, d, head, panel + 1, subtract_squares)
+
+
+@micro
+def _whiten_tile(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) -> None:
+    """out = the whitened rows, laid out as x is."""
+    for head in cases(head_width(d), range(1, BLOCK + 1)):
+        for s in loop(0, padded, x.packet):
+
+            def keep(j: Int, outputs: list[Value], s: Int = s) -> None:
+                for a, y in enumerate(outputs):
+                    out.store(s * d + (j + a) * x.packet, y)
+
+            _whiten(x + s * d, d, head, panel, keep)
+
+
+def _squares_by_pairs(
+    x: Pointer, padded: Int, shape: tuple[Int, Int], whiten: Callable[..., Value],
+    use: Callable[..., None],
+) -> None:  # fmt: skip
+    """Give ``use(k, s, sum over j of whiten(k, j, x_j)^2)`` every component and packet."""
+    n_components, d = shape
+    for s in loop(0, padded, x.packet):
+        for first in loop(0, n_components, 2):
+            pair = first, minimum(first + 1, n_components - 1)
+            squares = [Cell(x.splat(0, x.packet)) for _ in pair]
+            for j in loop(0, d):
+                xj = x.load(s * d + j * x.packet, x.packet)
+                for k, square in zip(pair, squares, strict=True):
+                    y = whiten(k, j, xj)
+                    square += y * y
+            for k, square in zip(pair, squares, strict=True):
+                use(k, s, square)
+
+
+@micro
+def _diagonal_joint(job: Sweep, tile: Tile) -> None:
+    """A panel is c_k, then (scale, shift) for each feature."""
+    panels, size, joint, pitch = job.panels, job.panel_size, tile.joint, job.pitch
+
+    def whiten(k: Int, j: Int, xj: Value) -> Value:
+        return xj * panels[k * size + 2 * j + 1] + panels[k * size + 2 * j + 2]
+
+    def use(k: Int, s: Int, square: Value) -> None:
+        joint.store(k * pitch + s, panels[k * size] - square)
+
+    _squares_by_pairs(tile.x, tile.padded, (job.n_components, job.d), whiten, use)
+
+
+@micro
+def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
+    """A panel is c_k, the scale of the squared distance, then the mean."""
+    panels, size, pitch = job.panels, job.panel_size, job.pitch
+    joint, spare = tile.joint, tile.spare
+
+    def use(k: Int, s: Int, square: Value) -> None:
+        spare.store(k * pitch + s, square)
+        joint.store(k * pitch + s, panels[k * size] - square * panels[k * size + 1])
+
+    shape = job.n_components, job.d
+    _squares_by_pairs(x, tile.padded, shape, lambda k, j, xj: xj - panels[k * size + j + 2], use)
+
+
+@micro
+def _set_constant(job: Sweep, k: Int, diagonal: Pointer, step: Int) -> None:
+    """c_k = log2(w_k det(U) / (2 pi)^(d/2)), from U's diagonal."""
+    constant = Cell(job.log_weights[k])
+    for j in loop(0, job.d):
+        constant += diagonal[j * step].apply("log") - _HALF_LOG_2PI
+    job.panels[k * job.panel_size] = constant * (1 / LN2) * job.normalised
+
+
+@Kernel
+def prepare_full(job: Sweep, k: int, worker: int) -> None:
+    d = job.d
+    factor = job.factors + k * d * d
+    _set_constant(job, k, factor, d + 1)
+    _pack_triangle(factor, job.means + k * d, job.origin, d, job.panels + k * job.panel_size + 1)
+
+
+@Kernel
+def full(job: Sweep, tile: Tile) -> None:
+    for k in range(job.n_components):
+        panel = job.panels + k * job.panel_size
+        _full_joint(tile.x, tile.padded, job.d, panel, tile.joint + k * job.pitch)
+
+
+@Kernel
+def prepare_tied(job: Sweep, k: int, worker: int) -> None:
+    """Spherical panels of the whitened means; the one triangle follows the last of them."""
+    d, panel = job.d, job.panels + k * job.panel_size
+    if k == 0:
+        triangle = job.panels + job.n_components * job.panel_size
+        _pack_triangle(job.factors, job.origin, job.origin, d, triangle)
+    _set_constant(job, k, job.factors, d + 1)
+    panel[1] = 1.0
+    for j in range(d):
+        whitened = 0.0
+        for i in range(j + 1):
+            whitened += job.factors[i * d + j] * (job.means[k * d + i] - job.origin[i])
+        panel[j + 2] = whitened * _TO_BITS
+
+
+@Kernel
+def tied(job: Sweep, tile: Tile) -> None:
+    triangle = job.panels + job.n_components * job.panel_size
+    _whiten_tile(tile.x, tile.padded, job.d, triangle, tile.work)
+    _round_joint(job, tile, tile.work)
+
+
+@Kernel
+def prepare_diagonal(job: Sweep, k: int, worker: int) -> None:
+    d, panel = job.d, job.panels + k * job.panel_size
+    _set_constant(job, k, job.factors + k * d, 1)
+    for j in range(d):
+        panel[2 * j + 1] = job.factors[k * d + j] * _TO_BITS
+        panel[2 * j + 2] = panel[2 * j + 1] * (job.origin[j] - job.means[k * d + j])
+
+
+@Kernel
+def diagonal(job: Sweep, tile: Tile) -> None:
+    _diagonal_joint(job, tile)
+
+
+@Kernel
+def prepare_spherical(job: Sweep, k: int, worker: int) -> None:
+    d, panel = job.d, job.panels + k * job.panel_size
+    _set_constant(job, k, job.factors + k, 0)
+    panel[1] = (job.factors[k] * _TO_BITS) ** 2
+    for j in range(d):
+        panel[j + 2] = job.means[k * d + j] - job.origin[j]
+
+
+@Kernel
+def spherical(job: Sweep, tile: Tile) -> None:
+    _round_joint(job, tile, tile.x)

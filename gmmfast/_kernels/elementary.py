@@ -1,0 +1,89 @@
+"""Vector exp and log, in base 2, and the small loops that every kernel shares.
+
+Numba has no vector maths library. In base 2 the range reduction is exact and needs no multiply,
+so the kernels keep log densities in bits and convert once at the end.
+"""
+
+import math
+from functools import cache
+
+from numpy.polynomial import Chebyshev, Polynomial
+
+from .simd import F32, F64, Cell, Int, Pointer, Value, loop, micro, where
+
+LN2 = math.log(2)
+_MANTISSA, _BIAS = {32: 23, 64: 52}, {32: 127, 64: 1023}
+
+
+@cache
+def _exp2_coefficients(bits: int) -> list[float]:
+    """Near-minimax polynomial for 2**r on [-1/2, 1/2]: exactly 1 at 0, within 3 ulp."""
+    taylor = Polynomial([LN2 ** (p + 1) / math.factorial(p + 1) for p in range(18)])
+    short = taylor.convert(domain=[-0.5, 0.5], kind=Chebyshev).truncate(10 if bits == 64 else 5)
+    return [1.0, *short.convert(kind=Polynomial).coef]
+
+
+def _horner(x: Value, coefficients: list[float]) -> Value:
+    result = x * coefficients[-1] + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        result = result * x + coefficient
+    return result
+
+
+def exp2(x: Value, floor: Value | float) -> Value:
+    """2**x for x <= 0; zero for NaN and below `floor`, which must keep the result normal."""
+    rounder = 1.5 * 2.0 ** _MANTISSA[x.bits]  # adding it leaves round(x) in the low bits
+    rounded = x + rounder
+    fraction = _horner(x - (rounded - rounder), _exp2_coefficients(x.bits))
+    scaled = fraction.reinterpret() + (rounded.reinterpret() << _MANTISSA[x.bits])
+    return where(x > floor, scaled.reinterpret(), 0.0)
+
+
+def log2(x: Value) -> Value:
+    """log2(x) for a positive, normal x = m 2**e, by the series of 2 atanh((m - 1) / (m + 1))."""
+    shift, bias = _MANTISSA[x.bits], _BIAS[x.bits]
+    biased = (x * math.sqrt(2)).reinterpret() >> shift  # puts m in [sqrt(1/2), sqrt(2))
+    m = (x.reinterpret() - ((biased - bias) << shift)).reinterpret()
+    exponent = (biased | ((bias + shift) << shift)).reinterpret() - (2.0**shift + bias)
+    s = (m - 1.0) / (m + 1.0)
+    series = [2 / LN2 / (2 * p + 1) for p in range(10 if x.bits == 64 else 5)]
+    return s * _horner(s * s, series) + exponent
+
+
+@micro
+def fill(out: Pointer, count: Int, value: Value) -> None:
+    """out[:count] = value."""
+    whole = count - count % out.lanes
+    for i in loop(0, whole, out.lanes):
+        out.store(i, out.splat(value, out.lanes))
+    for i in loop(whole, count):
+        out[i] = value
+
+
+@micro
+def add_to(out: Pointer, source: Pointer, count: Int) -> None:
+    """out[:count] += source[:count]."""
+    whole = count - count % out.lanes
+    for i in loop(0, whole, out.lanes):
+        out.increase(i, source.load(i, out.lanes))
+    for i in loop(whole, count):
+        out[i] = out[i] + source[i]
+
+
+@micro
+def dot(a: Pointer, b: Pointer, count: Int) -> Value:
+    """sum(a[:count] * b[:count])."""
+    width = 2 * a.lanes
+    whole, partial = count - count % width, Cell(a.splat(0, width))
+    for i in loop(0, whole, width):
+        partial += a.load(i, width) * b.load(i, width)
+    total = Cell(partial.fold())
+    for i in loop(whole, count):
+        total += a[i] * b[i]
+    return total
+
+
+@micro
+def epsilon(like: Pointer) -> Value:
+    """Machine epsilon of the pointer's element type."""
+    return like.splat({F32: 2.0**-23, F64: 2.0**-52}[like.element], 1).fold()

@@ -1,0 +1,306 @@
+"""Weighted moments of a tile about each component's centre, added to the slab's float64 sums.
+
+A row is left out of a component when its responsibility is below rounding of the component's own
+mass. If most rows stay and d is small, vector lanes are rows ("dense"). Otherwise the rows that
+stay are gathered, and lanes are features, which needs no sum across lanes.
+"""
+
+from llvmlite import ir
+
+from .densities import BLOCK, head_width
+from .elementary import LN2, add_to, epsilon
+from .jit import Kernel
+from .simd import I32, I64, Cell, Int, Pointer, Value, cases, loop, micro, minimum, when
+from .tiles import COUNT, FIRSTS, SLAB_HEADER, TRACE, Sweep, Tile
+
+# Orders of moments: counts and means, with the trace, the diagonal or all of the scatter.
+MEANS, SPHERICAL, DIAGONAL, FULL = range(4)
+GRAM_ROWS = 4  # by 3 registers of columns: 12 accumulators
+# A mass this far under its expected share may have lost rows that mattered.
+STARVED = 1 / 64
+# A difference that keeps less than this part of its terms has lost too many digits.
+LEAST_KEPT_32, LEAST_KEPT_64 = 1e-2, 1e-5
+
+
+class _Component:
+    """Symbols for component k on one tile."""
+
+    def __init__(self, job: Sweep, tile: Tile, k: Int, order: int) -> None:
+        self.order, self.d, self.wide, self.pitch = order, job.d, job.wide, job.pitch
+        self.x, self.work, self.by_row, self.padded = tile.x, tile.work, tile.by_row, tile.padded
+        self.r, self.centre = tile.joint + k * job.pitch, job.centres + k * job.wide
+        self.sums = tile.sums + SLAB_HEADER + k * job.component_size
+        self.firsts, self.seconds = self.sums + FIRSTS, self.sums + FIRSTS + job.wide
+        self.kept_r, self.kept_at = tile.kept, (tile.kept + job.pitch).cast(I32)
+        self.masks = (tile.kept + 2 * job.pitch).cast(I64)
+
+    def zeros(self, count: int, lanes: int) -> list[Cell]:
+        return [Cell(self.x.splat(0, lanes)) for _ in range(count)]
+
+
+@micro
+def _weigh(job: Sweep, tile: Tile, k: Int) -> Int:
+    """Weight component k's responsibilities, add its count, and mark and count the rows it keeps.
+
+    What is dropped sums to less than epsilon times the component's expected mass.
+    """
+    c, weight, packet = _Component(job, tile, k, MEANS), tile.weight, tile.x.packet
+    cutoff = job.shares[k] * epsilon(c.x) * 0.5
+    (count,), kept, masks = c.zeros(1, packet), Cell(0), c.masks.cast(ir.IntType(packet))
+    c.masks[(c.padded - 1) // 64] = 0
+    for s in loop(0, c.padded, packet):
+        r = c.r.load(s, packet) * weight.load(s, packet)
+        c.r.store(s, r)
+        count += r
+        masks[s // packet] = mask = (r > cutoff).bitmask()
+        kept += mask.to(I64, signed=False).apply("ctpop")
+    c.sums[COUNT] = c.sums[COUNT] + count.fold()
+    return kept
+
+
+def _diagonal_block(c: _Component, j: Int, width: int) -> None:
+    """Moments within features j to j + width. Full moments leave r * delta in `work`."""
+    pairs = {
+        MEANS: [],
+        DIAGONAL: [(a, a) for a in range(width)],
+        FULL: [(a, b) for a in range(width) for b in range(a + 1)],
+    }[c.order]
+    # Few sums take several registers each, to cover the latency of an addition.
+    lanes = c.x.lanes * (4 if width + len(pairs) <= 2 else 2 if width + len(pairs) <= 5 else 1)
+    firsts, seconds = c.zeros(width, lanes), c.zeros(len(pairs), lanes)
+    centre, packet = [c.centre[j + a] for a in range(width)], c.x.packet
+    for s in loop(0, c.padded, packet):
+        x = c.x + s * c.d + j * packet
+        for part in range(0, packet, lanes):
+            r = c.r.load(s + part, lanes)
+            delta = [x.load(a * packet + part, lanes) - centre[a] for a in range(width)]
+            for a in range(width):
+                weighted = delta[a] * r
+                firsts[a] += weighted
+                for (row, b), second in zip(pairs, seconds, strict=True):
+                    if row == a:
+                        second += weighted * delta[b]
+                if c.order == FULL and isinstance(j, Value):
+                    c.work.store(s * BLOCK + a * packet + part, weighted)
+    for a in range(width):
+        c.firsts[j + a] = c.firsts[j + a] + firsts[a].fold()
+    for (a, b), second in zip(pairs, seconds, strict=True):
+        at = (j + a) * c.wide + j + b if c.order == FULL else j + a
+        c.seconds[at] = c.seconds[at] + second.fold()
+
+
+def _cross_block(c: _Component, i: Int, j: Int, width: int) -> None:
+    """Second moments of the block at i, which is in `work`, with features j to j + width."""
+    lanes, packet = c.x.lanes * (2 if width == 1 else 1), c.x.packet
+    sums = [c.zeros(width, lanes) for _ in range(BLOCK)]
+    centre = [c.centre[j + b] for b in range(width)]
+    for s in loop(0, c.padded, packet):
+        x = c.x + s * c.d + j * packet
+        for part in range(0, packet, lanes):
+            delta = [x.load(b * packet + part, lanes) - centre[b] for b in range(width)]
+            for a in range(BLOCK):
+                weighted = c.work.load(s * BLOCK + a * packet + part, lanes)
+                for b in range(width):
+                    sums[a][b] += weighted * delta[b]
+    for a in range(BLOCK):
+        for b in range(width):
+            at = (i + a) * c.wide + j + b
+            c.seconds[at] = c.seconds[at] + sums[a][b].fold()
+
+
+def _dense(c: _Component) -> None:
+    head = head_width(c.d)
+    for width in cases(head, range(1, BLOCK + 1)):
+        _diagonal_block(c, 0, width)
+    for i in loop(head, c.d, BLOCK):
+        _diagonal_block(c, i, BLOCK)
+        if c.order == FULL:
+            for width in cases(head, range(1, BLOCK)):
+                _cross_block(c, i, 0, width)
+            for j in loop(head % BLOCK, i, BLOCK):
+                _cross_block(c, i, j, BLOCK)
+
+
+def _transpose(c: _Component) -> None:
+    """by_row[s, j] = x[s // packet, j, s % packet]; past d, whatever follows."""
+    lanes, packet = c.x.lanes, c.x.packet
+    for s in loop(0, c.padded):
+        row = c.x + (s - s % packet) * c.d + s % packet
+        for j in loop(0, c.d, lanes):
+            column = (row + j * packet).gather([lane * packet for lane in range(lanes)])
+            c.by_row.store(s * c.wide + j, column)
+
+
+def _list_kept(c: _Component) -> None:
+    """From the masks, each kept row's responsibility and its place in `by_row`."""
+    listed = Cell(0)
+    for word in loop(0, (c.padded + 63) // 64):
+        mask = Cell(c.masks[word])
+        for _ in loop(0, mask.apply("ctpop")):
+            s = word * 64 + mask.apply("cttz", True)
+            c.kept_r[listed], c.kept_at[listed] = c.r[s], s * c.wide
+            listed += 1
+            mask.set(mask & (mask - 1))
+
+
+def _gather(c: _Component, kept: Int, j: Int, registers: int) -> None:
+    """Moments of some registers of features over the kept rows.
+
+    Full moments have sqrt(r) in `kept_r`, and leave z = sqrt(r) delta in `work`, as
+    (register, row, lane), for `_gram_block`.
+    """
+    lanes, offsets = c.x.lanes, [j + a * c.x.lanes for a in range(registers)]
+    firsts, seconds = c.zeros(registers, lanes), c.zeros(registers, lanes)
+    centre = [c.centre.load(at, lanes) for at in offsets]
+    for s in loop(0, kept):
+        row, r = c.by_row + c.kept_at[s], c.kept_r[s]
+        for a, at in enumerate(offsets):
+            delta = row.load(at, lanes) - centre[a]
+            weighted = delta * r
+            firsts[a] += weighted * r if c.order == FULL else weighted
+            if c.order == FULL:
+                c.work.store(at * c.pitch + s * lanes, weighted)
+            elif c.order == DIAGONAL:
+                seconds[a] += weighted * delta
+    for a, at in enumerate(offsets):
+        c.firsts.increase(at, firsts[a])
+        if c.order == DIAGONAL:
+            c.seconds.increase(at, seconds[a])
+
+
+def _gram_block(c: _Component, kept: Int, i: Int, j: Int, registers: int) -> None:
+    """seconds[i : i + 4, j : j + registers * lanes] += z[:, i:]' z[:, j:]."""
+    lanes = c.x.lanes
+    sums = [c.zeros(registers, lanes) for _ in range(GRAM_ROWS)]
+    left = c.work + (i - i % lanes) * c.pitch + i % lanes
+    lefts = [left + (a - a % lanes) * c.pitch + a % lanes for a in range(GRAM_ROWS)]
+    rights = [c.work + (j + b * lanes) * c.pitch for b in range(registers)]
+    for at in loop(0, kept * lanes, lanes):
+        columns = [right.load(at, lanes) for right in rights]
+        for a in range(GRAM_ROWS):
+            z = lefts[a][at]
+            for b in range(registers):
+                sums[a][b] += columns[b] * z
+    for a in range(GRAM_ROWS):
+        for b in range(registers):
+            c.seconds.increase((i + a) * c.wide + j + b * lanes, sums[a][b])
+
+
+def _gathered(c: _Component, kept: Int) -> None:
+    lanes = c.x.lanes
+    _list_kept(c)
+    if c.order == FULL:
+        for s in loop(0, kept, lanes):
+            c.kept_r.store(s, c.kept_r.load(s, lanes).apply("sqrt"))
+    for j in loop(0, c.d, 3 * lanes):
+        for registers in cases(minimum((c.d - j + lanes - 1) // lanes, 3), (1, 2, 3)):
+            _gather(c, kept, j, registers)
+    if c.order == FULL:
+        for j in loop(0, c.d, 3 * lanes):
+            for i in loop(j - j % GRAM_ROWS, c.d, GRAM_ROWS):  # the lower triangle, as stairs
+                reach = (i + GRAM_ROWS - j + lanes - 1) // lanes
+                for registers in cases(minimum(reach, 3), (1, 2, 3)):
+                    _gram_block(c, kept, i, j, registers)
+
+
+def _moments(job: Sweep, tile: Tile, order: int) -> None:
+    transposed = Cell(0)
+    for k in loop(0, job.n_components):
+        kept = _weigh(job, tile, k)
+        c, threshold = _Component(job, tile, k, order), job.dense_share * tile.padded
+        with when(kept > threshold):
+            _dense(c)
+        with when((kept > 0) & (threshold >= kept)):
+            with when(transposed.equals(0)):
+                _transpose(c)
+                transposed.set(1)
+            _gathered(c, kept)
+
+
+@micro
+def _first_moments(job: Sweep, tile: Tile) -> None:
+    _moments(job, tile, MEANS)
+
+
+@micro
+def _diagonal_moments(job: Sweep, tile: Tile) -> None:
+    _moments(job, tile, DIAGONAL)
+
+
+@micro
+def _full_moments(job: Sweep, tile: Tile) -> None:
+    _moments(job, tile, FULL)
+
+
+@micro
+def _weighted_sum(r: Pointer, values: Pointer, padded: Int) -> Value:
+    total = Cell(r.splat(0, r.packet))
+    for s in loop(0, padded, r.packet):
+        total += r.load(s, r.packet) * values.load(s, r.packet)
+    return total.fold()
+
+
+@Kernel
+def first(job: Sweep, tile: Tile) -> None:
+    """Counts and first moments; for a spherical scatter, also the E step's squared distances."""
+    _first_moments(job, tile)
+    if job.order == SPHERICAL:
+        for k in range(job.n_components):
+            at = k * job.pitch
+            trace = _weighted_sum(tile.joint + at, tile.spare + at, tile.padded)
+            tile.sums[SLAB_HEADER + k * job.component_size + TRACE] += trace
+
+
+@Kernel
+def diagonal(job: Sweep, tile: Tile) -> None:
+    _diagonal_moments(job, tile)
+
+
+@Kernel
+def full(job: Sweep, tile: Tile) -> None:
+    _full_moments(job, tile)
+
+
+@Kernel
+def merge_likelihood(job: Sweep, item: int, worker: int) -> None:
+    for slab in range(job.slabs):
+        job.totals[0] += job.sums[slab * job.slab_size] * LN2
+
+
+@Kernel
+def merge(job: Sweep, k: int, worker: int) -> None:
+    """Add component k's slabs in order, and move its moments from the centre to their own mean.
+
+    Flags the pass when the mass fell far below its share, or when the mean moved so far that
+    scatter = seconds - count * step^2 kept too few digits.
+    """
+    d, wide, order = job.d, job.wide, job.order
+    sums = job.sums + SLAB_HEADER + k * job.component_size
+    for slab in range(1, job.slabs):
+        add_to(sums, sums + slab * job.slab_size, job.component_size)
+    count, steps, seconds = sums[COUNT], sums + FIRSTS, sums + FIRSTS + wide
+    job.counts[k] = count
+    if count < STARVED * job.shares[k] * job.n:
+        job.totals[1] = 1.0
+    eps = epsilon(job.centres)
+    least_kept = LEAST_KEPT_32 if eps > 1e-10 else LEAST_KEPT_64
+    moved = 0.0
+    for i in range(d):
+        centre = job.centres[k * wide + i]
+        steps[i] = step = steps[i] / count if count > 0 else 0.0
+        job.new_means[k * d + i] = job.origin[i] + (centre + step)
+        shift = count * step * step
+        moved += shift
+        if order >= DIAGONAL:
+            scatter = max(seconds[i * (wide + 1) if order == FULL else i] - shift, 0.0)
+            job.scatters[(k * d + i) * d + i if order == FULL else k * d + i] = scatter
+            if scatter < least_kept * shift and abs(step) > 4 * eps * abs(job.about[k * d + i]):
+                job.totals[1] = 1.0
+        if order == FULL:
+            out = job.scatters + k * d * d
+            for j in range(i):
+                out[i * d + j] = out[j * d + i] = seconds[i * wide + j] - count * step * steps[j]
+    if order == SPHERICAL:
+        job.scatters[k] = max(sums[TRACE] - moved, 0.0) / d
+        if sums[TRACE] - moved < least_kept * moved:
+            job.totals[1] = 1.0

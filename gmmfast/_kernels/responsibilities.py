@@ -1,0 +1,160 @@
+"""Second half of the E step: from log joints to responsibilities, labels and per-row outputs."""
+
+import operator
+from collections.abc import Callable
+
+from .elementary import LN2, exp2, fill, log2
+from .jit import Kernel
+from .simd import F64, Cell, Int, Pointer, Value, loop, maximum, micro, when, where
+from .tiles import Sweep, Tile
+
+
+@micro
+def _exponentiate(job: Sweep, tile: Tile) -> None:
+    """peak = max over k of joint; joint = 2**(joint - peak); mass = sum over k of joint."""
+    joint, peaks, masses, packet = tile.joint, tile.peak, tile.mass, tile.joint.packet
+    pitch, end, floor = job.pitch, job.n_components * job.pitch, job.floor
+    for s in loop(0, tile.padded, packet):
+        peak = Cell(joint.load(s, packet))
+        for at in loop(pitch, end, pitch):
+            peak.set(maximum(joint.load(at + s, packet), peak))  # a NaN row stays NaN
+        peaks.store(s, peak)
+        masses.store(s, joint.splat(0, packet))
+    for at in loop(0, end, pitch):
+        for s in loop(0, tile.padded, packet):
+            relative = exp2(joint.load(at + s, packet) - peaks.load(s, packet), floor)
+            joint.store(at + s, relative)
+            masses.increase(s, relative)
+
+
+@micro
+def _log_likelihood(tile: Tile, uniform: Int) -> Value:
+    """Sum of weight * (peak + log2 mass), in float64.
+
+    With `uniform` weights the masses, each between 1 and K, share one logarithm a lane.
+    """
+    width, weight, peak, mass = 2 * tile.sums.lanes, tile.weight, tile.peak, tile.mass
+    total, product = Cell(tile.sums.splat(0, width)), Cell(tile.sums.splat(1, width))
+    with when(uniform > 0):
+        for s in loop(0, tile.padded, width):
+            total += peak.load(s, width).to(F64)
+            product.set(product * mass.load(s, width).to(F64))
+        total += log2(product)
+    with when(uniform.equals(0)):
+        for s in loop(0, tile.padded, width):
+            density = peak.load(s, width) + log2(mass.load(s, width))
+            total += density.to(F64) * weight.load(s, width).to(F64)
+    return total.fold()
+
+
+def _per_row(
+    tile: Tile, out: Pointer, combine: Callable[..., Value], a: Pointer, b: Pointer
+) -> None:
+    for s in loop(0, tile.padded, a.lanes):
+        out.store(s, combine(a.load(s, a.lanes), b.load(s, a.lanes)))
+
+
+@micro
+def _divide_weights(tile: Tile) -> None:
+    _per_row(tile, tile.weight, operator.truediv, tile.weight, tile.mass)
+
+
+@Kernel
+def normalise(job: Sweep, tile: Tile) -> None:
+    """Leave joint[k] * weight as the weighted responsibility, and add the log-likelihood."""
+    _exponentiate(job, tile)
+    uniform = job.weighted == 0 and tile.rows == tile.padded
+    tile.sums[0] += _log_likelihood(tile, 1 if uniform else 0)
+    _divide_weights(tile)
+
+
+@micro
+def _argmax(job: Sweep, tile: Tile) -> Value:
+    """mass = the first k with the largest joint; peak = that joint. Returns sum(weight * peak)."""
+    joint, pitch, width = tile.joint, job.pitch, tile.joint.packet
+    total = Cell(tile.sums.splat(0, width))
+    for s in loop(0, tile.padded, width):
+        peak, label = Cell(joint.load(s, width)), Cell(joint.splat(0, width))
+        for k in loop(1, job.n_components):
+            candidate = joint.load(k * pitch + s, width)
+            label.set(where(candidate > peak, k, label))
+            peak.set(maximum(candidate, peak))
+        tile.peak.store(s, peak)
+        tile.mass.store(s, label)
+        total += peak.to(F64) * tile.weight.load(s, width).to(F64)
+    return total.fold()
+
+
+@Kernel
+def classify(job: Sweep, tile: Tile) -> None:
+    """Label each row, and add the log-likelihood of rows and labels together."""
+    tile.sums[0] += _argmax(job, tile)
+
+
+@Kernel
+def read_labels(job: Sweep, tile: Tile) -> None:
+    for s in range(tile.rows):
+        tile.mass[s] = job.labels[tile.first + s]
+
+
+@Kernel
+def harden(job: Sweep, tile: Tile) -> None:
+    """Responsibilities of one for each row's label."""
+    fill(tile.joint, job.n_components * job.pitch, 0.0)
+    for s in range(tile.rows):
+        tile.joint[int(tile.mass[s]) * job.pitch + s] = 1.0
+
+
+@Kernel
+def read_responsibilities(job: Sweep, tile: Tile) -> None:
+    """From `given`, of shape (n, K)."""
+    for s in range(tile.rows):
+        for k in range(job.n_components):
+            tile.joint[k * job.pitch + s] = job.given[(tile.first + s) * job.n_components + k]
+
+
+@micro
+def _copy(source: Pointer, count: Int, out: Pointer) -> None:
+    for s in loop(0, count):
+        out[s] = source[s]
+
+
+@Kernel
+def write_labels(job: Sweep, tile: Tile) -> None:
+    _copy(tile.mass, tile.rows, job.labels + tile.first)
+
+
+@Kernel
+def write_peaks(job: Sweep, tile: Tile) -> None:
+    _copy(tile.peak, tile.rows, job.out + tile.first)
+
+
+@micro
+def _log_density(tile: Tile) -> None:
+    _per_row(tile, tile.peak, lambda peak, mass: (peak + log2(mass)) * LN2, tile.peak, tile.mass)
+
+
+@Kernel
+def write_densities(job: Sweep, tile: Tile) -> None:
+    """out[i] = log p(x_i), after `normalise`."""
+    _log_density(tile)
+    _copy(tile.peak, tile.rows, job.out + tile.first)
+
+
+@micro
+def _write_matrix(job: Sweep, tile: Tile) -> None:
+    joint, pitch, n_components, lanes = tile.joint, job.pitch, job.n_components, tile.joint.lanes
+    whole = n_components - n_components % lanes
+    for s in loop(0, tile.rows):
+        out, scale = job.out + (tile.first + s) * n_components, tile.weight[s]
+        for k in loop(0, whole, lanes):
+            column = (joint + k * pitch + s).gather([lane * pitch for lane in range(lanes)])
+            out.store(k, column * scale)
+        for k in loop(whole, n_components):
+            out[k] = joint[k * pitch + s] * scale
+
+
+@Kernel
+def write_matrix(job: Sweep, tile: Tile) -> None:
+    """out[i, k] = the responsibility after `normalise`, or the log2 joint before it."""
+    _write_matrix(job, tile)
