@@ -1,0 +1,98 @@
+"""A whole fit: the start that the settings ask for, then EM to convergence."""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+from . import columns, em, repair, search, starts
+from .likelihood import Likelihood
+from .mixture import IllDefinedError, Mixture, inverse, shape_of
+from .pace import Accelerated, Pace, tolerance
+from .sources import Source, column_name
+from .stats import Stats
+
+_COPIES = 16  # of the covariances, between statistics, partial sums, factors and extrapolation
+
+
+class Start(NamedTuple):
+    """How to begin. Given parameters replace those that the method finds."""
+
+    method: str  # "auto", "labels", or a key of `starts.NAMED`
+    weights: np.ndarray | None = None
+    means: np.ndarray | None = None
+    precisions: np.ndarray | None = None  # in the layout's shape
+
+
+def check_memory(layout: str, n_components: int, d: int) -> None:
+    """Refuse a model that this machine cannot hold, before any work is done."""
+    elements = math.prod(shape_of(layout, n_components, d)) + n_components * d
+    needed = 8 * _COPIES * elements
+    if needed > 1 << 28 and needed > (memory := psutil.virtual_memory().total):
+        raise MemoryError(
+            f"Fitting n_components={n_components} {layout} covariances to {d} features needs "
+            f"about {needed / 2**30:,.1f} GiB ({8 * elements / 2**30:,.1f} GiB for one copy of the "
+            f"parameters), and this machine has {memory / 2**30:,.1f} GiB. Use fewer components "
+            "or features, or covariance_type='diag'."
+        )
+
+
+def check_observed(data: Source) -> None:
+    """Refuse a column with no values."""
+    if data.survey.has_gaps and not np.all(data.survey.observed):
+        column = column_name(int(np.argmin(data.survey.observed)), data.names)
+        raise ValueError(f"Input X has no observed value in {column}: all of it is NaN.")
+
+
+def begin(
+    data: Source, objective: Likelihood, n_components: int, start: Start,
+    random: np.random.RandomState,
+) -> tuple[Mixture, Stats | None]:  # fmt: skip
+    """The first mixture, and the statistics behind it unless all of it was given."""
+    (method, weights, means, precisions), layout = start, objective.layout
+    if weights is not None and means is not None and precisions is not None:
+        return Mixture.build(layout, weights, means, inverse(precisions)), None
+    if method == "labels":
+        stats = starts.from_labels(columns.without_gaps(data), n_components, layout)
+    elif method != "auto":
+        stats = starts.NAMED[method](columns.without_gaps(data), n_components, layout, random)
+    elif means is not None:
+        stats = starts.around_means(data, objective, means)
+    else:
+        stats = search.automatic(data, objective, n_components, random)
+    if precisions is None:
+        found = objective.update(stats)
+    else:
+        found = Mixture.build(
+            layout, stats.counts / stats.counts.sum(), stats.means, inverse(precisions)
+        )
+    if weights is not None:
+        found = Mixture.build(
+            layout, weights, found.means, found.covariances, found.factors
+        )._replace(held=found.held)
+    return found if means is None else found._replace(means=means), stats
+
+
+def converge(
+    data: Source, objective: Likelihood, start: Mixture, tol: float | str, max_iter: int,
+    report: em.Report | None = None, last_bound: float = -math.inf,
+) -> em.Fit:  # fmt: skip
+    """Plain EM for a numeric `tol`. For "auto", accelerated EM that does not rest on a saddle."""
+    if not isinstance(tol, str):
+        return em.run(data, objective, start, Pace(tol, last_bound), max_iter, report)
+    n_components, d = start.means.shape
+    tol = tolerance(data.size, objective.covariance.n_parameters(n_components, d))
+    tol *= objective.bound_per_row(data.survey.weight)
+    fit = em.run(data, objective, start, Accelerated(tol, last_bound), max_iter, report)
+    with suppress(IllDefinedError):
+        while fit.converged and (left := max_iter - len(fit.bounds)):
+            if (stats := repair.parted_twins(data, objective, fit)) is None:
+                break
+            again = em.run(data, objective, objective.update(stats), Accelerated(tol), left)
+            before, after = (f.collapsed(objective).sum() for f in (fit, again))
+            if again.bound < fit.bound + tol or after > before:
+                break
+            fit = again._replace(bounds=fit.bounds + [b for b in again.bounds if b > fit.bound])
+    return fit

@@ -1,0 +1,52 @@
+"""What is added to each covariance's diagonal to keep it positive definite."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from . import columns
+from .mixture import diagonals, per_component
+from .sources import Source
+
+RELATIVE_FLOOR = 1e-9  # of a column's squared local scale
+_CONSTANT_FLOOR = 1e-6  # a constant column has no scale
+_SMALLEST, _LARGEST = 1e-140, 1e140  # scales whose squares, and floors, float64 holds
+
+
+class Regulariser(NamedTuple):
+    """variance_j becomes variance_j * (1 + ridge) + floor[j]."""
+
+    floor: np.ndarray  # (d,), or (1,) for a spherical model
+    ridge: float = 0.0
+    is_automatic: bool = False
+
+    def scaled(self, factor: float) -> "Regulariser":
+        return self._replace(floor=self.floor * factor, ridge=self.ridge * factor)
+
+    def added_to(self, scatters: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Scatters of the regularised covariances."""
+        result = scatters.copy()
+        diagonal = diagonals(result)
+        diagonal += diagonal * self.ridge + per_component(counts, diagonal) * self.floor
+        return result
+
+
+def choose(reg_covar: float | str, data: Source, layout: str) -> Regulariser:
+    """A number is added as it is; "auto" follows each column's scale.
+
+    The ridge is for collinear columns in a component far wider than the local scale, where the
+    floor alone would be lost to rounding: in the arithmetic, or in a float32 `covariances_`.
+    """
+    if not isinstance(reg_covar, str):
+        return Regulariser(np.full(1 if layout == "spherical" else data.d, float(reg_covar)))
+    _, scales, constant = columns.describe(data)
+    if not _SMALLEST < scales.min() <= scales.max() < _LARGEST:
+        raise ValueError(
+            f"X has a column whose spread is outside {_SMALLEST:g} to {_LARGEST:g}, so that its "
+            "variance does not fit in float64. Rescale X."
+        )
+    floor = np.where(constant, _CONSTANT_FLOOR, RELATIVE_FLOOR * scales**2)
+    if layout == "spherical":
+        floor = floor[~constant | constant.all()].mean(keepdims=True)
+    ridge = (2e-7 if data.is_single else 1e-13) * data.d**0.5
+    return Regulariser(floor, ridge, True)

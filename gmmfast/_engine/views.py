@@ -1,0 +1,55 @@
+"""Coordinates for k-means to look at the rows in. Each can see clusters that the others miss."""
+
+import numpy as np
+
+from .._kernels.axes import eigen
+from .._kernels.update import times_transpose
+from . import columns
+from .passes import overall
+from .sources import Rows
+
+MOST_WHITENED_COLUMNS = 128  # the views below cost d^2 a row and d^3 besides
+_ICA_STEPS = 4
+
+
+def standardised(rows: Rows, described: columns.Columns) -> Rows:
+    """No change of a column's units alters it."""
+    return Rows((rows.X - described.middles) / described.scales, rows.weights)
+
+
+def invariant(standard: Rows) -> Rows | None:
+    """No invertible linear map alters it. None if the rows span fewer than two directions.
+
+    Whitening alone shrinks the direction that separates clusters. So the whitened rows are turned
+    to their least Gaussian axes (fourth moments, then a few FastICA steps), and each axis is
+    weighted by how far its values are from a Gaussian's.
+    """
+    whole = overall(standard, "full")
+    (variances,), (axes,) = eigen(whole.scatters / whole.counts[0])
+    spanned = variances > 1e-13 * variances[0]
+    if spanned.sum() < 2:
+        return None
+    whiten = axes[spanned] / np.sqrt(variances[spanned])[:, None]
+    z = times_transpose(whiten, standard.X - whole.means)  # (directions, n)
+    weights = np.ones(standard.n) if standard.weights is None else standard.weights
+    weights = weights / weights.sum()
+    fourth = times_transpose(z * (weights * np.square(z).sum(0)), z)
+    turn = eigen((fourth + fourth.T)[None])[1][0]
+    by_row = np.ascontiguousarray(z.T)
+    for _ in range(_ICA_STEPS):
+        y = times_transpose(turn, by_row)
+        bent = y / np.sqrt(1 + y * y)
+        slopes = ((1 - bent * bent) ** 1.5 * weights).sum(1)
+        turn = times_transpose(bent * weights, z) - slopes[:, None] * turn
+        (lengths,), (basis,) = eigen(times_transpose(turn, turn)[None])
+        root = (basis / np.maximum(lengths, 1e-30)[:, None] ** 0.25).T
+        turn = times_transpose(times_transpose(root, root), turn.T)  # the nearest rotation
+    y = times_transpose(turn, by_row)
+    return Rows(np.ascontiguousarray((y * _interest(y, weights)[:, None]).T), standard.weights)
+
+
+def _interest(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The root of Hyvarinen's estimate of negentropy, for rows of unit-variance values."""
+    bell = np.exp(-0.5 * y * y) * weights
+    odd, even = (bell * y).sum(1), bell.sum(1) - np.sqrt(0.5)
+    return np.sqrt(7.4 * odd**2 + 33.7 * even**2 + 1e-6)
