@@ -1,0 +1,18 @@
+"""Gaussian mixture models fitted by EM: fast on multicore CPUs, and right by default."""
+
+from ._estimators.bayesian import BayesianGaussianMixture
+from ._estimators.gaussian import CollapseWarning, GaussianMixture
+from ._estimators.hooks import SKLEARN_DEFAULTS
+from ._estimators.patching import patch_sklearn, unpatch_sklearn
+from ._estimators.persistence import load
+
+__version__ = "0.1.0"
+__all__ = [
+    "SKLEARN_DEFAULTS",
+    "BayesianGaussianMixture",
+    "CollapseWarning",
+    "GaussianMixture",
+    "load",
+    "patch_sklearn",
+    "unpatch_sklearn",
+]

@@ -1,0 +1,1 @@
+"""scikit-learn's face: validation, settings and fitted attributes."""

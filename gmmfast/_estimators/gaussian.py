@@ -1,0 +1,313 @@
+"""The maximum-likelihood estimator."""
+
+import math
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.mixture import _gaussian_mixture as sklearn_module
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from .._engine import predictions, queries
+from .._engine.covariance import TYPES
+from .._engine.fitting import Start
+from .._engine.mixture import Mixture
+from .._kernels import threads
+from . import attributes, hooks, parameters
+from .base import SHARED_CONSTRAINTS, MixtureEstimator
+from .inputs import as_source, column_positions, shaped_like
+
+
+class CollapseWarning(UserWarning):
+    """A criterion was asked of a fit that only the regulariser holds up."""
+
+
+class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
+    """A Gaussian mixture fitted by EM: a drop-in for ``sklearn.mixture.GaussianMixture``.
+
+    A value given for any setting has scikit-learn's meaning. With ``**SKLEARN_DEFAULTS`` and the
+    same `random_state`, the fit is scikit-learn's.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    covariance_type : str, default="full"
+        "full", "tied", "diag", "spherical", or one of EII, VII, EEI, VEI, EVI, VVI, EEE, VEE, EVE,
+        VVE, EEV, VEV, EVV and VVV.
+    tol : float or "auto", default="auto"
+        A number stops plain EM at a step that gains less per row. "auto" accelerates EM, and stops
+        when the gain still to come is negligible.
+    reg_covar : float or "auto", default="auto"
+        Added to every variance. "auto" follows the scale of each column.
+    max_iter : int, default=1000
+    n_init : int, default=1
+        Fits to make; the most likely is kept.
+    init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
+        "auto" tries several starts and repairs the best, or starts around `means_init`.
+    weights_init : array-like of shape (n_components,), default=None
+    means_init : array-like of shape (n_components, n_features), default=None
+    precisions_init : array-like, default=None
+        Shaped as `precisions_`.
+    random_state : int, RandomState or None, default=None
+    warm_start : bool, default=False
+        Whether `fit` continues from the fitted model.
+    verbose : int, default=0
+    verbose_interval : int, default=10
+    n_jobs : int, default=None
+        Most threads to use. None and -1 are all usable cores. The result does not depend on it.
+    progress : bool, default=False
+        Whether to show a progress bar with the likelihood.
+    half_life : float, default=None
+        For `partial_fit`: the number of later rows after which a row counts half. None never
+        forgets.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_components,)
+    means_ : ndarray of shape (n_components, n_features)
+    covariances_, precisions_, precisions_cholesky_ : ndarray
+        Of shape (n_components,) for spherical, EII and VII; (n_components, n_features) for diag,
+        EEI, VEI, EVI and VVI; (n_features, n_features) for tied and EEE; and otherwise
+        (n_components, n_features, n_features).
+    collapsed_ : ndarray of shape (n_components,)
+        True for a component that only the regulariser holds up.
+    converged_ : bool
+    n_iter_ : int
+    lower_bound_ : float
+        The mean log-likelihood before the last M step.
+    lower_bounds_ : list of n_iter_ floats
+    n_samples_seen_ : float
+        The total weight of the rows learnt from.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had string column names.
+    """
+
+    _sklearn_class = sklearn_module.GaussianMixture
+    _bound_name = "log-likelihood"
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **sklearn_module.GaussianMixture._parameter_constraints,
+        **SHARED_CONSTRAINTS,
+        "covariance_type": [StrOptions(set(TYPES))],
+    }
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float | str = "auto",
+        reg_covar: float | str = "auto",
+        max_iter: int = 1000,
+        n_init: int = 1,
+        init_params: str = "auto",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        n_jobs: int | None = None,
+        progress: bool = False,
+        half_life: float | None = None,
+    ) -> None:
+        super().__init__(
+            n_components, covariance_type=covariance_type, tol=tol, reg_covar=reg_covar,
+            max_iter=max_iter, n_init=n_init, init_params=init_params, weights_init=weights_init,
+            means_init=means_init, precisions_init=precisions_init, random_state=random_state,
+            warm_start=warm_start, verbose=verbose, verbose_interval=verbose_interval,
+        )  # fmt: skip
+        self.n_jobs, self.progress, self.half_life = n_jobs, progress, half_life
+
+    def _start(self, d: int, has_labels: bool) -> Start:
+        shape, layout = (self.n_components, d), TYPES[self.covariance_type].layout
+        weights, means, precisions = given = (
+            self.weights_init,
+            self.means_init,
+            self.precisions_init,
+        )
+        if has_labels and all(value is not None for value in given):
+            raise ValueError("init_labels has no effect when all three *_init arrays are given.")
+        return (
+            super()
+            ._start(d, has_labels)
+            ._replace(
+                weights=None if weights is None else parameters.weights(weights, shape[0]),
+                means=None if means is None else parameters.array(means, shape, "means"),
+                precisions=None
+                if precisions is None
+                else parameters.matrices(precisions, layout, shape, "precision"),
+            )
+        )
+
+    @classmethod
+    def from_parameters(
+        cls, weights: Any, means: Any, covariances: Any, covariance_type: str = "full"
+    ) -> Self:
+        """A fitted model with these parameters.
+
+        Parameters
+        ----------
+        weights : array-like of shape (n_components,)
+            Not negative, with sum one.
+        means : array-like of shape (n_components, n_features)
+        covariances : array-like
+            Positive definite, shaped as `covariances_`, and within the model's constraints.
+        covariance_type : str, default="full"
+
+        Returns
+        -------
+        model : GaussianMixture
+        """
+        model = cls(covariance_type=covariance_type)
+        model._validate_params()
+        return model._holding(parameters.mixture(weights, means, covariances, covariance_type))
+
+    def _holding(self, mixture: Mixture) -> Self:
+        self.n_components, self.n_features_in_ = mixture.means.shape
+        attributes.write(self, mixture)
+        vars(self).update(
+            converged_=True, n_iter_=0, lower_bound_=-math.inf, lower_bounds_=[],
+            collapsed_=np.zeros(self.n_components, bool),
+        )  # fmt: skip
+        return self
+
+    def _n_parameters(self) -> int:
+        return TYPES[self.covariance_type].n_parameters(*np.shape(self.means_))
+
+    def _criterion(self, name: str, X: Any, sample_weight: Any) -> float:
+        kind = "labelled likelihood" if name == "icl" else "likelihood"
+        total, weight = self._total(X, sample_weight, kind)
+        if np.any(getattr(self, "collapsed_", False)):
+            warnings.warn(
+                f"Components {np.flatnonzero(self.collapsed_).tolist()} have collapsed: the "
+                f"regulariser, not the data, sets their likelihood, so this {name} is falsely low. "
+                "Use fewer components or a simpler covariance_type, drop constant or collinear "
+                "columns, or let gmmfast.select choose.",
+                CollapseWarning,
+                stacklevel=3,
+            )
+        return predictions.criterion(name, total, weight, self._n_parameters())
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Akaike's criterion, -2 log L + 2 p. Lower is better. Warns if `collapsed_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        sample_weight : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        aic : float
+        """
+        return self._criterion("aic", X, sample_weight)
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Bayesian criterion, -2 log L + p log n. Lower is better. Warns if `collapsed_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        sample_weight : array-like of shape (n_samples,), default=None
+            Counts: n is their sum.
+
+        Returns
+        -------
+        bic : float
+        """
+        return self._criterion("bic", X, sample_weight)
+
+    def icl(self, X: Any, sample_weight: Any = None) -> float:
+        """The integrated completed likelihood: `bic` - 2 sum of log(largest responsibility).
+
+        Lower is better, and it favours components that do not overlap. Warns if `collapsed_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        sample_weight : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        icl : float
+        """
+        hooks.refuse(self, {"icl": True}, hooks.SCORING)
+        return self._criterion("icl", X, sample_weight)
+
+    def impute(self, X: Any, return_std: bool = False) -> Any:
+        """Fill each missing value with its mean, given the row's observed values.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        return_std : bool, default=False
+
+        Returns
+        -------
+        filled : ndarray or frame of shape (n_samples, n_features)
+            Observed values are unchanged. Lazy if X is a Dask collection.
+        std : ndarray or frame of shape (n_samples, n_features)
+            With `return_std`: the conditional standard deviations, zero where observed.
+        """
+        check_is_fitted(self)
+        hooks.refuse(self, {"impute": True}, hooks.SCORING)
+        data = as_source(self, X)
+        with threads.limit(self.n_jobs):
+            both = predictions.impute(data, self._question(data, "").mixture, bool(return_std))
+        filled = shaped_like(X, both[:, 0])
+        return (filled, shaped_like(X, both[:, 1])) if return_std else filled
+
+    def _derived(self, mixture: Mixture, columns: np.ndarray) -> Self:
+        """A model of some columns. It keeps the constraints that a part of a matrix inherits."""
+        hooks.refuse(self, {"marginal and condition": True}, hooks.SCORING)
+        kind = self.covariance_type
+        inherited = kind in ("EII", "VII", "EEI", "VEI", "VVI", "EEE", "VEE", "VVV")
+        model = clone(self).set_params(
+            covariance_type=kind if inherited else mixture.layout,
+            weights_init=None, means_init=None, precisions_init=None,
+        )  # fmt: skip
+        if hasattr(self, "feature_names_in_"):
+            model.feature_names_in_ = self.feature_names_in_[columns]
+        return model._holding(mixture)
+
+    def marginal(self, columns: Any) -> Self:
+        """The fitted mixture of some columns alone.
+
+        Parameters
+        ----------
+        columns : int, str, or a sequence of them
+            Positions or feature names, in the order that the result takes them.
+
+        Returns
+        -------
+        model : GaussianMixture
+        """
+        check_is_fitted(self)
+        positions = column_positions(self, columns)
+        return self._derived(queries.marginal(self._read(), positions), positions)
+
+    def condition(self, columns: Any, values: Any) -> Self:
+        """The fitted mixture of the other columns, given the values of some.
+
+        Parameters
+        ----------
+        columns : int, str, or a sequence of them
+            Positions or feature names.
+        values : float or array-like of shape (len(columns),)
+
+        Returns
+        -------
+        model : GaussianMixture
+            Over the remaining columns, in their order.
+        """
+        check_is_fitted(self)
+        mixture, positions = self._read(), column_positions(self, columns)
+        rest = np.setdiff1d(np.arange(mixture.means.shape[1]), positions)
+        if not len(rest):
+            raise ValueError("Conditioning on every column leaves nothing to model.")
+        values = parameters.array(np.atleast_1d(values), positions.shape, "values")
+        return self._derived(queries.conditional(mixture, positions, values), rest)

@@ -1,0 +1,66 @@
+"""Living with code written for scikit-learn's classes: subclasses, and patching."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import MappingProxyType
+from typing import Any
+
+SKLEARN_DEFAULTS = MappingProxyType(
+    {"tol": 1e-3, "reg_covar": 1e-6, "max_iter": 100, "init_params": "kmeans"}
+)
+
+SCORING = (
+    "_estimate_log_prob", "_estimate_log_weights", "_estimate_weighted_log_prob",
+    "_estimate_log_prob_resp",
+)  # fmt: skip
+FITTING = (
+    *SCORING, "_e_step", "_m_step", "_initialize", "_initialize_parameters", "_check_parameters",
+    "_compute_lower_bound", "_get_parameters", "_set_parameters", "_estimate_weights",
+    "_estimate_means", "_estimate_precisions", "_estimate_wishart_full", "_estimate_wishart_tied",
+    "_estimate_wishart_diag", "_estimate_wishart_spherical", "_check_weights_parameters",
+    "_check_means_parameters", "_check_precision_parameters", "_checkcovariance_prior_parameter",
+)  # fmt: skip
+
+
+@cache
+def _foreign_classes(cls: type) -> tuple[type, ...]:
+    ours = ("gmmfast.", "sklearn.", "builtins")
+    return tuple(base for base in cls.__mro__ if not base.__module__.startswith(ours))
+
+
+def overridden(model: Any, names: tuple[str, ...]) -> list[str]:
+    """Those of these methods that a subclass, or the instance itself, replaces."""
+    owners = (model, *_foreign_classes(type(model)))
+    return [name for owner in owners for name in vars(owner).keys() & names]
+
+
+def refuse(model: Any, features: dict[str, Any], names: tuple[str, ...] = FITTING) -> None:
+    """Refuse any of these features that is in use, if the model has hooks that they would skip."""
+    if (used := [name for name, value in features.items() if value]) and (
+        found := overridden(model, names)
+    ):
+        raise ValueError(
+            f"{type(model).__name__} overrides {', '.join(sorted(found))}, so it runs on "
+            f"scikit-learn's code, which does not support {', '.join(used)}."
+        )
+
+
+def sklearn_settings(model: Any) -> dict[str, Any]:
+    """scikit-learn's default for each setting that is "auto"."""
+    return {
+        name: value
+        for name, value in SKLEARN_DEFAULTS.items()
+        if isinstance(given := getattr(model, name), str) and given == "auto"
+    }
+
+
+@contextmanager
+def resolved(model: Any) -> Iterator[None]:
+    """Give scikit-learn's own code values that it understands, for the time it runs."""
+    settings = sklearn_settings(model)
+    vars(model).update(settings)
+    try:
+        yield
+    finally:
+        vars(model).update(dict.fromkeys(settings, "auto"))

@@ -1,0 +1,80 @@
+"""Checks of mixture parameters that a user or a file supplies. Each returns a float64 copy.
+
+scikit-learn's own checks are not used because they call LAPACK, whose threads then spin against
+the fit, and because their tolerances depend on the data's scale. The messages are scikit-learn's.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .._engine.covariance import TYPES
+from .._engine.likelihood import Likelihood
+from .._engine.mixture import IllDefinedError, Mixture, diagonals, inverse_factors, shape_of
+from .._engine.passes import implied_stats
+from .._engine.regulariser import Regulariser
+from .attributes import is_symmetric, public_shape
+
+
+def array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
+    checked = np.asarray(value).astype(
+        np.float64, order="C", casting="unsafe" if not np.iscomplexobj(value) else "safe"
+    )
+    if checked.shape != shape:
+        raise ValueError(
+            f"The parameter '{name}' should have the shape of {shape}, but got {checked.shape}"
+        )
+    if not np.isfinite(checked).all():
+        raise ValueError(f"The parameter '{name}' contains NaN or infinity.")
+    return checked
+
+
+def weights(value: Any, n_components: int) -> np.ndarray:
+    checked = array(value, (n_components,), "weights")
+    low, high, total = checked.min(), checked.max(), checked.sum()
+    if low < 0 or high > 1:
+        raise ValueError(
+            "The parameter 'weights' should be in the range [0, 1], but got "
+            f"max value {high:.5f}, min value {low:.5f}"
+        )
+    if abs(total - 1) > (1e-6 if getattr(value, "dtype", None) == np.float32 else 1e-8):
+        raise ValueError(
+            f"The parameter 'weights' should be normalized, but got sum(weights) = {total:.5f}"
+        )
+    return checked
+
+
+def matrices(value: Any, layout: str, shape: tuple[int, int], noun: str) -> np.ndarray:
+    """Covariances or precisions for means of `shape`, returned in the engine's shape."""
+    name = f"{layout} {noun}"
+    checked = array(value, public_shape(layout, *shape), name).reshape(shape_of(layout, *shape))
+    try:
+        inverse_factors(checked)
+        if checked.ndim == 2 or is_symmetric(checked):
+            return checked
+    except IllDefinedError:
+        pass
+    wanted = "positive" if checked.ndim == 2 else "symmetric, positive-definite"
+    raise ValueError(f"'{name}' should be {wanted}")
+
+
+def mixture(given_weights: Any, means: Any, covariances: Any, covariance_type: str) -> Mixture:
+    """A whole mixture, which must obey its covariance model."""
+    model, shape = TYPES[covariance_type], np.shape(means)
+    if len(shape) != 2 or 0 in shape:
+        raise ValueError(f"means must have shape (n_components, n_features), but got {shape}.")
+    result = Mixture.build(
+        model.layout, weights(given_weights, shape[0]), array(means, shape, "means"),
+        matrices(covariances, model.layout, shape, "covariance"),
+    )  # fmt: skip
+    if model.estimate:  # covariances within the model are their own best estimate
+        stats = implied_stats(result._replace(weights=np.full(shape[0], 1 / shape[0])), 1.0)
+        plain = Likelihood(model, Regulariser(np.zeros(result.covariances.shape[1])))
+        found = plain.estimate(
+            stats, result._replace(state=None) if model.name[1:] == "VE" else None
+        )
+        spreads = np.sqrt(diagonals(result.covariances))
+        units = spreads[:, :, None] * spreads[:, None] if result.is_square else spreads**2
+        if not (np.abs(found.covariances - result.covariances) <= 1e-3 * units).all():
+            raise ValueError(f"The covariances do not obey the constraints of {model.name}.")
+    return result

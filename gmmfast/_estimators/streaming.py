@@ -1,0 +1,87 @@
+"""`partial_fit` for both estimators: a warm-up on the first rows, then online EM."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from .._engine import em, online, regulariser
+from .._engine.covariance import TYPES
+from .._engine.fitting import check_observed
+from .._engine.passes import accumulate, implied_stats
+from .._engine.sources import Rows, Source
+from . import attributes, fitting
+
+if TYPE_CHECKING:
+    from .base import MixtureEstimator
+
+_PARAMETERS = ("weights_", "means_", *attributes.TWINS)
+
+
+def stamp(model: "MixtureEstimator") -> bytes:
+    """Changes when the user edits a parameter, which outdates the stream's statistics."""
+    return b"".join(attributes.fingerprint(getattr(model, name, 0)) for name in _PARAMETERS)
+
+
+def current_stream(model: "MixtureEstimator") -> online.Stream | None:
+    stream = getattr(model, "_stream", None)
+    return stream if stream and model._stream_stamp == stamp(model) else None
+
+
+def _warm_up_rows(model: "MixtureEstimator", d: int) -> int:
+    count = TYPES[model.covariance_type].n_parameters(model.n_components, d)
+    return online.warm_up_rows(count, model.n_components, d)
+
+
+def _resumed(model: "MixtureEstimator", batch: Source) -> online.Stream:
+    """A stream that goes on from the attributes. A model made by hand counts as one warm-up."""
+    mixture, chosen = attributes.read(model), getattr(model, "_regulariser", None)
+    if chosen is None:
+        chosen = regulariser.choose(model.reg_covar, batch, mixture.layout)
+        model._regulariser = chosen
+    seen = getattr(model, "n_samples_seen_", None) or float(_warm_up_rows(model, batch.d))
+    stats = implied_stats(mixture, seen)
+    stats = stats.scaled(min(1.0, (model.half_life or math.inf) / math.log(2) / seen))
+    return online.Stream(stats, seen, np.empty((0, batch.d)), np.empty(0), 0, 0)
+
+
+def _search(model: "MixtureEstimator", rows: Rows, seed: int) -> em.Fit:
+    """A whole fit of the rows kept so far."""
+    start = model._start(rows.d, False)
+    if rows.n < model.n_components:
+        start = start._replace(method="auto")
+    objective = fitting.objective_for(model, rows)
+    model._regulariser = objective.regulariser
+    return fitting.best_fit(model, rows, objective, start, seed)
+
+
+def partial_fit(model: "MixtureEstimator", batch: Source, is_fitted: bool) -> None:
+    fitting.check_data(model, batch)
+    enough = _warm_up_rows(model, batch.d)
+    dtype = np.float32 if batch.is_single else np.float64
+    stream = None
+    if is_fitted:
+        mixture, dtype = model._continued(batch.d), np.result_type(np.asarray(model.means_), "f")
+        stream = current_stream(model) or _resumed(model, batch)
+    if stream is None or stream.searched:
+        rows = online.keep(stream, batch, enough, model.half_life)
+        seed = stream.seed if stream else int(check_random_state(model.random_state).randint(2**31))
+        is_enough = rows.n >= enough or batch.size > enough
+        if stream is None or is_enough or rows.n >= 2 * stream.searched:
+            if is_enough:
+                check_observed(rows)
+            mixture, seen = _search(model, rows, seed).mixture, stream.seen if stream else 0.0
+            # The earlier rows only: `absorb` adds the batch itself, in full.
+            stats = accumulate(Rows(stream.rows, stream.weights), mixture) if stream else None
+            stream = online.Stream(stats, seen, rows.X, rows.weights, rows.n, seed)
+        stream = stream._replace(rows=rows.X, weights=rows.weights)
+        if is_enough:
+            stream = stream._replace(rows=rows.X[:0].copy(), weights=np.empty(0), searched=0)
+    chosen = model._regulariser
+    if not isinstance(model.reg_covar, str):
+        chosen = regulariser.choose(model.reg_covar, batch, mixture.layout)
+    objective = model._objective(chosen)
+    stream, mixture, bound = online.absorb(stream, batch, objective, mixture, model.half_life)
+    fitting.store(model, em.Fit(mixture, stream.stats, [bound], False), objective, batch, dtype)
+    vars(model).update(n_samples_seen_=stream.seen, _stream=stream, _stream_stamp=stamp(model))
