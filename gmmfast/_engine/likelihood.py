@@ -12,7 +12,7 @@ from .regulariser import Regulariser
 from .stats import Stats
 
 # No count is below this share, so that an empty component keeps a weight and a finite logarithm.
-LEAST_SHARE = 1e-30
+LEAST_SHARE = 1e-100
 _MEMORY = 2e-15
 
 

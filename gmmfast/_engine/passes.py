@@ -80,7 +80,7 @@ def _exact_stats(
     if stats.doubtful and _lost_accuracy(stats, about, shares * data.n, real):
         shares = np.minimum(shares, stats.counts / data.n)
         again = "diag" if kind == "spherical" else kind  # the E step's distances will not serve
-        function = partial(_block_stats, gaussians, stages, again, real, stats.means, shares)
+        function = partial(_block_stats, gaussians, stages, again, "float64", stats.means, shares)
         stats = data.reduce(function, Stats.merge, rows).narrowed(kind)
     return stats
 
@@ -98,7 +98,8 @@ def _pooled_stats(data: Source, mixture: Mixture, real: str) -> Stats | None:
     least = moments.LEAST_KEPT_32 if real == "float32" else moments.LEAST_KEPT_64
     whole = overall(data, "full")
     total = diagonals(whole.scatters)
-    if least * (total * mixture.precision_diagonals()).max() > whole.counts[0]:
+    reach = total / whole.counts[0] + np.square(mixture.means - whole.means).max(0)
+    if least * (reach * mixture.precision_diagonals()).max() > 1:
         return None
     stages = (responsibilities.normalise,)
     stats = _exact_stats(data, mixture.gaussians, stages, "means", real, mixture.weights)

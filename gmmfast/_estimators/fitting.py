@@ -116,7 +116,7 @@ def _is_better(fit: em.Fit, best: em.Fit, objective: Likelihood, start: fitting.
         new, old = (f.collapsed(objective).sum() for f in (fit, best))
         if new != old:
             return bool(new < old)
-    return fit.bound > best.bound
+    return fit.bound > best.bound + 1e-14 * abs(best.bound)  # rounding does not break a tie
 
 
 def store(

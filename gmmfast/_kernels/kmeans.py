@@ -25,23 +25,23 @@ def tally(job: Sweep, tile: Tile) -> None:
 
 @micro
 def _potential(job: Sweep, tile: Tile, k: Int) -> Value:
-    distances, weight = tile.spare + k * job.pitch, tile.weight
+    joint, weight = tile.joint + k * job.pitch, tile.weight
     closest, out = job.given + tile.first, job.out + k * job.n + tile.first
     lanes = closest.lanes
     whole, partial = tile.rows - tile.rows % lanes, Cell(closest.splat(0, lanes))
     for s in loop(0, whole, lanes):
-        nearer = minimum(distances.load(s, lanes) * weight.load(s, lanes), closest.load(s, lanes))
+        nearer = minimum(0.0 - joint.load(s, lanes) * weight.load(s, lanes), closest.load(s, lanes))
         out.store(s, nearer)
         partial += nearer
     total = Cell(partial.fold())
     for s in loop(whole, tile.rows):
-        out[s] = nearer = minimum(distances[s] * weight[s], closest[s])
+        out[s] = nearer = minimum(0.0 - joint[s] * weight[s], closest[s])
         total += nearer
     return total
 
 
 @Kernel
 def potentials(job: Sweep, tile: Tile) -> None:
-    """out[k, i] = min(given[i], weight_i |x_i - centre_k|^2); count k is its sum over i."""
+    """out[k, i] = min(given[i], -weight_i joint[k, i]); count k is its sum over i."""
     for k in range(job.n_components):
         tile.sums[SLAB_HEADER + k * job.component_size + COUNT] += _potential(job, tile, k)

@@ -1,0 +1,100 @@
+"""One EM step and the predictions against the naive formulas, on every edge of the kernels."""
+
+import naive
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gmmfast import GaussianMixture
+from gmmfast._engine import passes
+from gmmfast._kernels import threads
+
+# (n, d, K): around packets of 8 to 64 rows, tiles of 64 to 512, blocks of 3 and 4 features, pairs
+# of components, and several slabs.
+SHAPES = [
+    *((n, 2, 2) for n in (7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 255, 256, 257, 511, 512, 513)),
+    *((300, d, 3) for d in (*range(1, 14), 15, 16, 17, 23, 25, 33, 49)),
+    *((400, 3, k) for k in (1, 2, 5, 17, 70)),
+    (9001, 5, 4),
+    (1100, 70, 2),
+]
+
+
+@pytest.fixture(autouse=True)
+def _float32_on_any_size(monkeypatch):
+    monkeypatch.setattr(passes, "_SINGLE_FROM_ROWS", 0)
+
+
+def one_step(n, d, n_components, layout, dtype, spread, weighted):
+    rng = np.random.default_rng([n, d, n_components])
+    weights, means, covariances = naive.random_mixture(rng, n_components, d, layout, spread)
+    X = (means[np.arange(n) % n_components] + rng.normal(size=(n, d))).astype(dtype)
+    row_weights = rng.uniform(0.2, 3, n) * (np.arange(n) % 11 != 4) if weighted else None
+    settings = naive.start_from(weights, means, covariances, layout)
+    model = GaussianMixture(max_iter=1, tol=0, reg_covar=0.1, **settings)
+    model.fit(X, sample_weight=row_weights)
+
+    before = weights, means, naive.full_covariances(covariances, layout, n_components, d)
+    resp = naive.responsibilities(X, *before) * (row_weights[:, None] if weighted else 1)
+    tol = 1e-11 if dtype == np.float64 else 3e-4
+    naive.assert_same_mixture(naive.parameters(model), naive.m_step(X, resp, layout, 0.1), tol)
+    likelihood = np.average(naive.log_density(X, *before), weights=row_weights)
+    assert_allclose(model.lower_bound_, likelihood, rtol=tol / 10)
+    return model, X, tol
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("layout", naive.LAYOUTS)
+@pytest.mark.parametrize(("spread", "weighted"), [(1, False), (1, True), (9, False), (9, True)])
+def test_step_and_predictions(layout, dtype, spread, weighted):
+    """A wide spread makes most responsibilities negligible, which takes the gathering path."""
+    for shape in SHAPES:
+        model, X, tol = one_step(*shape, layout, dtype, spread, weighted)
+        mixture = naive.parameters(model)
+        resp = naive.responsibilities(X, *mixture)
+        assert_allclose(model.score_samples(X), naive.log_density(X, *mixture), rtol=tol, atol=tol)
+        assert_allclose(model.predict_proba(X), resp, atol=10 * tol)
+        assert_allclose(resp[np.arange(len(X)), model.predict(X)], resp.max(1), atol=10 * tol)
+        assert model.means_.dtype == model.predict_proba(X).dtype == dtype
+
+
+@pytest.mark.parametrize("layout", naive.LAYOUTS)
+def test_a_starved_component_is_exact(layout):
+    """Its responsibilities are all far below rounding of the others', yet they set its mean."""
+    X = np.random.default_rng(0).normal(size=(2000, 3))
+    weights, means = np.array([0.5, 0.5]), np.array([[0.0, 0, 0], [12, 0, 0]])
+    unit = {"full": np.array([np.eye(3)] * 2), "tied": np.eye(3), "diag": np.ones((2, 3))}
+    settings = naive.start_from(weights, means, unit.get(layout, np.ones(2)), layout)
+    model = GaussianMixture(max_iter=1, tol=0, reg_covar=1e-6, **settings).fit(X)
+    resp = naive.responsibilities(X, weights, means, [np.eye(3)] * 2)
+    assert resp[:, 1].max() < 1e-12
+    naive.assert_same_mixture(naive.parameters(model), naive.m_step(X, resp, layout, 1e-6), 1e-9)
+
+
+@pytest.mark.parametrize("layout", naive.LAYOUTS)
+@pytest.mark.parametrize(("dtype", "tol"), [(np.float64, 1e-9), (np.float32, 1e-3)])
+def test_a_mean_that_moves_far_loses_no_digits(layout, dtype, tol):
+    X = np.random.default_rng(0).normal(size=(3000, 2)).astype(dtype)
+    unit = {"full": np.eye(2)[None], "tied": np.eye(2), "diag": np.ones((1, 2))}
+    far = naive.start_from(np.ones(1), np.full((1, 2), 1e6), unit.get(layout, np.ones(1)), layout)
+    model = GaussianMixture(max_iter=1, tol=0, reg_covar=0, **far).fit(X)
+    want = naive.m_step(X, np.ones((3000, 1)), layout)
+    naive.assert_same_mixture(naive.parameters(model), want, tol)
+
+
+@pytest.mark.parametrize("layout", naive.LAYOUTS)
+def test_same_bits_for_any_number_of_workers(layout, monkeypatch):
+    X, fits = np.random.default_rng(0).random((30_000, 5)), []
+    for workers in 1, 2, 7:
+        monkeypatch.setattr(threads, "available", lambda count=workers: count)
+        model = GaussianMixture(6, covariance_type=layout, max_iter=5, random_state=0).fit(X)
+        fits.append([model.means_, model.covariances_, model.lower_bounds_, model.score(X)])
+    for other in fits[1:]:
+        for a, b in zip(fits[0], other, strict=True):
+            assert_array_equal(a, b)
+
+
+def test_tiny_probabilities_keep_their_digits():
+    model = GaussianMixture.from_parameters([0.5, 0.5], [[0], [1]], [1, 1], "spherical")
+    x = np.linspace(-600, 0, 2001)[:, None]
+    assert_allclose(model.predict_proba(x)[:, 1], 1 / (1 + np.exp(0.5 - x[:, 0])), rtol=1e-9)
