@@ -45,7 +45,8 @@ def real_for(mixture: Mixture, n: int, is_single: bool) -> str:
 
 def _block_stats(
     gaussians: Gaussians, stages: tuple[Kernel, ...], kind: str, real: str,
-    about: np.ndarray, shares: np.ndarray | None, block: Block,
+    about: np.ndarray | None,
+    shares: np.ndarray | None, block: Block,
 ) -> Stats:  # fmt: skip
     stage, order = _MOMENTS[kind]
     extra = {} if block.labels is None else {"labels": block.labels}
@@ -73,7 +74,7 @@ def _exact_stats(
     about, survey = gaussians.means, data.survey
     rows = rows_for(row_work(*about.shape, kind == "full" or gaussians.factors.ndim == 3))
     shares = weights * (survey.weight / data.n)
-    function = partial(_block_stats, gaussians, stages, kind, real, about, shares)
+    function = partial(_block_stats, gaussians, stages, kind, real, None, shares)
     stats = data.reduce(function, Stats.merge, rows)
     if real == "float32" and not math.isfinite(stats.log_likelihood + stats.scatters.sum()):
         return _exact_stats(data, gaussians, stages, kind, "float64", weights)

@@ -8,9 +8,9 @@ y = sqrt(log2(e) / 2) U'(x - mean).
 import math
 from collections.abc import Callable
 
-from .elementary import LN2
+from .elementary import LN2, fill
 from .jit import Kernel
-from .simd import F64, Cell, Int, Pointer, Value, cases, loop, micro, minimum
+from .simd import F64, Cell, Int, Pointer, Value, cases, loop, maximum, micro, minimum, when
 from .tiles import Sweep, Tile
 
 BLOCK = 3  # whitened outputs at a time: with 4 registers of rows, 12 accumulators
@@ -52,21 +52,27 @@ def _pack_triangle(factor: Pointer, mean: Pointer, origin: Pointer, d: Int, out:
 
 
 def _whiten(x: Pointer, d: Int, head: int, panel: Pointer, use: Callable[..., None]) -> None:
-    """Whiten one packet, a block at a time, and give ``use(j, outputs)`` each block."""
-    packet = x.packet
+    """Whiten one packet, a block at a time. ``use(j, part, outputs)`` gets a register of rows."""
+    packet, lanes = x.packet, x.lanes
+    parts = range(0, packet, lanes)
 
     def block(j: Int, width: int, at: Pointer) -> None:
-        y = [Cell(x.splat(at[a], packet)) for a in range(width)]
-        if isinstance(j, Value):
-            for i in loop(0, j):
-                xi = x.load(i * packet, packet)
-                for a in range(width):
-                    y[a] += xi * at[(i + 1) * width + a]
+        y = [[Cell(x.splat(at[a], lanes)) for a in range(width)] for _ in parts]
+
+        def add_input(i: Int, outputs: range) -> None:
+            # The weights first, then one register of rows at a time: 16 registers in all.
+            weights = {a: x.splat(at[(i + 1) * width + a], lanes) for a in outputs}
+            for part, sums in zip(parts, y, strict=True):
+                xi = x.load(i * packet + part, lanes)
+                for a in outputs:
+                    sums[a] += xi * weights[a]
+
+        for i in loop(0, j) if isinstance(j, Value) else []:
+            add_input(i, range(width))
         for i in range(width):  # the block's own triangle
-            xi = x.load((j + i) * packet, packet)
-            for a in range(i, width):
-                y[a] += xi * at[(j + i + 1) * width + a]
-        use(j, y)
+            add_input(j + i, range(i, width))
+        for part, sums in zip(parts, y, strict=True):
+            use(j, part, sums)
 
     block(0, head, panel)
     at = Cell((head + 1) * head)
@@ -78,14 +84,15 @@ def _whiten(x: Pointer, d: Int, head: int, panel: Pointer, use: Callable[..., No
 @micro
 def _full_joint(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) -> None:
     """out[s] = panel[0] - |whitened row s|^2."""
+    constant = panel[0]
     for head in cases(head_width(d), range(1, BLOCK + 1)):
         for s in loop(0, padded, x.packet):
 
-            def subtract_squares(j: Int, outputs: list[Value], s: Int = s) -> None:
-                joint = out.load(s, x.packet) if isinstance(j, Value) else panel[0]
+            def subtract_squares(j: Int, part: int, outputs: list[Value], s: Int = s) -> None:
+                joint = out.load(s + part, x.lanes) if isinstance(j, Value) else constant
                 for y in outputs:
                     joint = joint - y * y
-                out.store(s, joint)
+                out.store(s + part, joint)
 
             _whiten(x + s * d, d, head, panel + 1, subtract_squares)
 
@@ -96,67 +103,57 @@ def _whiten_tile(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) 
     for head in cases(head_width(d), range(1, BLOCK + 1)):
         for s in loop(0, padded, x.packet):
 
-            def keep(j: Int, outputs: list[Value], s: Int = s) -> None:
+            def keep(j: Int, part: int, outputs: list[Value], s: Int = s) -> None:
                 for a, y in enumerate(outputs):
-                    out.store(s * d + (j + a) * x.packet, y)
+                    out.store(s * d + (j + a) * x.packet + part, y)
 
             _whiten(x + s * d, d, head, panel, keep)
 
 
-def _squares_by_pairs(
-    x: Pointer, padded: Int, shape: tuple[Int, Int], whiten: Callable[..., Value],
-    use: Callable[..., None],
-) -> None:  # fmt: skip
-    """Give ``use(k, s, sum over j of whiten(k, j, x_j)^2)`` every component and packet."""
-    n_components, d = shape
-    for s in loop(0, padded, x.packet):
-        for first in loop(0, n_components, 2):
-            pair = first, minimum(first + 1, n_components - 1)
-            squares = [Cell(x.splat(0, x.packet)) for _ in pair]
-            for j in loop(0, d):
-                xj = x.load(s * d + j * x.packet, x.packet)
-                for k, square in zip(pair, squares, strict=True):
-                    y = whiten(k, j, xj)
-                    square += y * y
-            for k, square in zip(pair, squares, strict=True):
-                use(k, s, square)
-
-
 @micro
-def _diagonal_joint(job: Sweep, tile: Tile) -> None:
+def _diagonal_joint(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) -> None:
     """A panel is c_k, then (scale, shift) for each feature."""
-    panels, size, joint, pitch = job.panels, job.panel_size, tile.joint, job.pitch
-
-    def whiten(k: Int, j: Int, xj: Value) -> Value:
-        return xj * panels[k * size + 2 * j + 1] + panels[k * size + 2 * j + 2]
-
-    def use(k: Int, s: Int, square: Value) -> None:
-        joint.store(k * pitch + s, panels[k * size] - square)
-
-    _squares_by_pairs(tile.x, tile.padded, (job.n_components, job.d), whiten, use)
+    for s in loop(0, padded, x.packet):
+        joint = Cell(x.splat(panel[0], x.packet))
+        for j in loop(0, d):
+            y = x.load(s * d + j * x.packet, x.packet) * panel[2 * j + 1] + panel[2 * j + 2]
+            joint -= y * y
+        out.store(s, joint)
 
 
 @micro
 def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
-    """A panel is c_k, the scale of the squared distance, then the mean."""
-    panels, size, pitch = job.panels, job.panel_size, job.pitch
-    joint, spare = tile.joint, tile.spare
-
-    def use(k: Int, s: Int, square: Value) -> None:
-        spare.store(k * pitch + s, square)
-        joint.store(k * pitch + s, panels[k * size] - square * panels[k * size + 1])
-
-    shape = job.n_components, job.d
-    _squares_by_pairs(x, tile.padded, shape, lambda k, j, xj: xj - panels[k * size + j + 2], use)
+    """A panel is c_k, the scale of the squared distance, then the mean. Two go at a time."""
+    d, last, pitch, packet = job.d, job.n_components - 1, job.pitch, x.packet
+    joint, spare, padded = tile.joint, tile.spare, tile.padded
+    for first in loop(0, last + 1, 2):
+        pair = first, minimum(first + 1, last)
+        panels = [job.panels + k * job.panel_size for k in pair]
+        for s in loop(0, padded, packet):
+            squares = [Cell(x.splat(0, packet)) for _ in pair]
+            for j in loop(0, d):
+                xj = x.load(s * d + j * packet, packet)
+                for panel, square in zip(panels, squares, strict=True):
+                    delta = panel[j + 2] - xj
+                    square += delta * delta
+            for k, panel, square in zip(pair, panels, squares, strict=True):
+                with when(job.spare_size > 0):
+                    spare.store(k * pitch + s, square)
+                joint.store(k * pitch + s, panel[0] - square * panel[1])
 
 
 @micro
 def _set_constant(job: Sweep, k: Int, diagonal: Pointer, step: Int) -> None:
-    """c_k = log2(w_k det(U) / (2 pi)^(d/2)), from U's diagonal."""
-    constant = Cell(job.log_weights[k])
+    """From U's diagonal: c_k = log2(w_k det(U) / (2 pi)^(d/2)), and whether the mean is near."""
+    constant, reach = Cell(job.log_weights[k]), Cell(job.near * 0.0)
+    centre = job.centres + k * job.wide
     for j in loop(0, job.d):
         constant += diagonal[j * step].apply("log") - _HALF_LOG_2PI
+        reach.set(maximum((centre[j] * diagonal[j * step]).apply("fabs"), reach))
     job.panels[k * job.panel_size] = constant * (1 / LN2) * job.normalised
+    with when(reach < job.near):
+        job.is_near[k] = 1.0
+        fill(centre, job.d, 0.0)
 
 
 @Kernel
@@ -208,7 +205,9 @@ def prepare_diagonal(job: Sweep, k: int, worker: int) -> None:
 
 @Kernel
 def diagonal(job: Sweep, tile: Tile) -> None:
-    _diagonal_joint(job, tile)
+    for k in range(job.n_components):
+        panel = job.panels + k * job.panel_size
+        _diagonal_joint(tile.x, tile.padded, job.d, panel, tile.joint + k * job.pitch)
 
 
 @Kernel

@@ -5,11 +5,13 @@ so the kernels keep log densities in bits and convert once at the end.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .simd import F32, F64, Cell, Int, Pointer, Value, loop, micro, where
+from .simd import F32, F64, Cell, Int, Pointer, Value, loop, maximum, micro
 
 LN2 = math.log(2)
 _MANTISSA, _BIAS = {32: 23, 64: 52}, {32: 127, 64: 1023}
@@ -23,20 +25,31 @@ def _exp2_coefficients(bits: int) -> list[float]:
     return [1.0, *short.convert(kind=Polynomial).coef]
 
 
-def _horner(x: Value, coefficients: list[float]) -> Value:
-    result = x * coefficients[-1] + coefficients[-2]
-    for coefficient in coefficients[-3::-1]:
-        result = result * x + coefficient
+def _polynomial(x: Value, coefficients: Sequence[Any]) -> Value:
+    result = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        result = x * result + coefficient
     return result
 
 
-def exp2(x: Value, floor: Value | float) -> Value:
-    """2**x for x <= 0; zero for NaN and below `floor`, which must keep the result normal."""
-    rounder = 1.5 * 2.0 ** _MANTISSA[x.bits]  # adding it leaves round(x) in the low bits
-    rounded = x + rounder
-    fraction = _horner(x - (rounded - rounder), _exp2_coefficients(x.bits))
-    scaled = fraction.reinterpret() + (rounded.reinterpret() << _MANTISSA[x.bits])
-    return where(x > floor, scaled.reinterpret(), 0.0)
+def exp2_above(floor: Value) -> Callable[[Value], Value]:
+    """The function 2**x for x <= 0: zero for NaN and from the integer `floor` down.
+
+    2**round(x) is built with an exponent field of round(x) - floor, which is zero at the floor,
+    and the polynomial carries the power of two that makes up for it.
+    """
+    shift, bias = _MANTISSA[floor.bits], _BIAS[floor.bits]
+    rounder = 1.5 * 2.0**shift - floor  # adding it leaves round(x) - floor in the low bits
+    makeup = ((rounder + (2 * floor + 2 * bias)).reinterpret() << shift).reinterpret()
+    coefficients = [makeup * c for c in _exp2_coefficients(floor.bits)]
+
+    def exp2(x: Value) -> Value:
+        x = maximum(x, floor)
+        rounded = x + rounder
+        power = (rounded.reinterpret() << shift).reinterpret()
+        return _polynomial(x - (rounded - rounder), coefficients) * power
+
+    return exp2
 
 
 def log2(x: Value) -> Value:
@@ -47,7 +60,7 @@ def log2(x: Value) -> Value:
     exponent = (biased | ((bias + shift) << shift)).reinterpret() - (2.0**shift + bias)
     s = (m - 1.0) / (m + 1.0)
     series = [2 / LN2 / (2 * p + 1) for p in range(10 if x.bits == 64 else 5)]
-    return s * _horner(s * s, series) + exponent
+    return s * _polynomial(s * s, series) + exponent
 
 
 @micro

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import threads
-from .elementary import LN2, exp2, fill, log2
+from .elementary import LN2, exp2_above, fill, log2
 from .jit import Kernel
 from .records import Doubles, Integers, Workspace, workspace
 from .simd import Cell, Int, Pointer, Value, loop, maximum, micro, when, where
@@ -178,7 +178,7 @@ def _row(job: GapSweep, slab: Int, worker: Int, row: Int, full: bool) -> Value:
     highest = peak.fold(maximum)
     for g in loop(0, groups):
         c = _Group(job, worker, g)
-        c.joint[0] = relative = exp2(c.joint[0] - highest, -460.0)
+        c.joint[0] = relative = exp2_above(x.splat(-460, 1).fold())(c.joint[0] - highest)
         mass += relative
     total = mass.fold()
     scale = where(job.task.equals(MOMENTS), job.weights[row], 1.0) / total

@@ -1,17 +1,24 @@
 """Weighted moments of a tile about each component's centre, added to the slab's float64 sums.
 
 A row is left out of a component when its responsibility is below rounding of the component's own
-mass. If most rows stay and d is small, vector lanes are rows ("dense"). Otherwise the rows that
-stay are gathered, and lanes are features, which needs no sum across lanes.
+mass. The sums then take one of three forms:
+
+- gathered, if few rows stay or d is large: those rows are copied, and vector lanes are features;
+- dense, otherwise: lanes are rows;
+- shared, for dense components whose means are so near the origin that moments about it lose few
+  digits: each product of features is formed once for all of them.
+
+delta is centre - x, because x86 reads only the second operand of a subtraction from memory.
 """
 
+import numpy as np
 from llvmlite import ir
 
 from .densities import BLOCK, head_width
 from .elementary import LN2, add_to, epsilon
 from .jit import Kernel
-from .simd import I32, I64, Cell, Int, Pointer, Value, cases, loop, micro, minimum, when
-from .tiles import COUNT, FIRSTS, SLAB_HEADER, TRACE, Sweep, Tile
+from .simd import I32, I64, Cell, Int, Pointer, Value, cases, loop, micro, minimum, when, where
+from .tiles import COUNT, FIRSTS, SLAB_HEADER, TRACE, UNUSED, Sweep, Tile
 
 # Orders of moments: counts and means, with the trace, the diagonal or all of the scatter.
 MEANS, SPHERICAL, DIAGONAL, FULL = range(4)
@@ -73,7 +80,7 @@ def _diagonal_block(c: _Component, j: Int, width: int) -> None:
         x = c.x + s * c.d + j * packet
         for part in range(0, packet, lanes):
             r = c.r.load(s + part, lanes)
-            delta = [x.load(a * packet + part, lanes) - centre[a] for a in range(width)]
+            delta = [centre[a] - x.load(a * packet + part, lanes) for a in range(width)]
             for a in range(width):
                 weighted = delta[a] * r
                 firsts[a] += weighted
@@ -83,7 +90,7 @@ def _diagonal_block(c: _Component, j: Int, width: int) -> None:
                 if c.order == FULL and isinstance(j, Value):
                     c.work.store(s * BLOCK + a * packet + part, weighted)
     for a in range(width):
-        c.firsts[j + a] = c.firsts[j + a] + firsts[a].fold()
+        c.firsts[j + a] = c.firsts[j + a] - firsts[a].fold()
     for (a, b), second in zip(pairs, seconds, strict=True):
         at = (j + a) * c.wide + j + b if c.order == FULL else j + a
         c.seconds[at] = c.seconds[at] + second.fold()
@@ -97,7 +104,7 @@ def _cross_block(c: _Component, i: Int, j: Int, width: int) -> None:
     for s in loop(0, c.padded, packet):
         x = c.x + s * c.d + j * packet
         for part in range(0, packet, lanes):
-            delta = [x.load(b * packet + part, lanes) - centre[b] for b in range(width)]
+            delta = [centre[b] - x.load(b * packet + part, lanes) for b in range(width)]
             for a in range(BLOCK):
                 weighted = c.work.load(s * BLOCK + a * packet + part, lanes)
                 for b in range(width):
@@ -155,7 +162,7 @@ def _gather(c: _Component, kept: Int, j: Int, registers: int) -> None:
     for s in loop(0, kept):
         row, r = c.by_row + c.kept_at[s], c.kept_r[s]
         for a, at in enumerate(offsets):
-            delta = row.load(at, lanes) - centre[a]
+            delta = centre[a] - row.load(at, lanes)
             weighted = delta * r
             firsts[a] += weighted * r if c.order == FULL else weighted
             if c.order == FULL:
@@ -163,7 +170,7 @@ def _gather(c: _Component, kept: Int, j: Int, registers: int) -> None:
             elif c.order == DIAGONAL:
                 seconds[a] += weighted * delta
     for a, at in enumerate(offsets):
-        c.firsts.increase(at, firsts[a])
+        c.firsts.increase(at, 0.0 - firsts[a])
         if c.order == DIAGONAL:
             c.seconds.increase(at, seconds[a])
 
@@ -203,18 +210,74 @@ def _gathered(c: _Component, kept: Int) -> None:
                     _gram_block(c, kept, i, j, registers)
 
 
+def product_table(order: int, d: int, wide: int) -> np.ndarray:
+    """Rows (i, j, slot): x_i x_j, or x_i if j is -1, sums into that slot of a component's."""
+    table = [(i, -1, FIRSTS + i) for i in range(d)]
+    if order == DIAGONAL:
+        table += [(i, i, FIRSTS + wide + i) for i in range(d)]
+    elif order == FULL:
+        table += [(i, j, FIRSTS + wide + i * wide + j) for i in range(d) for j in range(i + 1)]
+    return np.array(table + [(0, -1, UNUSED)] * (-len(table) % BLOCK), np.int64)
+
+
+def _shared(job: Sweep, tile: Tile, count: Int) -> None:
+    """Moments about the origin for the first `count` sharing components: responsibilities times
+    products of features, as a matrix product in blocks of 4 components by 3 products."""
+    x, work, padded, d, pitch = tile.x, tile.work, tile.padded, job.d, job.pitch
+    lanes, packet = x.lanes, x.packet
+    for first in loop(0, job.n_products, BLOCK):
+        table = job.products + 3 * first
+        for b in loop(0, BLOCK):
+            i, j = table[3 * b], table[3 * b + 1]
+            for is_product in cases((j >= 0).to(I64, signed=False), (0, 1)):
+                for s in loop(0, padded, packet):
+                    value = x.load(s * d + i * packet, packet)
+                    if is_product:
+                        value = value * x.load(s * d + j * packet, packet)
+                    work.store(b * pitch + s, value)
+        for at in loop(0, count, GRAM_ROWS):
+            ks = [tile.sharing[at + a].to(I64) for a in range(GRAM_ROWS)]
+            rs = [tile.joint + k * pitch for k in ks]
+            sums = [[Cell(x.splat(0, lanes)) for _ in range(BLOCK)] for _ in ks]
+            for s in loop(0, padded, lanes):
+                values = [work.load(b * pitch + s, lanes) for b in range(BLOCK)]
+                for r, row in zip(rs, sums, strict=True):
+                    weight = r.load(s, lanes)
+                    for value, total in zip(values, row, strict=True):
+                        total += value * weight
+            for k, row in zip(ks, sums, strict=True):
+                out = tile.sums + SLAB_HEADER + k * job.component_size
+                for b, total in enumerate(row):
+                    out[table[3 * b + 2]] += total.fold()
+
+
 def _moments(job: Sweep, tile: Tile, order: int) -> None:
-    transposed = Cell(0)
-    for k in loop(0, job.n_components):
+    """Give each component's moments to the cheapest of the three forms."""
+    n_components, transposed, sharing = job.n_components, Cell(0), Cell(0)
+    threshold = job.dense_share * tile.padded
+    for k in loop(0, n_components):
         kept = _weigh(job, tile, k)
-        c, threshold = _Component(job, tile, k, order), job.dense_share * tile.padded
+        c = _Component(job, tile, k, order)
         with when(kept > threshold):
-            _dense(c)
-        with when((kept > 0) & (threshold >= kept)):
-            with when(transposed.equals(0)):
-                _transpose(c)
-                transposed.set(1)
-            _gathered(c, kept)
+            shares = job.is_near[k] > 0
+            tile.sharing[sharing] = k
+            sharing += shares.to(I64, signed=False)
+            tile.sharing[n_components + k] = 1 - shares.to(I64, signed=False)
+        with when(threshold >= kept):
+            tile.sharing[n_components + k] = 0
+            with when(kept > 0):
+                with when(transposed.equals(0)):
+                    _transpose(c)
+                    transposed.set(1)
+                _gathered(c, kept)
+    blocks = where(sharing >= job.fewest_sharing, sharing - sharing % GRAM_ROWS, sharing * 0)
+    with when(blocks > 0):
+        _shared(job, tile, blocks)
+    for at in loop(blocks, sharing):
+        tile.sharing[n_components + tile.sharing[at].to(I64)] = 1
+    for k in loop(0, n_components):
+        with when(tile.sharing[n_components + k] > 0):
+            _dense(_Component(job, tile, k, order))
 
 
 @micro
@@ -290,7 +353,7 @@ def merge(job: Sweep, k: int, worker: int) -> None:
         steps[i] = step = steps[i] / count if count > 0 else 0.0
         job.new_means[k * d + i] = job.origin[i] + (centre + step)
         shift = count * step * step
-        moved += shift
+        moved += count * (job.origin[i] - job.about[k * d + i] + (centre + step)) ** 2
         if order >= DIAGONAL:
             scatter = max(seconds[i * (wide + 1) if order == FULL else i] - shift, 0.0)
             job.scatters[(k * d + i) * d + i if order == FULL else k * d + i] = scatter

@@ -3,28 +3,34 @@
 import operator
 from collections.abc import Callable
 
-from .elementary import LN2, exp2, fill, log2
+from .elementary import LN2, exp2_above, fill, log2
 from .jit import Kernel
-from .simd import F64, Cell, Int, Pointer, Value, loop, maximum, micro, when, where
+from .simd import F64, Cell, Int, Pointer, Value, loop, maximum, micro, prefetch, when, where
 from .tiles import Sweep, Tile
-
 
 @micro
 def _exponentiate(job: Sweep, tile: Tile) -> None:
     """peak = max over k of joint; joint = 2**(joint - peak); mass = sum over k of joint."""
     joint, peaks, masses, packet = tile.joint, tile.peak, tile.mass, tile.joint.packet
-    pitch, end, floor = job.pitch, job.n_components * job.pitch, job.floor
-    for s in loop(0, tile.padded, packet):
+    pitch, end, padded = job.pitch, job.n_components * job.pitch, tile.padded
+    exp2 = exp2_above(job.floor.to(joint.element))
+    for s in loop(0, padded, packet):
         peak = Cell(joint.load(s, packet))
         for at in loop(pitch, end, pitch):
             peak.set(maximum(joint.load(at + s, packet), peak))  # a NaN row stays NaN
         peaks.store(s, peak)
-        masses.store(s, joint.splat(0, packet))
-    for at in loop(0, end, pitch):
-        for s in loop(0, tile.padded, packet):
-            relative = exp2(joint.load(at + s, packet) - peaks.load(s, packet), floor)
-            joint.store(at + s, relative)
-            masses.increase(s, relative)
+    # The arithmetic below leaves the memory bus idle, so it fetches the next tile's rows.
+    ahead, step = Cell(tile.ahead), job.prefetch_step
+    for s in loop(0, padded, packet):
+        peak, mass = peaks.load(s, packet), Cell(joint.splat(0, packet))
+        for at in loop(s, end, pitch):
+            relative = exp2(joint.load(at, packet) - peak)
+            joint.store(at, relative)
+            mass += relative
+            for _ in range(2):
+                prefetch(ahead)
+                ahead += step
+        masses.store(s, mass)
 
 
 @micro

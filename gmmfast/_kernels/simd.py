@@ -136,7 +136,7 @@ class Value:
         return Value(_builder.bitcast(self.llvm, ir.IntType(self.kind.count)))
 
     def apply(self, name: str, *flags: bool) -> Value:
-        """The LLVM intrinsic `name`: sqrt, log, ctpop, cttz."""
+        """The LLVM intrinsic `name`: sqrt, log, fabs, ctpop, cttz."""
         lanes = f"v{self.kind.count}" if isinstance(self.kind, ir.VectorType) else ""
         suffix = f"{lanes}{'i' if _is_integer(self.kind) else 'f'}{self.bits}"
         arguments = [self.llvm, *map(ir.IntType(1), flags)]
@@ -231,16 +231,17 @@ class Pointer:
             vector = _builder.insert_element(vector, self[index].llvm, I32(lane))
         return Value(vector)
 
-    def prefetch(self, index: Int) -> None:
-        """Start to fetch an element into the second-level cache. Any address is safe."""
-        address = (self + index).cast(ir.IntType(8)).llvm
-        signature = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
-        function = cgutils.get_or_insert_function(_builder.module, signature, "llvm.prefetch.p0")
-        _builder.call(function, [address, I32(0), I32(2), I32(1)])
-
     def take_ticket(self) -> Value:
         """Atomically add one to the element, and return what it held."""
         return Value(_builder.atomic_rmw("add", self.llvm, self.element(1), "monotonic"))
+
+
+def prefetch(address: Value) -> None:
+    """Start to fetch a byte into the second-level cache. Any address is safe."""
+    pointer = Pointer.at(address, ir.IntType(8)).llvm
+    signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+    function = cgutils.get_or_insert_function(_builder.module, signature, "llvm.prefetch.p0")
+    _builder.call(function, [pointer, I32(0), I32(2), I32(1)])
 
 
 def where(condition: Value, a: Any, b: Any) -> Value:

@@ -13,7 +13,10 @@ from .target import PACKET_REGISTERS, REGISTER_BYTES
 _NO_DOUBLES, _NO_INTEGERS = np.empty(0), np.empty(0, np.int64)
 _MOST_SLABS = 256  # four for each of 64 cores
 _SUMS_BYTES = 32 << 20  # for all slabs' partial sums, unless 2 slabs need more
-_TILE_BYTES = 192 << 10  # of joints, or of rows: well inside a second-level cache
+_TILE_BYTES = 256 << 10  # of joints, or of rows: well inside a second-level cache
+
+# Second moments about a point this many sd away lose 3 digits of 16, or 2 of 7.
+_NEAR = {"float64": 32.0, "float32": 8.0}
 
 DENSITIES = {
     "full": (densities.prepare_full, densities.full),
@@ -51,6 +54,7 @@ class _Plan(NamedTuple):
     sums_size: int
     scatter_shape: tuple[int, ...]
     work: float  # multiply-adds, roughly
+    shares_products: bool
 
 
 def row_work(n_components: int, d: int, square: bool) -> int:
@@ -89,9 +93,7 @@ def _plan(
     itemsize = np.dtype(real).itemsize
     lanes = REGISTER_BYTES // itemsize
     packet, wide = PACKET_REGISTERS * lanes, _round_up(d, max(lanes, moments.GRAM_ROWS))
-    in_first_level = (24 << 10) // itemsize // (d + n_components + 4)
-    in_second_level = _TILE_BYTES // itemsize // max(d, n_components)
-    tile_rows = min(max(in_first_level, min(2048 // itemsize, in_second_level), 64), 512)
+    tile_rows = min(max(_TILE_BYTES // itemsize // max(d, n_components), 128), 512)
     tile_rows = min(tile_rows // 64 * 64, _round_up(n, 64))
     pitch = tile_rows + 64 // itemsize  # a power of two would map all components to one cache set
 
@@ -107,7 +109,13 @@ def _plan(
     panel_size = {"full": triangle + 1, "diag": 2 * d + 1, None: 0}.get(layout, d + 2)
     spare_size = n_components * pitch * (order == moments.SPHERICAL)
     # `work` holds a block of 3 features; `_transpose` may read a register of packets past `x`.
-    scratch_size = (7 + n_components + 3 * wide) * pitch + spare_size + lanes * packet
+    scratch_size = (7 + n_components + 3 * wide) * pitch + spare_size + lanes * packet + _round_up(2 * n_components, packet)
+
+    # Forming a product costs what sharing saves on 4 to 12 components; never above d = 48.
+    fewest_sharing = 4 if order != moments.FULL else 8 if d <= 16 else 12
+    products = _NO_INTEGERS
+    if order is not None and n_components >= fewest_sharing and (order != moments.FULL or d <= 48):
+        products = moments.product_table(order, d, wide)
 
     prepare, density = DENSITIES.get(layout or "", (None, None))
     calls = [stage.address(real) for stage in (density, *stages) if stage]
@@ -117,7 +125,7 @@ def _plan(
     fields = (
         program, len(program), n, d, n_components, wide, slabs, tile_rows, pitch, panel_size,
         scratch_size, spare_size, slab_size, component_size, order or 0,
-        _dense_share(order, d, lanes), float(floor),
+        _dense_share(order, d, lanes), min(64, packet * d * dtypes[0].itemsize // n_components // 2 + 1), products.ravel(), len(products), fewest_sharing, float(round(floor)),
     )  # fmt: skip
     addresses = (
         tiles.place_origin.address(real),
@@ -128,7 +136,7 @@ def _plan(
     )
     return _Plan(
         fields, addresses, wide, slabs, n_components * panel_size + triangle * (layout == "tied"),
-        scratch_size, slabs * slab_size, (n_components, *scatter_shape.get(order or 0, (0,))), work,
+        scratch_size, slabs * slab_size, (n_components, *scatter_shape.get(order or 0, (0,))), work, len(products) > 0,
     )  # fmt: skip
 
 
@@ -164,17 +172,17 @@ def sweep(
         raise ValueError(f"X has {X.shape[1]} features, but the means have {d}.")
     plan = _plan((len(X), d, n_components), (X.dtype, real), layout, stages, order)
     itemsize, strides, means = 8 if real == "float64" else 4, X.strides, means.ravel()
-    workers = threads.workers_for(plan.slabs, plan.work)
+    workers, address = threads.workers_for(plan.slabs, plan.work), X.ctypes.data
     totals, counts = np.zeros(2), np.empty(n_components)
     new_means, scatters = np.empty((n_components, d)), np.empty(plan.scatter_shape)
     job = tiles.Sweep(
-        X.ctypes.data, strides[0] // X.itemsize, strides[1] // X.itemsize,
+        address, strides[0] // X.itemsize, strides[1] // X.itemsize, address, strides[0],
         _NO_DOUBLES if weights is None else weights, 0 if weights is None else 1,
         log_weights, means, factors.ravel(), means if about is None else about.ravel(),
-        np.zeros(n_components) if shares is None else shares, int(normalised),
+        np.zeros(n_components) if shares is None else shares, int(normalised), _NEAR[real] if shares is not None and about is None and plan.shares_products else 0.0,
         given, labels, 0 if out is None else out.ctypes.data,
         totals, counts, new_means.ravel(), scatters.ravel(),
-        workspace(d, itemsize), workspace(n_components * plan.wide, itemsize),
+        workspace(d, itemsize), workspace(n_components * plan.wide, itemsize), workspace(n_components, itemsize),
         workspace(plan.panels_size, itemsize), workspace(workers * plan.scratch_size, itemsize),
         np.empty(plan.sums_size), *plan.fields,
     )  # fmt: skip

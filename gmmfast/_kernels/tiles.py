@@ -12,7 +12,7 @@ from .records import Doubles, DoublesAt, Integers, RealsAt, StoredAt, Workspace,
 from .simd import Int, Pointer, loop, micro, minimum
 
 SLAB_HEADER = 8  # a slab's sums: its log-likelihood in bits, padding, then each component's
-COUNT, TRACE, FIRSTS = 0, 1, 2  # a component's sums; its second moments follow the firsts
+COUNT, TRACE, UNUSED, FIRSTS = range(4)  # a component's sums; its second moments follow the firsts
 
 
 class Sweep(NamedTuple):
@@ -22,6 +22,8 @@ class Sweep(NamedTuple):
     data: StoredAt
     row_stride: int
     column_stride: int
+    address: int  # `data` again, and `row_stride` in bytes, for prefetching
+    row_bytes: int
     weights: Doubles  # (n,), read only if `weighted`
     weighted: int
     # The mixture.
@@ -31,6 +33,7 @@ class Sweep(NamedTuple):
     about: Doubles  # (K, d): the points that moments are taken about
     shares: Doubles  # (K,): each component's expected part of the weight
     normalised: int  # 0 leaves out the log weights and normalising constants
+    near: float  # a mean within this many sd of the origin has its moments taken about that
     # What stages read and write besides, a row at a time.
     given: Doubles
     labels: Integers
@@ -42,7 +45,8 @@ class Sweep(NamedTuple):
     scatters: Doubles
     # Working memory.
     origin: Workspace  # (d,)
-    centres: Workspace  # (K, wide): `about`
+    centres: Workspace  # (K, wide): `about`, or zero if near
+    is_near: Workspace  # (K,)
     panels: Workspace  # (K + 1, panel_size): parameters in the order a micro-kernel reads them
     scratch: Workspace  # (workers, scratch_size)
     sums: Doubles  # (slabs, slab_size)
@@ -63,6 +67,10 @@ class Sweep(NamedTuple):
     component_size: int
     order: int  # of the moments
     dense_share: float  # of a tile's rows, from which it is cheaper to skip none
+    prefetch_step: int  # bytes for each vector of exponentials
+    products: Integers  # (n_products, 3): see `moments.product_table`
+    n_products: int
+    fewest_sharing: int  # components that make it worth forming the products
     floor: float  # log2 of the smallest responsibility that is not zero
 
 
@@ -72,6 +80,7 @@ class Tile(NamedTuple):
     first: int
     rows: int
     padded: int  # to whole packets, with copies of the last row that have weight zero
+    ahead: int  # the address of the next tile's rows
     sums: DoublesAt  # of the slab
     weight: RealsAt  # (pitch,); once normalised, weight / mass
     peak: RealsAt  # (pitch,): largest log joint
@@ -79,6 +88,7 @@ class Tile(NamedTuple):
     kept: RealsAt  # (4, pitch): rows that a component keeps
     joint: RealsAt  # (K, pitch): log2 of w_k N(x | k); once normalised, joint / 2**peak
     spare: RealsAt  # (K, pitch): squared distances; `joint` itself if they are not wanted
+    sharing: RealsAt  # (2, K): a list of components that share products; flags of dense ones
     x: RealsAt  # (packets, d, packet)
     by_row: RealsAt  # (pitch, wide)
     work: RealsAt  # (wide, pitch), and all that remains
@@ -100,14 +110,16 @@ def sweep_slab(job: Sweep, slab: int, worker: int) -> None:
     weight = job.scratch + worker * job.scratch_size
     joint = weight + 7 * pitch
     spare = joint + job.spare_size
-    x = spare + job.n_components * pitch
+    sharing = spare + job.n_components * pitch
+    x = sharing + (2 * job.n_components + packet - 1) // packet * packet
     by_row = x + job.wide * pitch
     while first < stop:
         rows = min(job.tile_rows, stop - first)
         padded = (rows + packet - 1) // packet * packet
         per_row = weight, weight + pitch, weight + 2 * pitch, weight + 3 * pitch
-        matrices = joint, spare, x, by_row, by_row + job.wide * pitch
-        tile = record((first, rows, padded, sums) + per_row + matrices)  # noqa: RUF005
+        matrices = joint, spare, sharing, x, by_row, by_row + job.wide * pitch
+        ahead = job.address + (first + rows) * job.row_bytes
+        tile = record((first, rows, padded, ahead, sums) + per_row + matrices)  # noqa: RUF005
         for stage in range(job.n_stages):
             call(job.stages[stage], job, tile)
         first += rows
@@ -118,12 +130,15 @@ def _pack_rows(job: Sweep, tile: Tile) -> None:
     """x[s // packet, j, s % packet] = data[first + min(s, rows - 1), j] - origin[j]."""
     row_stride, column_stride, d, origin = job.row_stride, job.column_stride, job.d, job.origin
     data, rows, padded, x = job.data + tile.first * row_stride, tile.rows, tile.padded, tile.x
-    for s in loop(0, padded, x.lanes):
-        starts = [minimum(s + lane, rows - 1) * row_stride for lane in range(x.lanes)]
-        out = x + (s - s % x.packet) * d + s % x.packet
-        for j in loop(0, d):
-            column = (data + j * column_stride).gather(starts).to(x.element, data.signed)
-            out.store(j * x.packet, column - origin[j])
+    whole = rows - rows % x.lanes
+    for start, stop in (0, whole), (whole, padded):
+        for s in loop(start, stop, x.lanes):
+            first, out = data + s * row_stride, x + (s - s % x.packet) * d + s % x.packet
+            lanes = [lane if stop is whole else minimum(rows - 1 - s, lane) for lane in range(x.lanes)]
+            starts = [lane * row_stride for lane in lanes]
+            for j in loop(0, d):
+                column = (first + j * column_stride).gather(starts).to(x.element, data.signed)
+                out.store(j * x.packet, column - origin[j])
 
 
 @micro
