@@ -13,7 +13,7 @@ from scipy.special import betaln, digamma, gammaln
 
 from .._kernels.update import factorise
 from .likelihood import LEAST_SHARE, Likelihood
-from .mixture import Mixture, diagonals, per_component, squared
+from .mixture import Mixture, add_to_diagonals, diagonals, per_component, squared
 from .stats import Stats, outer
 
 
@@ -82,7 +82,7 @@ class Variational(Likelihood):
         # The automatic floor also joins the prior, which is singular if the columns are collinear.
         floor, ridge, is_automatic = self.regulariser
         scatters = prior.scatter + scatters + between
-        diagonals(scatters)[...] += (sizes + is_automatic)[:, None] * floor
+        add_to_diagonals(scatters, (sizes + is_automatic)[:, None] * floor)
         posterior = Posterior(concentration, mean_precision, prior.degrees + sizes)
         covariances, factors, held = factorise(scatters, posterior.degrees, floor * 0, ridge)
         mixture = Mixture(

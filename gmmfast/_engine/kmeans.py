@@ -7,7 +7,8 @@ import numpy as np
 
 from .._kernels import kmeans as stages
 from .._kernels import moments, responsibilities
-from .._kernels.sweep import Gaussians, row_work, sweep
+from .._kernels.plan import row_work
+from .._kernels.sweep import Gaussians, sweep
 from . import sampling
 from .passes import OVERFLOW, nearest
 from .sources import Block, Source, rows_for

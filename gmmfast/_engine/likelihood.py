@@ -30,11 +30,13 @@ class Likelihood:
     def estimate(self, stats: Stats, previous: Mixture | None) -> Mixture:
         """The M step. `held` is NaN where a covariance is not positive definite."""
         (floor, ridge, _), model = self.regulariser, self.covariance
-        total = np.add.reduce(stats.counts)
-        counts = np.maximum(stats.counts, LEAST_SHARE * total)
+        counts, listed = stats.counts, stats.counts.tolist()  # lists are quicker at this size
+        total = math.fsum(listed)
+        if min(listed) < LEAST_SHARE * total:
+            counts = np.maximum(counts, LEAST_SHARE * total)
         weights, scatters, state = counts / total, stats.scatters, None
         if model.layout == "tied":
-            counts = total[None]
+            counts = np.array([total])
         if previous is not None and not floor[0]:
             # Unregularised, a component on one row shrinks step by step, and not at once to zero.
             memory = per_component(counts * _MEMORY, scatters)
@@ -52,7 +54,7 @@ class Likelihood:
     def update(self, stats: Stats, previous: Mixture | None = None) -> Mixture:
         """The M step, or `IllDefinedError`."""
         mixture = self.estimate(stats, previous)
-        if math.isnan(np.add.reduce(mixture.held)):
+        if math.isnan(sum(mixture.held.tolist())):
             raise IllDefinedError(ILL_DEFINED)
         return mixture
 
@@ -70,7 +72,7 @@ class Likelihood:
         With a thousandth of the regulariser, such a precision grows more than tenfold.
         """
         n_components = len(stats.counts)
-        if self.covariance.estimate is None and np.maximum.reduce(mixture.held) < 0.5:
+        if self.covariance.estimate is None and max(mixture.held.tolist()) < 0.5:
             return np.zeros(n_components, bool)
         weaker = replace(self, regulariser=self.regulariser.scaled(1e-3)).estimate(stats, mixture)
         with np.errstate(all="ignore"):

@@ -1,5 +1,6 @@
 """A mixture's parameters, as the kernels take them."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +30,13 @@ def shape_of(layout: str, n_components: int, d: int) -> tuple[int, ...]:
 
 
 def diagonals(matrices: np.ndarray) -> np.ndarray:
-    """Of an array in any layout, as a view."""
-    return np.einsum("kii->ki", matrices) if matrices.ndim == 3 else matrices
+    """Of an array in any layout, as a read-only view."""
+    return matrices.diagonal(0, 1, 2) if matrices.ndim == 3 else matrices
+
+
+def add_to_diagonals(matrices: np.ndarray, values: np.ndarray) -> None:
+    """In place, in any layout."""
+    (np.einsum("kii->ki", matrices) if matrices.ndim == 3 else matrices)[...] += values
 
 
 def as_full(matrices: np.ndarray, n_components: int, d: int) -> np.ndarray:
@@ -81,8 +87,8 @@ class Mixture(NamedTuple):
     ) -> "Mixture":  # fmt: skip
         if factors is None:
             factors = inverse_factors(covariances)
-        with np.errstate(divide="ignore"):
-            return cls(layout, weights, means, covariances, factors, np.log(weights))
+        logs = [math.log(w) if w else -math.inf for w in weights.tolist()]
+        return cls(layout, weights, means, covariances, factors, np.array(logs))
 
     @property
     def gaussians(self) -> Gaussians:

@@ -77,7 +77,8 @@ class Accelerated(Pace):
             return step, True
         if len(self.cycle) < 3:
             return step, False
-        self.lengths.append(_step_length(self.cycle))
+        self.path = _Path(self.cycle)
+        self.lengths.append(self.path.length)
         self.ends.append(step.bound)
         # Gains that shrink by rate^2 a step sum to gain * length / 2. The slowest direction may
         # not show in one cycle, so the jumps of the last two must have found nothing either.
@@ -92,7 +93,7 @@ class Accelerated(Pace):
         cycle, self.cycle = self.cycle, self.cycle[-1:]
         length = min(self.lengths[-1], self.longest)
         while length > 1.2:
-            stats = _extrapolate(cycle, length)
+            stats = self.path.at(length)
             if stats.counts.min() >= 0 and (diagonals(stats.scatters) >= 0).all():
                 try:
                     mixture = objective.update(stats, cycle[-1].mixture)
@@ -114,28 +115,35 @@ class Accelerated(Pace):
         return None
 
 
-def _step_length(cycle: list[Step]) -> float:
-    """|first difference| / |second difference|, in about the Fisher metric: free of units."""
-    last = cycle[-1].mixture
-    roots, variances = np.sqrt(last.weights)[:, None], diagonals(last.covariances)
-    scale = roots / np.sqrt(variances)
-    a, b, c = (
-        np.concatenate([
-            2 * np.sqrt(mixture.weights),
-            ((mixture.means - last.means) * scale).ravel(),
-            (diagonals(mixture.covariances) / variances * roots).ravel(),
-        ])
-        for _, _, mixture in cycle
-    )  # fmt: skip
-    first, second = b - a, (c - b) - (b - a)
-    return math.sqrt(np.square(first).sum() / max(np.square(second).sum(), 1e-300))
+def _packed(stats: Stats) -> np.ndarray:
+    return np.concatenate([stats.counts, stats.means.ravel(), stats.scatters.ravel()])
 
 
-def _extrapolate(cycle: list[Step], length: float) -> Stats:
-    """s0 + 2 length (s1 - s0) + length^2 (s2 - 2 s1 + s0), written from s2."""
-    back, older = 2 * length * (1 - length), (1 - length) ** 2
-    a, b, c = (step.stats for step in cycle)
-    fields = (
-        z + back * (y - z) + older * (x - z) for x, y, z in zip(a[2:], b[2:], c[2:], strict=True)
-    )
-    return Stats(0.0, False, *fields)
+class _Path:
+    """Three successive statistics s0, s1, s2 as a curve that can be followed further."""
+
+    def __init__(self, cycle: list[Step]) -> None:
+        self.last = last = cycle[-1].stats
+        s0, s1, self.end = (_packed(step.stats) for step in cycle)
+        self.step = self.end - s1
+        self.bend = self.step - (s1 - s0)
+        # Lengths are measured in about the Fisher metric, so that no column's units matter.
+        mixture, (n_components, d) = cycle[-1].mixture, last.means.shape
+        counts = np.maximum(last.counts, 1e-6 * last.counts.max())[:, None]
+        variances, at = diagonals(mixture.covariances), n_components * (1 + d)
+        pooled = counts if len(variances) == n_components else counts.sum()
+        norms = []
+        for change in self.step - self.bend, self.bend:
+            means = change[n_components:at].reshape(n_components, d)
+            spreads = diagonals(change[at:].reshape(last.scatters.shape)) / variances
+            per_component = change[:n_components, None] ** 2 / d / counts + means**2 * counts / variances
+            norms.append(per_component.sum() + (spreads**2 / pooled).sum())
+        self.length = math.sqrt(norms[0] / max(norms[1], 1e-16 * norms[0], 1e-300))
+
+    def at(self, length: float) -> Stats:
+        """s0 + 2 length (s1 - s0) + length^2 (s2 - 2 s1 + s0), written from s2."""
+        values = self.end + (2 * (length - 1)) * self.step + (length - 1) ** 2 * self.bend
+        n_components, d = self.last.means.shape
+        counts, means = values[:n_components], values[n_components : n_components * (1 + d)]
+        scatters = values[n_components * (1 + d) :].reshape(self.last.scatters.shape)
+        return Stats(0.0, False, counts, means.reshape(n_components, d), scatters)

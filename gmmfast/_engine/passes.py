@@ -8,7 +8,8 @@ import numpy as np
 
 from .._kernels import gaps, moments, responsibilities
 from .._kernels.jit import Kernel
-from .._kernels.sweep import Gaussians, row_work, sweep
+from .._kernels.plan import row_work
+from .._kernels.sweep import Gaussians, sweep
 from .mixture import Mixture, as_full, diagonals, per_component
 from .sources import Block, Source, rows_for
 from .stats import Stats, outer
@@ -49,10 +50,9 @@ def _block_stats(
     shares: np.ndarray | None, block: Block,
 ) -> Stats:  # fmt: skip
     stage, order = _MOMENTS[kind]
-    extra = {} if block.labels is None else {"labels": block.labels}
     return Stats._make(sweep(
         block.X, block.weights, gaussians, (*stages, stage), order,
-        real=real, about=about, shares=shares, **extra,
+        real=real, about=about, shares=shares, labels=block.labels,
     ))  # fmt: skip
 
 
@@ -73,7 +73,7 @@ def _exact_stats(
     """One pass; and a second, about the means it found and skipping nothing, if it lost digits."""
     about, survey = gaussians.means, data.survey
     rows = rows_for(row_work(*about.shape, kind == "full" or gaussians.factors.ndim == 3))
-    shares = weights * (survey.weight / data.n)
+    shares = weights if survey.weight == data.n else weights * (survey.weight / data.n)
     function = partial(_block_stats, gaussians, stages, kind, real, None, shares)
     stats = data.reduce(function, Stats.merge, rows)
     if real == "float32" and not math.isfinite(stats.log_likelihood + stats.scatters.sum()):

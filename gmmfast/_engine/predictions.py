@@ -16,7 +16,8 @@ from scipy.special import logsumexp, softmax
 from .._kernels import gaps
 from .._kernels import responsibilities as stages
 from .._kernels.elementary import LN2
-from .._kernels.sweep import row_work, sweep
+from .._kernels.plan import row_work
+from .._kernels.sweep import sweep
 from .mixture import Mixture
 from .passes import OVERFLOW, real_for
 from .sources import Block, Rows, Source, check_values, column_name, rows_for

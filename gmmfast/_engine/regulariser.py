@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import columns
-from .mixture import diagonals, per_component
+from .mixture import add_to_diagonals, diagonals
 from .sources import Source
 
 RELATIVE_FLOOR = 1e-9  # of a column's squared local scale
@@ -26,8 +26,7 @@ class Regulariser(NamedTuple):
     def added_to(self, scatters: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Scatters of the regularised covariances."""
         result = scatters.copy()
-        diagonal = diagonals(result)
-        diagonal += diagonal * self.ridge + per_component(counts, diagonal) * self.floor
+        add_to_diagonals(result, diagonals(scatters) * self.ridge + counts[:, None] * self.floor)
         return result
 
 

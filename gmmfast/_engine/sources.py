@@ -130,7 +130,7 @@ class Source(ABC):
         """The number of observations: the total weight, unless weights are mere proportions."""
         return max(self.survey.weight, self.survey.rows)
 
-    @property
+    @cached_property
     def is_single(self) -> bool:
         """Whether the rows are float32."""
         return self.dtype.char == "f"
@@ -160,12 +160,10 @@ class Rows(Source):
         chunk = (getattr(X, "chunks", None) or [1])[0]
         if chunk * self.d <= 8 * _BLOCK_ELEMENTS:
             self._most_rows = max(self._most_rows // chunk, 1) * chunk
-        self._whole = Block(np.asarray(X), weights, labels, first) if in_place else None
+        is_one = in_place and 0 < self.n <= self._most_rows
+        self._whole = Block(np.asarray(X), weights, labels, first) if is_one else None
 
     def blocks(self, rows: int) -> Iterator[Block]:
-        if self._whole and 0 < self.n <= min(rows, self._most_rows):
-            yield self._whole
-            return
         for start in range(0, self.n, self._most_rows):
             X = readable(self.X[start : start + self._most_rows])
             parts = -(-len(X) // rows)
@@ -178,6 +176,8 @@ class Rows(Source):
                 yield Block(X[a:b], weights, labels, self.first + start + a)
 
     def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T], rows: int) -> T:
+        if self._whole and self.n <= rows:
+            return function(self._whole)
         return functools.reduce(merge, map(function, self.blocks(rows)))
 
     def transform(

@@ -4,6 +4,7 @@ Users assign and edit those attributes. `covariances_` and `precisions_cholesky_
 thing twice, so whichever changed last is believed, and the other is derived from it.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,8 @@ def read(model: Any) -> Mixture:
         raise ValueError(f"means_ must have shape (n_components, n_features), not {means.shape}.")
     public, shape = public_shape(layout, *means.shape), shape_of(layout, *means.shape)
     weights, newer = _array(model, "weights_", means.shape[:1]), newer_twin(vars(model))
+    if not (min(listed := weights.tolist()) >= 0 and 0 < sum(listed) < math.inf):
+        raise ValueError(f"weights_ must be finite, not negative and not all zero: {weights}.")
     if newer is None:
         covariances, factors = (_array(model, twin, public).reshape(shape) for twin in TWINS)
         return Mixture.build(layout, weights, means, covariances, factors)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -51,6 +52,11 @@ class MixtureEstimator(BaseMixture):
         super().__setattr__(name, value)
         if name in attributes.TWINS:
             attributes.note_assignment(self, name)
+
+    @classmethod
+    @cache  # inspecting the signature at each fit costs as much as two iterations on small data
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

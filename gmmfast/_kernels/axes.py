@@ -121,7 +121,7 @@ def _run(
             scatters.ravel(), counts, axes.ravel(), turned.ravel(), np.empty(items * (d + group)),
             group, d, min(batch, sweeps - done), tolerance,
         )  # fmt: skip
-        threads.run(job, (rotate.address(), items, threads.workers_for(items, items * work), 0))
+        threads.run(job, rotate.address(), items, threads.workers_for(items, items * work))
     return turned.diagonal(0, 1, 2).copy(), axes
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .simd import F32, F64, Cell, Int, Pointer, Value, loop, maximum, micro
+from .simd import F32, F64, Cell, Int, Pointer, Value, loop, maximum, micro, table
 
 LN2 = math.log(2)
 _MANTISSA, _BIAS = {32: 23, 64: 52}, {32: 127, 64: 1023}
@@ -41,13 +41,18 @@ def exp2_above(floor: Value) -> Callable[[Value], Value]:
     shift, bias = _MANTISSA[floor.bits], _BIAS[floor.bits]
     rounder = 1.5 * 2.0**shift - floor  # adding it leaves round(x) - floor in the low bits
     makeup = ((rounder + (2 * floor + 2 * bias)).reinterpret() << shift).reinterpret()
-    coefficients = [makeup * c for c in _exp2_coefficients(floor.bits)]
+    falling = _exp2_coefficients(floor.bits)[::-1]
+    coefficients = table([makeup * c for c in falling])
 
     def exp2(x: Value) -> Value:
         x = maximum(x, floor)
         rounded = x + rounder
         power = (rounded.reinterpret() << shift).reinterpret()
-        return _polynomial(x - (rounded - rounder), coefficients) * power
+        fraction, result = x - (rounded - rounder), Cell(coefficients.splat(coefficients[0], x.kind.count))
+        # A real loop keeps the registers' chains side by side. Unrolled, LLVM puts them end to end.
+        for i in loop(1, len(falling)):
+            result.set(fraction * result + coefficients[i])
+        return result * power
 
     return exp2
 

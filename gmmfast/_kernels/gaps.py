@@ -16,9 +16,10 @@ import numpy as np
 from . import threads
 from .elementary import LN2, exp2_above, fill, log2
 from .jit import Kernel
-from .records import Doubles, Integers, Workspace, workspace
+from .records import Arena, Doubles, Integers, Workspace, arena
 from .simd import Cell, Int, Pointer, Value, loop, maximum, micro, when, where
-from .sweep import Gaussians, Sums, count_slabs
+from .plan import count_slabs
+from .sweep import Gaussians, Sums
 from .target import REGISTER_BYTES
 from .update import times_transpose
 
@@ -30,6 +31,7 @@ _NOTHING = np.empty(0)
 class GapSweep(NamedTuple):
     """Per-component arrays are (groups, ..., WIDTH). `square` is d * d, or d if diagonal."""
 
+    memory: Arena
     X: Doubles  # (n, d)
     weights: Doubles  # (n,)
     constants: Doubles  # log2(w det(U) / (2 pi)^(d/2)); -inf in unused lanes
@@ -246,17 +248,18 @@ def _run(X: np.ndarray, weights: np.ndarray | None, gaussians: Gaussians, task: 
     slabs = count_slabs(n // 64, work, slab_size)
     workers = threads.workers_for(slabs, work)
     job = GapSweep(
+        arena(8 * workers * groups * WIDTH * (1 + 2 * d + square)),
         np.ascontiguousarray(X, float).ravel(), np.ones(n) if weights is None else weights,
         constants, by_lanes(means), by_lanes(factors.swapaxes(1, 2) if full else factors),
         by_lanes(times_transpose(factors, factors) if full else factors**2),
         np.zeros(workers * (d + 16), np.int64),
-        workspace(workers * groups * WIDTH * (1 + 2 * d + square), 8),
+        0,
         np.empty(slabs), np.empty(slabs * slab_size),
         np.empty(n * groups * WIDTH) if task == JOINTS else _NOTHING,
         np.zeros(2 * n * d) if task == IMPUTE else _NOTHING,
         n, d, square, groups, slabs, task,
     )  # fmt: skip
-    threads.run(job, ((full_slab if full else diagonal_slab).address(), slabs, workers, 0))
+    threads.run(job, (full_slab if full else diagonal_slab).address(), slabs, workers)
     return job
 
 

@@ -20,7 +20,8 @@ from .simd import I64, PointerType, builtin
 # Field kinds: what Python passes, and what the kernel sees a pointer to.
 Doubles = Annotated[Any, "array", "float64"]
 Integers = Annotated[Any, "array", "int64"]
-Workspace = Annotated[Any, "array", "real"]  # from `workspace`
+Arena = Annotated[Any, "array", "uint8"]  # from `arena`; if a record has one, it comes first
+Workspace = Annotated[Any, "offset", "real"]  # bytes into the arena
 RealsAt = Annotated[Any, "address", "real"]
 DoublesAt = Annotated[Any, "address", "float64"]
 StoredAt = Annotated[Any, "address", "stored"]  # the data, in the dtype that it came in
@@ -29,9 +30,9 @@ _ALIGNMENT = 64
 _SCALARS = {int: types.int64, float: types.float64}
 
 
-def workspace(count: int, itemsize: int) -> np.ndarray:
-    """Zeroed memory for `count` elements; a kernel sees it from its first cache-line boundary."""
-    return np.zeros((count * itemsize + _ALIGNMENT) // 8 + 1)
+def arena(n_bytes: int) -> np.ndarray:
+    """Zeroed working memory. Offsets count from its first cache-line boundary."""
+    return np.zeros(n_bytes + _ALIGNMENT, np.uint8)
 
 
 class RecordType(types.Type):
@@ -65,9 +66,9 @@ def passed_type(fields: type) -> Any:
     """The Numba type of a named tuple as Python passes it: arrays are flat and contiguous."""
 
     def passed(kind: Any) -> Any:
-        if kind in _SCALARS or get_args(kind)[1] == "address":
+        if kind in _SCALARS or get_args(kind)[1] != "array":
             return _SCALARS.get(kind, types.int64)
-        return types.Array(types.int64 if kind is Integers else types.float64, 1, "C", True)
+        return types.Array(from_dtype(np.dtype(get_args(kind)[2])), 1, "C", True)
 
     return types.Tuple([passed(kind) for kind in fields.__annotations__.values()])
 
@@ -82,10 +83,12 @@ class _Fields(AttributeTemplate):
 
 @lower_getattr_generic(RecordType)
 def _read_field(context: Any, builder: Any, record: RecordType, address: Any, name: str) -> Any:
-    slot, kind, aligned = record.fields[name]
-    word = builder.load(builder.gep(builder.inttoptr(address, I64.as_pointer()), [I64(slot)]))
-    if aligned:
-        word = builder.and_(builder.add(word, I64(_ALIGNMENT - 1)), I64(-_ALIGNMENT))
+    slot, kind, is_offset = record.fields[name]
+    slots = builder.inttoptr(address, I64.as_pointer())
+    word = builder.load(builder.gep(slots, [I64(slot)]))
+    if is_offset:
+        start = builder.add(builder.load(slots), I64(_ALIGNMENT - 1))
+        word = builder.add(word, builder.and_(start, I64(-_ALIGNMENT)))
     convert = builder.inttoptr if isinstance(kind, PointerType) else builder.bitcast
     return convert(word, context.get_value_type(kind))
 

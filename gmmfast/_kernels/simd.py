@@ -236,6 +236,15 @@ class Pointer:
         return Value(_builder.atomic_rmw("add", self.llvm, self.element(1), "monotonic"))
 
 
+def table(values: list[Value]) -> Pointer:
+    """Scalars on the stack, for a run-time loop to index."""
+    with _builder.goto_entry_block():
+        pointer = Pointer(_builder.alloca(values[0].kind, len(values)), values[0].kind)
+    for index, value in enumerate(values):
+        pointer[index] = value
+    return pointer
+
+
 def prefetch(address: Value) -> None:
     """Start to fetch a byte into the second-level cache. Any address is safe."""
     pointer = Pointer.at(address, ir.IntType(8)).llvm

@@ -11,7 +11,7 @@ concurrent calls and its OpenMP layer dies in a forked child: there, a Python th
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -77,7 +77,7 @@ def workers_for(items: int, work: float) -> int:
     return min(wanted, available()) if wanted > 1 else 1
 
 
-_KERNEL, _STOP, _WORKERS, _NEXT_ITEM = range(4)  # a phase's integers
+_KERNEL, _STOP, WORKERS, _NEXT_ITEM = range(4)  # a phase's integers
 
 
 @micro
@@ -91,7 +91,7 @@ def _take_item(phase: Value) -> Int:
 
 
 def _shell(phase: int, job: int) -> None:
-    for worker in numba.prange(_read(phase, _WORKERS)):  # type: ignore[attr-defined]
+    for worker in numba.prange(_read(phase, WORKERS)):  # type: ignore[attr-defined]
         item = _take_item(phase)
         while item < _read(phase, _STOP):
             call(_read(phase, _KERNEL), job, item, worker)
@@ -102,7 +102,7 @@ def _launch(fields: Any, program: Any, shell: int, worker: int) -> None:
     job = record(fields)
     for i in range(0, len(program), 4):
         phase = np.int64(program.ctypes.data) + 8 * i
-        if shell != 0 and _read(phase, _WORKERS) > 1:
+        if shell != 0 and _read(phase, WORKERS) > 1:
             call(shell, phase, job)
         else:
             item = _take_item(phase)
@@ -164,22 +164,27 @@ def shell_address() -> int:
     return 0 if _forked else _parallel_shell()[0]
 
 
-def run(job: tuple[Any, ...], phases: Sequence[int]) -> None:
-    """Run phases in order. Each is four integers: kernel address, stop, workers, first item."""
-    launch, fields, program = launcher(type(job)), tuple(job), np.array(phases, np.int64)
-    most = max(phases[2::4])
-    if most == 1:
+def run(job: tuple[Any, ...], kernel: int, items: int, workers: int = 1, first: int = 0) -> None:
+    """Call the kernel at an address on a record, for each item from `first` up to `items`."""
+    run_program(type(job), tuple(job), np.array((kernel, items, workers, first), np.int64), workers)
+
+
+def run_program(kind: type, fields: tuple[Any, ...], program: np.ndarray, workers: int) -> None:
+    """Run phases in order on a record of this kind. The program's counters are used up."""
+    launch = launcher(kind)
+    if workers == 1:
         launch(fields, program, 0, 0)
     elif shell := shell_address():
         before = numba.get_num_threads()
-        numba.set_num_threads(min(most, before))
+        numba.set_num_threads(min(workers, before))
         try:
             launch(fields, program, shell, 0)
         finally:
             numba.set_num_threads(before)
     else:
         for phase in program.reshape(-1, 4):
-            helpers = [_pool().submit(launch, fields, phase, 0, w) for w in range(1, phase[2])]
+            others = range(1, phase[WORKERS])
+            helpers = [_pool().submit(launch, fields, phase, 0, worker) for worker in others]
             launch(fields, phase, 0, 0)
             for helper in helpers:
                 if not helper.cancel():  # one that never started has nothing left to do

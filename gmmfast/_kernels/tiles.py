@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .elementary import fill
 from .jit import Kernel
-from .records import Doubles, DoublesAt, Integers, RealsAt, StoredAt, Workspace, call, record
+from .records import Arena, Doubles, DoublesAt, Integers, RealsAt, StoredAt, Workspace, call, record
 from .simd import Int, Pointer, loop, micro, minimum
 
 SLAB_HEADER = 8  # a slab's sums: its log-likelihood in bits, padding, then each component's
@@ -18,6 +18,7 @@ COUNT, TRACE, UNUSED, FIRSTS = range(4)  # a component's sums; its second moment
 class Sweep(NamedTuple):
     """One pass. Reals are in the dtype of the arithmetic, and measured from `origin`."""
 
+    memory: Arena
     # The rows.
     data: StoredAt
     row_stride: int
@@ -43,14 +44,13 @@ class Sweep(NamedTuple):
     counts: Doubles  # (K,)
     new_means: Doubles  # (K, d)
     scatters: Doubles
-    # Working memory.
+    sums: Doubles  # (slabs, slab_size)
+    # The plan: working memory, then the geometry.
     origin: Workspace  # (d,)
     centres: Workspace  # (K, wide): `about`, or zero if near
     is_near: Workspace  # (K,)
     panels: Workspace  # (K + 1, panel_size): parameters in the order a micro-kernel reads them
     scratch: Workspace  # (workers, scratch_size)
-    sums: Doubles  # (slabs, slab_size)
-    # The plan, fixed by the shapes alone.
     stages: Integers
     n_stages: int
     n: int

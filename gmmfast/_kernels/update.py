@@ -78,13 +78,13 @@ def factorise(
         scatters.ravel(), counts, floor, ridge, d, covariances.ravel(), factors.ravel(), held
     )
     if len(shape) == 2:
-        threads.run(job, (update_diagonal.address(), n_components, 1, 0))
+        threads.run(job, update_diagonal.address(), n_components, 1)
         return out
     work = d * d * (d + 100)
     workers = threads.workers_for(n_components, n_components * work)
     batch = workers * max(1, int(threads.WORK_PER_CALL / work))
     for first in range(0, n_components, batch):
-        threads.run(job, (update_full.address(), min(first + batch, n_components), workers, first))
+        threads.run(job, update_full.address(), min(first + batch, n_components), workers, first)
     return out
 
 
@@ -110,5 +110,5 @@ def times_transpose(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     out = np.empty((*left.shape[:-1], p))
     job = Products(left.ravel(), right.ravel(), m, p, d, out.ravel())
     items = out.size // p
-    threads.run(job, (multiply.address(), items, threads.workers_for(items, out.size * d), 0))
+    threads.run(job, multiply.address(), items, threads.workers_for(items, out.size * d))
     return out
