@@ -9,7 +9,7 @@ import psutil
 
 from . import columns, em, repair, search, starts
 from .likelihood import Likelihood
-from .mixture import IllDefinedError, Mixture, inverse, shape_of
+from .mixture import IllDefinedError, Mixture, shape_of
 from .pace import Accelerated, Pace, tolerance
 from .sources import Source, column_name
 from .stats import Stats
@@ -23,7 +23,7 @@ class Start(NamedTuple):
     method: str  # "auto", "labels", or a key of `starts.NAMED`
     weights: np.ndarray | None = None
     means: np.ndarray | None = None
-    precisions: np.ndarray | None = None  # in the layout's shape
+    covariances: np.ndarray | None = None  # in the layout's shape
 
 
 def check_memory(layout: str, n_components: int, d: int) -> None:
@@ -51,9 +51,9 @@ def begin(
     random: np.random.RandomState,
 ) -> tuple[Mixture, Stats | None]:  # fmt: skip
     """The first mixture, and the statistics behind it unless all of it was given."""
-    (method, weights, means, precisions), layout = start, objective.layout
-    if weights is not None and means is not None and precisions is not None:
-        return Mixture.build(layout, weights, means, inverse(precisions)), None
+    (method, weights, means, covariances), layout = start, objective.layout
+    if weights is not None and means is not None and covariances is not None:
+        return Mixture.build(layout, weights, means, covariances), None
     if method == "labels":
         stats = starts.from_labels(columns.without_gaps(data), n_components, layout)
     elif method != "auto":
@@ -62,11 +62,11 @@ def begin(
         stats = starts.around_means(data, objective, means)
     else:
         stats = search.automatic(data, objective, n_components, random)
-    if precisions is None:
+    if covariances is None:
         found = objective.update(stats)
     else:
         found = Mixture.build(
-            layout, stats.counts / stats.counts.sum(), stats.means, inverse(precisions)
+            layout, stats.counts / stats.counts.sum(), stats.means, covariances
         )
     if weights is not None:
         found = Mixture.build(

@@ -58,7 +58,7 @@ def squared(factors: np.ndarray) -> np.ndarray:
 def inverse_factors(matrices: np.ndarray) -> np.ndarray:
     """Upper triangular U with U U' = inverse(matrix), in the same layout."""
     _, factors, held = factorise(matrices, np.ones(len(matrices)), np.zeros(matrices.shape[1]), 0.0)
-    if np.isnan(held).any():
+    if math.isnan(sum(held.tolist())):
         raise IllDefinedError(ILL_DEFINED)
     return factors
 

@@ -80,6 +80,8 @@ def read(model: Any) -> Mixture:
 
 def is_symmetric(matrices: np.ndarray) -> bool:
     """To float32's precision, in the units of each pair of columns."""
+    if matrices.tobytes() == matrices.swapaxes(1, 2).tobytes():
+        return True
     spreads = np.sqrt(np.abs(matrices.diagonal(0, 1, 2)))
     skew = np.abs(matrices - matrices.swapaxes(1, 2))
     return bool((skew <= 1e-5 * spreads[:, :, None] * spreads[:, None]).all())

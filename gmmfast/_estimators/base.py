@@ -25,7 +25,7 @@ from . import attributes, fitting, hooks, persistence, streaming
 from .inputs import as_source, library_of
 
 _AUTO = StrOptions({"auto"})
-SHARED_CONSTRAINTS = {
+CONSTRAINTS = {
     **{name: [*BaseMixture._parameter_constraints[name], _AUTO] for name in ("tol", "reg_covar")},
     "init_params": [StrOptions({"auto", "kmeans", "k-means++", "random", "random_from_data"})],
     "n_jobs": [

@@ -1,6 +1,6 @@
 """The variational estimator."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.mixture import _bayesian_mixture as sklearn_module
@@ -12,7 +12,7 @@ from .._engine.passes import overall
 from .._engine.regulariser import Regulariser
 from .._engine.sources import Source
 from . import attributes, parameters
-from .base import SHARED_CONSTRAINTS, MixtureEstimator
+from .base import CONSTRAINTS, MixtureEstimator
 
 
 class BayesianGaussianMixture(MixtureEstimator, sklearn_module.BayesianGaussianMixture):
@@ -57,10 +57,7 @@ covariance_prior_
     _sklearn_class = sklearn_module.BayesianGaussianMixture
     _refuses_gaps = "BayesianGaussianMixture"
     _bound_name = "lower bound"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **sklearn_module.BayesianGaussianMixture._parameter_constraints,
-        **SHARED_CONSTRAINTS,
-    }
+    _parameter_constraints = _sklearn_class._parameter_constraints | CONSTRAINTS
 
     def __init__(
         self,

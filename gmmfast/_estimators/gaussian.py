@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 from .._engine import predictions, queries
 from .._engine.covariance import TYPES
 from .._engine.fitting import Start
-from .._engine.mixture import Mixture
+from .._engine.mixture import Mixture, squared
 from .._kernels import threads
 from . import attributes, hooks, parameters
-from .base import SHARED_CONSTRAINTS, MixtureEstimator
+from .base import CONSTRAINTS, MixtureEstimator
 from .inputs import as_source, column_positions, shaped_like
 
 
@@ -87,11 +87,7 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
 
     _sklearn_class = sklearn_module.GaussianMixture
     _bound_name = "log-likelihood"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **sklearn_module.GaussianMixture._parameter_constraints,
-        **SHARED_CONSTRAINTS,
-        "covariance_type": [StrOptions(set(TYPES))],
-    }
+    _parameter_constraints = _sklearn_class._parameter_constraints | CONSTRAINTS | {"covariance_type": [StrOptions(set(TYPES))]}
 
     def __init__(
         self,
@@ -137,9 +133,7 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
             ._replace(
                 weights=None if weights is None else parameters.weights(weights, shape[0]),
                 means=None if means is None else parameters.array(means, shape, "means"),
-                precisions=None
-                if precisions is None
-                else parameters.matrices(precisions, layout, shape, "precision"),
+                covariances=None if precisions is None else squared(parameters.matrices(precisions, layout, shape, "precision")[1]),
             )
         )
 

@@ -31,7 +31,7 @@ def array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
 
 def weights(value: Any, n_components: int) -> np.ndarray:
     checked = array(value, (n_components,), "weights")
-    low, high, total = checked.min(), checked.max(), checked.sum()
+    low, high, total = (function(checked.tolist()) for function in (min, max, sum))
     if low < 0 or high > 1:
         raise ValueError(
             "The parameter 'weights' should be in the range [0, 1], but got "
@@ -44,14 +44,15 @@ def weights(value: Any, n_components: int) -> np.ndarray:
     return checked
 
 
-def matrices(value: Any, layout: str, shape: tuple[int, int], noun: str) -> np.ndarray:
-    """Covariances or precisions for means of `shape`, returned in the engine's shape."""
+def matrices(value: Any, layout: str, shape: tuple[int, int], noun: str) -> tuple[np.ndarray, np.ndarray]:
+    """Covariances or precisions for means of `shape`, in the engine's shape, and U with U U' their
+    inverse."""
     name = f"{layout} {noun}"
     checked = array(value, public_shape(layout, *shape), name).reshape(shape_of(layout, *shape))
     try:
-        inverse_factors(checked)
+        factors = inverse_factors(checked)
         if checked.ndim == 2 or is_symmetric(checked):
-            return checked
+            return checked, factors
     except IllDefinedError:
         pass
     wanted = "positive" if checked.ndim == 2 else "symmetric, positive-definite"
@@ -65,7 +66,7 @@ def mixture(given_weights: Any, means: Any, covariances: Any, covariance_type: s
         raise ValueError(f"means must have shape (n_components, n_features), but got {shape}.")
     result = Mixture.build(
         model.layout, weights(given_weights, shape[0]), array(means, shape, "means"),
-        matrices(covariances, model.layout, shape, "covariance"),
+        *matrices(covariances, model.layout, shape, "covariance"),
     )  # fmt: skip
     if model.estimate:  # covariances within the model are their own best estimate
         stats = implied_stats(result._replace(weights=np.full(shape[0], 1 / shape[0])), 1.0)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,17 +34,17 @@ WORK_PER_THREAD = 600_000
 # Ctrl-C waits for the kernel, so callers keep one launch below this: half a second of one core.
 WORK_PER_CALL = 5.5e9
 
-_n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
+_available: ContextVar[Callable[[], int]] = ContextVar("available")
 
 
 @contextmanager
 def limit(n_jobs: int | None) -> Iterator[None]:
     """Use at most `n_jobs` threads in this context: None and -1 are all, -2 is all but one."""
-    token = _n_jobs.set(n_jobs)
+    token = _available.set(cache(partial(_count, n_jobs or -1)))  # counted once, if ever
     try:
         yield
     finally:
-        _n_jobs.reset(token)
+        _available.reset(token)
 
 
 @cache
@@ -54,8 +54,12 @@ def _machine() -> tuple[int, list[Any]]:
 
 
 def available() -> int:
-    """Threads that this context may use. Numba itself obeys only the first of these limits."""
-    n_jobs = _n_jobs.get() or -1
+    """Threads that this context may use."""
+    return _available.get(partial(_count, -1))()
+
+
+def _count(n_jobs: int) -> int:
+    """Numba itself obeys only the first of these limits."""
     if n_jobs == 1:
         return 1
     cores, runtimes = _machine()
@@ -174,7 +178,9 @@ def run_program(kind: type, fields: tuple[Any, ...], program: np.ndarray, worker
     launch = launcher(kind)
     if workers == 1:
         launch(fields, program, 0, 0)
-    elif shell := shell_address():
+    elif (shell := shell_address()) and workers == vars(numba.config)["NUMBA_NUM_THREADS"]:
+        launch(fields, program, shell, 0)
+    elif shell:
         before = numba.get_num_threads()
         numba.set_num_threads(min(workers, before))
         try:
