@@ -5,6 +5,7 @@ do not know the difference.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -91,7 +92,7 @@ class Variational(Likelihood):
         )  # fmt: skip
         return mixture._replace(held=held + (mixture.precision_diagonals() * floor).sum(1))
 
-    def bound(self, stats: Stats, before: Mixture, after: Mixture, weight: float) -> float:
+    def bound(self, stats: Stats, before: Mixture, after: Callable[[], Mixture], weight: float) -> float:
         """The evidence bound after the update, less its constant terms, as scikit-learn has it.
 
         The entropy needs no pass: sum r log r = sum_k (N_k c_k - tr(P_k S_k) / 2) - sum_i log p_i,
@@ -105,8 +106,8 @@ class Variational(Likelihood):
         constants = before.log_weights + _log_det(before.factors, d) - d / 2 * math.log(2 * math.pi)
         entropy = stats.log_likelihood + trace / 2 - (counts * constants).sum()
 
-        concentration, mean_precision, degrees = posterior = after.state
-        log_det_scale = _log_det(after.factors, d) - d / 2 * np.log(degrees / 2)
+        concentration, mean_precision, degrees = posterior = after().state
+        log_det_scale = _log_det(after().factors, d) - d / 2 * np.log(degrees / 2)
         wishart = degrees * log_det_scale + gammaln(posterior.half_degrees(d)).sum(1)
         if concentration.ndim == 2:
             dirichlet = betaln(*concentration).sum()

@@ -37,21 +37,17 @@ def run(
     data: Source, objective: Likelihood, start: Mixture, pace: Pace, max_iter: int,
     report: Report | None = None,
 ) -> Fit:  # fmt: skip
-    """Iterate E then M from `start`. The pace may offer jumps, and says when to stop."""
-    weight = data.survey.weight
-
-    def step_from(mixture: Mixture) -> Step:
-        stats = accumulate(data, mixture)
-        updated = objective.update(stats, mixture)
-        return Step(objective.bound(stats, mixture, updated, weight), stats, updated)
-
-    mixture, stats, converged = start, None, False
-    for _ in range(3 * max_iter):  # an accelerated pace can strike steps from the record
-        if converged or len(pace.bounds) >= max_iter:
-            break
+    """Iterate E then M from `start`. The pace picks each next mixture, and says when to stop."""
+    if max_iter == 0:
+        return Fit(start, None, [], False)
+    mixture, weight = start, data.survey.weight
+    for _ in range(3 * max_iter):  # an accelerated pace leaves some steps off the record
         before = pace.last_bound
-        step = pace.jump(objective, step_from) or step_from(mixture)
-        (_, stats, mixture), converged = pace.record(step)
-        if report:
-            report(len(pace.bounds), pace.last_bound, pace.last_bound - before)
-    return Fit(mixture, stats, pace.bounds, converged)
+        step = Step(objective, mixture, accumulate(data, mixture), weight)
+        if pace.judge(step) and report:
+            report(len(pace.bounds), step.bound, step.bound - before)
+        if pace.converged or len(pace.bounds) == max_iter:
+            break
+        mixture = pace.next_mixture()
+    assert pace.kept is not None
+    return Fit(pace.kept.updated(), pace.kept.stats, pace.bounds, pace.converged)

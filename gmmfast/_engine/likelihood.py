@@ -1,6 +1,7 @@
 """``update(Stats) -> Mixture`` for maximum likelihood."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -58,7 +59,7 @@ class Likelihood:
             raise IllDefinedError(ILL_DEFINED)
         return mixture
 
-    def bound(self, stats: Stats, before: Mixture, after: Mixture, weight: float) -> float:
+    def bound(self, stats: Stats, before: Mixture, after: Callable[[], Mixture], weight: float) -> float:
         """The value that an iteration records: the mean log-likelihood before its M step."""
         return stats.log_likelihood / weight
 

@@ -1,38 +1,49 @@
 """When EM stops, and how it is hurried."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from .likelihood import Likelihood
-from .mixture import Mixture, diagonals
+from .mixture import IllDefinedError, Mixture, diagonals
 from .stats import Stats
 
+_MEMORY = 6  # earlier steps that an extrapolation combines
+_WINDOW = 3  # steps whose gains are summed to judge convergence
 
-class Step(NamedTuple):
-    bound: float
-    stats: Stats
-    mixture: Mixture  # updated from the stats
+
+class Step:
+    """One E step from `mixture`. Its M step is made only if it is wanted."""
+
+    def __init__(self, objective: Likelihood, mixture: Mixture, stats: Stats, weight: float) -> None:
+        self.objective, self.mixture, self.stats = objective, mixture, stats
+        self._updated: Mixture | None = None
+        self.bound = objective.bound(stats, mixture, self.updated, weight)
+
+    def updated(self) -> Mixture:
+        if self._updated is None:
+            self._updated = self.objective.update(self.stats, self.mixture)
+        return self._updated
 
 
 class Pace:
     """scikit-learn's rule: plain steps, until one changes the bound by less than `tol`."""
 
     def __init__(self, tol: float, last_bound: float = -math.inf) -> None:
-        self.tol, self.last_bound = tol, last_bound
+        self.tol, self.last_bound, self.converged = tol, last_bound, False
         self.bounds: list[float] = []
+        self.kept: Step | None = None  # its update is the answer so far
 
-    def jump(self, objective: Likelihood, step_from: Callable[[Mixture], Step]) -> Step | None:
-        """A step from somewhere better than the last update, if there is one."""
-        return None
-
-    def record(self, step: Step) -> tuple[Step, bool]:
-        """The step to go on from, and whether EM has converged."""
-        change, self.last_bound = step.bound - self.last_bound, step.bound
+    def judge(self, step: Step) -> bool:
+        """Take in a step; return whether it went on the record."""
+        self.converged = abs(step.bound - self.last_bound) < self.tol
+        self.kept, self.last_bound = step, step.bound
         self.bounds.append(step.bound)
-        return step, abs(change) < self.tol
+        return True
+
+    def next_mixture(self) -> Mixture:
+        assert self.kept is not None
+        return self.kept.updated()
 
 
 def tolerance(size: float, n_parameters: int) -> float:
@@ -46,104 +57,105 @@ def tolerance(size: float, n_parameters: int) -> float:
 
 
 class Accelerated(Pace):
-    """SQUAREM (Varadhan and Roland, 2008), until the gain still to come is below `tol`.
+    """Anderson acceleration, until the gain still to come is below `tol`.
 
-    It extrapolates statistics and not parameters, so that every point is an M step's output and
-    obeys the model's constraints. A jump that lowers the bound is not taken.
+    It extrapolates statistics and not parameters, so that every mixture is an M step's output and
+    obeys the model's constraints. A jump that lowers the bound is dropped.
     """
 
     def __init__(self, tol: float, last_bound: float = -math.inf) -> None:
         super().__init__(tol, last_bound)
-        self.cycle: list[Step] = []  # plain steps, each from the one before
-        self.kept: list[Step] = []  # the last two on the record
-        self.ends: list[float] = []  # the bound at the end of each cycle
-        self.lengths: list[float] = []  # each cycle's estimate of 1 / (1 - rate of convergence)
-        self.longest = 4.0
-        self.plain_since_jump = 0
+        self._aim: np.ndarray | None = None  # the statistics that the coming step's mixture was updated from
+        self._outputs: list[np.ndarray] = []  # the steps' statistics, packed
+        self._aims: list[np.ndarray] = []  # and what each started from
+        self._before: Step | None = None
+        self._jumped = self._fell = False
 
-    def record(self, step: Step) -> tuple[Step, bool]:
+    def judge(self, step: Step) -> bool:
         gain = step.bound - self.last_bound
-        self.plain_since_jump += 1
-        if gain < 0 and self.plain_since_jump > 2:
-            # With a regulariser, or at rounding level, EM can lose likelihood: this is its peak.
-            return self.kept[0], True
-        # A start or a jump can be less regularised than any update, and so more likely.
-        while self.bounds and self.bounds[-1] > step.bound:
-            self.bounds.pop()
-        super().record(step)
-        self.kept = [*self.kept[-1:], step]
-        self.cycle.append(step)
-        if abs(gain) < 1e-5 * self.tol:
-            return step, True
-        if len(self.cycle) < 3:
-            return step, False
-        self.path = _Path(self.cycle)
-        self.lengths.append(self.path.length)
-        self.ends.append(step.bound)
-        # Gains that shrink by rate^2 a step sum to gain * length / 2. The slowest direction may
-        # not show in one cycle, so the jumps of the last two must have found nothing either.
-        to_come = gain * max(self.lengths[-3:]) / 2
-        if len(self.ends) < 3:
-            return step, to_come < 1e-2 * self.tol
-        return step, max(to_come, step.bound - self.ends[-3]) < self.tol
+        if gain < 0 and self._jumped:
+            del self._outputs[:-1], self._aims[:-1]
+            return False
+        if gain < 0 and self._fell:
+            # With a regulariser, or at rounding level, EM itself can lose likelihood: this is the
+            # peak, and the step before the kept one is the step whose update it is.
+            self.kept, self.converged = self._before or self.kept, True
+            return False
+        self._before, self._fell = self.kept, gain < 0
+        if self._fell:  # a start or a jump can be less regularised than any update
+            self.bounds[:] = [bound for bound in self.bounds if bound <= step.bound]
+            self._outputs, self._aims = [], []
+        super().judge(step)
+        self.converged = abs(gain) < 1e-4 * self.tol or self._gain_to_come() < self.tol
+        if self._aim is not None and not self.converged:
+            self._outputs = [*self._outputs[-_MEMORY:], _packed(step.stats)]
+            self._aims = [*self._aims[-_MEMORY:], self._aim]
+        return True
 
-    def jump(self, objective: Likelihood, step_from: Callable[[Mixture], Step]) -> Step | None:
-        if len(self.cycle) < 3:
-            return None
-        cycle, self.cycle = self.cycle, self.cycle[-1:]
-        length = min(self.lengths[-1], self.longest)
-        while length > 1.2:
-            stats = self.path.at(length)
-            if stats.counts.min() >= 0 and (diagonals(stats.scatters) >= 0).all():
+    def _gain_to_come(self) -> float:
+        """The tail of a geometric series through the last two windows' gains; at least the last.
+
+        On a plateau the gains do not shrink, and the tail is long however small they are.
+        """
+        if len(self.bounds) <= 2 * _WINDOW:
+            return math.inf
+        first, middle, last = self.bounds[-1 - 2 * _WINDOW :: _WINDOW]
+        rate = min((last - middle) / max(middle - first, 1e-300), 0.99)
+        return (last - middle) * max(1.0, 3 * rate / (1 - rate))
+
+    def next_mixture(self) -> Mixture:
+        assert self.kept is not None
+        step, self._jumped = self.kept, False
+        self._aim = self._outputs[-1] if self._outputs else _packed(step.stats)
+        if len(self._outputs) < 2:
+            return step.updated()
+        leap = _leap(np.array(self._outputs), np.array(self._aims), _metric(step))
+        for _ in range(3):
+            aim = self._outputs[-1] + leap
+            stats = _unpacked(aim, step.stats)
+            if min(stats.counts.min(), diagonals(stats.scatters).min()) >= 0:
                 try:
-                    mixture = objective.update(stats, cycle[-1].mixture)
-                except ValueError:
-                    length = (length + 1) / 2
-                    continue
-                try:
-                    step = step_from(mixture)
-                except ValueError:
-                    break
-                if step.bound < self.last_bound:
-                    self.longest = max(2.0, length / 2)
-                    break
-                if length == self.longest:
-                    self.longest *= 4
-                self.cycle, self.plain_since_jump = [], 0
-                return step
-            length = (length + 1) / 2
-        return None
+                    mixture = step.objective.update(stats, step.mixture)
+                except IllDefinedError:
+                    pass
+                else:
+                    self._aim, self._jumped = aim, True
+                    return mixture
+            leap *= 0.4
+        return step.updated()
+
+
+def _metric(step: Step) -> np.ndarray:
+    """Weights for packed statistics, near the Fisher metric's diagonal: no column's units count."""
+    counts, mixture = step.stats.counts, step.mixture
+    roots = np.sqrt(counts + 1e-6 * max(counts.tolist()))[:, None]
+    units = 1 / np.sqrt(diagonals(mixture.covariances))
+    spreads = units / roots if len(units) == len(roots) else units / math.hypot(*roots[:, 0])
+    spreads = spreads[:, :, None] * units[:, None] if mixture.is_square else spreads * units
+    means = np.empty(mixture.means.shape)
+    np.multiply(roots, units, means)
+    return np.concatenate([1 / roots[:, 0], means.ravel(), spreads.ravel()])
+
+
+def _leap(outputs: np.ndarray, aims: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    """From the last output to the combination of outputs with the least residual.
+
+    Near a saddle that leads back to it, against EM's own direction: then repeat the last move.
+    """
+    residuals, moves = (outputs - aims) * metric, outputs[1:] - outputs[:-1]
+    residuals[:-1] -= residuals[1:]
+    gram = np.einsum("ip,jp->ij", residuals, residuals)
+    diagonal = gram.ravel()[:: len(gram) + 1]
+    diagonal += 1e-4 * diagonal + 1e-300
+    leap = np.einsum("i,ip->p", np.linalg.solve(gram[:-1, :-1], -gram[-1, :-1]), moves)
+    return -leap if np.einsum("p,p,p", leap, metric, residuals[-1]) < 0 else moves[-1]
 
 
 def _packed(stats: Stats) -> np.ndarray:
     return np.concatenate([stats.counts, stats.means.ravel(), stats.scatters.ravel()])
 
 
-class _Path:
-    """Three successive statistics s0, s1, s2 as a curve that can be followed further."""
-
-    def __init__(self, cycle: list[Step]) -> None:
-        self.last = last = cycle[-1].stats
-        s0, s1, self.end = (_packed(step.stats) for step in cycle)
-        self.step = self.end - s1
-        self.bend = self.step - (s1 - s0)
-        # Lengths are measured in about the Fisher metric, so that no column's units matter.
-        mixture, (n_components, d) = cycle[-1].mixture, last.means.shape
-        counts = np.maximum(last.counts, 1e-6 * last.counts.max())[:, None]
-        variances, at = diagonals(mixture.covariances), n_components * (1 + d)
-        pooled = counts if len(variances) == n_components else counts.sum()
-        norms = []
-        for change in self.step - self.bend, self.bend:
-            means = change[n_components:at].reshape(n_components, d)
-            spreads = diagonals(change[at:].reshape(last.scatters.shape)) / variances
-            per_component = change[:n_components, None] ** 2 / d / counts + means**2 * counts / variances
-            norms.append(per_component.sum() + (spreads**2 / pooled).sum())
-        self.length = math.sqrt(norms[0] / max(norms[1], 1e-16 * norms[0], 1e-300))
-
-    def at(self, length: float) -> Stats:
-        """s0 + 2 length (s1 - s0) + length^2 (s2 - 2 s1 + s0), written from s2."""
-        values = self.end + (2 * (length - 1)) * self.step + (length - 1) ** 2 * self.bend
-        n_components, d = self.last.means.shape
-        counts, means = values[:n_components], values[n_components : n_components * (1 + d)]
-        scatters = values[n_components * (1 + d) :].reshape(self.last.scatters.shape)
-        return Stats(0.0, False, counts, means.reshape(n_components, d), scatters)
+def _unpacked(values: np.ndarray, like: Stats) -> Stats:
+    n_components, end = len(like.counts), len(like.counts) + like.means.size
+    means, scatters = values[n_components:end], values[end:].reshape(like.scatters.shape)
+    return Stats(0.0, False, values[:n_components], means.reshape(like.means.shape), scatters)
