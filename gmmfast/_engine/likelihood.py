@@ -55,7 +55,7 @@ class Likelihood:
     def update(self, stats: Stats, previous: Mixture | None = None) -> Mixture:
         """The M step, or `IllDefinedError`."""
         mixture = self.estimate(stats, previous)
-        if math.isnan(sum(mixture.held.tolist())):
+        if not mixture.is_valid:
             raise IllDefinedError(ILL_DEFINED)
         return mixture
 

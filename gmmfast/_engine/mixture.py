@@ -98,6 +98,11 @@ class Mixture(NamedTuple):
     def is_square(self) -> bool:
         return self.factors.ndim == 3
 
+    @property
+    def is_valid(self) -> bool:
+        """Whether an update found every covariance positive definite."""
+        return self.held is None or not math.isnan(sum(self.held.tolist()))
+
     def precision_diagonals(self) -> np.ndarray:
         factors = self.factors
         return np.einsum("kij,kij->ki", factors, factors) if self.is_square else factors**2

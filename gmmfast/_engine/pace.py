@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from .._kernels import anderson
 from .likelihood import Likelihood
-from .mixture import IllDefinedError, Mixture, diagonals
+from .mixture import Mixture, diagonals
 from .stats import Stats
 
-_MEMORY = 6  # earlier steps that an extrapolation combines
+_MEMORY = 7  # steps that an extrapolation combines
 _WINDOW = 3  # steps whose gains are summed to judge convergence
 
 
@@ -50,10 +51,11 @@ def tolerance(size: float, n_parameters: int) -> float:
     """The gain per row that is not worth waiting for, with `size` observations.
 
     A fit beats the true parameters by n_parameters / 2 nats through chance alone, so a small part
-    of that is lost in the noise. Small data is cheap, and is fitted to a hundredth of a nat.
+    of that is lost in the noise. With few parameters the part is far smaller still: one slow
+    direction is then a plateau worth crossing, and the last digits take only a few jumps.
     """
-    nats = min(0.02 * n_parameters, 0.01 * max(1.0, size / 1000) ** 2)
-    return max(nats / size, 1e-6)
+    nats = 0.02 * n_parameters * min(1.0, n_parameters / 400) ** 1.5
+    return max(min(nats, 0.01 * max(1.0, size / 1000) ** 2) / size, 1e-10)
 
 
 class Accelerated(Pace):
@@ -65,31 +67,33 @@ class Accelerated(Pace):
 
     def __init__(self, tol: float, last_bound: float = -math.inf) -> None:
         super().__init__(tol, last_bound)
-        self._aim: np.ndarray | None = None  # the statistics that the coming step's mixture was updated from
-        self._outputs: list[np.ndarray] = []  # the steps' statistics, packed
-        self._aims: list[np.ndarray] = []  # and what each started from
+        self._outputs = self._aims = np.empty((0, 0))  # rings: see `anderson.History`
+        self._newest, self._steps = 0, -1  # the first step has no aim
         self._before: Step | None = None
         self._jumped = self._fell = False
+        self._push = 1.0  # times the last move, for a jump along it
 
     def judge(self, step: Step) -> bool:
         gain = step.bound - self.last_bound
         if gain < 0 and self._jumped:
-            del self._outputs[:-1], self._aims[:-1]
+            self._steps, self._push = 1, 1.0
             return False
         if gain < 0 and self._fell:
-            # With a regulariser, or at rounding level, EM itself can lose likelihood: this is the
-            # peak, and the step before the kept one is the step whose update it is.
+            # With a regulariser, or at rounding level, EM itself can lose likelihood. The peak
+            # was the mixture that the kept step began from.
             self.kept, self.converged = self._before or self.kept, True
             return False
         self._before, self._fell = self.kept, gain < 0
         if self._fell:  # a start or a jump can be less regularised than any update
             self.bounds[:] = [bound for bound in self.bounds if bound <= step.bound]
-            self._outputs, self._aims = [], []
+            self._steps = min(self._steps, 0)
         super().judge(step)
         self.converged = abs(gain) < 1e-4 * self.tol or self._gain_to_come() < self.tol
-        if self._aim is not None and not self.converged:
-            self._outputs = [*self._outputs[-_MEMORY:], _packed(step.stats)]
-            self._aims = [*self._aims[-_MEMORY:], self._aim]
+        if not self._outputs.size:
+            size = sum(field.size for field in step.stats[2:])
+            self._outputs, self._aims = np.empty((2, _MEMORY, size))
+        self._newest, self._steps = (self._newest + 1) % _MEMORY, min(self._steps + 1, _MEMORY)
+        _packed(step.stats, self._outputs[self._newest])
         return True
 
     def _gain_to_come(self) -> float:
@@ -105,54 +109,29 @@ class Accelerated(Pace):
 
     def next_mixture(self) -> Mixture:
         assert self.kept is not None
-        step, self._jumped = self.kept, False
-        self._aim = self._outputs[-1] if self._outputs else _packed(step.stats)
-        if len(self._outputs) < 2:
-            return step.updated()
-        leap = _leap(np.array(self._outputs), np.array(self._aims), _metric(step))
-        for _ in range(3):
-            aim = self._outputs[-1] + leap
-            stats = _unpacked(aim, step.stats)
-            if min(stats.counts.min(), diagonals(stats.scatters).min()) >= 0:
-                try:
-                    mixture = step.objective.update(stats, step.mixture)
-                except IllDefinedError:
-                    pass
-                else:
-                    self._aim, self._jumped = aim, True
-                    return mixture
-            leap *= 0.4
+        step, self._jumped, newest = self.kept, False, self._newest
+        output, aim = self._outputs[newest], self._aims[(newest + 1) % _MEMORY]
+        if self._steps > 1:
+            shape, variances = step.stats.means.shape, diagonals(step.mixture.covariances)
+            leap = anderson.leap(self._outputs, self._aims, newest, self._steps, shape, variances)
+            if leap is None:
+                leap = (output - self._outputs[newest - 1]) * self._push
+                self._push *= 1.15
+            for _ in range(3):
+                stats = _unpacked(output + leap, step.stats)
+                if min(stats.counts.tolist()) >= 0 and diagonals(stats.scatters).min() >= 0:
+                    mixture = step.objective.estimate(stats, step.mixture)
+                    if mixture.is_valid:
+                        np.add(output, leap, aim)
+                        self._jumped = True
+                        return mixture
+                leap *= 0.4
+        aim[:] = output
         return step.updated()
 
 
-def _metric(step: Step) -> np.ndarray:
-    """Weights for packed statistics, near the Fisher metric's diagonal: no column's units count."""
-    counts, mixture = step.stats.counts, step.mixture
-    roots = np.sqrt(counts + 1e-6 * max(counts.tolist()))[:, None]
-    units = 1 / np.sqrt(diagonals(mixture.covariances))
-    spreads = units / roots if len(units) == len(roots) else units / math.hypot(*roots[:, 0])
-    spreads = spreads[:, :, None] * units[:, None] if mixture.is_square else spreads * units
-    means = np.empty(mixture.means.shape)
-    np.multiply(roots, units, means)
-    return np.concatenate([1 / roots[:, 0], means.ravel(), spreads.ravel()])
-
-
-def _leap(outputs: np.ndarray, aims: np.ndarray, metric: np.ndarray) -> np.ndarray:
-    """From the last output to the combination of outputs with the least residual.
-
-    Near a saddle that leads back to it, against EM's own direction: then repeat the last move.
-    """
-    residuals, moves = (outputs - aims) * metric, outputs[1:] - outputs[:-1]
-    residuals[:-1] -= residuals[1:]
-    gram = np.einsum("ip,jp->ij", residuals, residuals)
-    diagonal = gram.ravel()[:: len(gram) + 1]
-    diagonal += 1e-4 * diagonal + 1e-300
-    leap = np.einsum("i,ip->p", np.linalg.solve(gram[:-1, :-1], -gram[-1, :-1]), moves)
-    return -leap if np.einsum("p,p,p", leap, metric, residuals[-1]) < 0 else moves[-1]
-
-
-def _packed(stats: Stats) -> np.ndarray:
-    return np.concatenate([stats.counts, stats.means.ravel(), stats.scatters.ravel()])
+def _packed(stats: Stats, out: np.ndarray) -> None:
+    np.concatenate((stats.counts, stats.means.ravel(), stats.scatters.ravel()), out=out)
 
 
 def _unpacked(values: np.ndarray, like: Stats) -> Stats:

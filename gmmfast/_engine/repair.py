@@ -112,35 +112,29 @@ def _merged_down(
     stats: Stats, free: Likelihood, overlap: np.ndarray, n_components: int
 ) -> tuple[Stats, np.ndarray]:
     """Merge the cheapest neighbours until `n_components` remain. Also returns who went where."""
-    meetings, entropy = overlap + overlap.swapaxes(1, 2)
-    size, worth = len(meetings), _worth(stats, free)
-    costs, home = np.full((size, size), np.inf), np.arange(size)
-
-    def price(changed: np.ndarray) -> None:
-        alive = np.flatnonzero(home == np.arange(size))
-        closeness = np.where(changed[:, None] == alive, -1, meetings[changed[:, None], alive])
-        count = min(_NEIGHBOURS, len(alive) - 1)
-        a, b = (
-            np.repeat(changed, count),
-            alive[np.argsort(-closeness, 1, kind="stable")[:, :count]].ravel(),
-        )
-        together = _worth(stats.take(a).merge(stats.take(b)), free)
-        costs[a, b] = costs[b, a] = worth[a] + worth[b] - together + entropy[a, b]
-
-    price(np.arange(size))
-    for left in range(size - 1, n_components - 1, -1):
-        a, b = sorted(divmod(costs.argmin(), size))
-        both = stats.take(np.array([a])).merge(stats.take(np.array([b])))
-        for field, value in zip(stats[2:], both[2:], strict=True):
-            field[a] = value[0]
-        worth[a] += worth[b] - costs[a, b] + entropy[a, b]
-        home[home == b] = a
-        for matrix in meetings, entropy:
-            matrix[a] = matrix[:, a] = matrix[a] + matrix[b]
-        costs[[a, b]] = costs[:, [a, b]] = np.inf
-        if left > n_components:
-            price(np.array([a]))
-    return stats.take(np.unique(home)), home
+    overlap, home = overlap + overlap.swapaxes(1, 2), np.arange(len(stats.counts))
+    while (size := len(stats.counts)) > n_components:
+        (meetings, entropy), every = overlap, np.arange(size)
+        meetings[every, every] = -1
+        nearest = np.argsort(-meetings, 1, kind="stable")[:, : min(_NEIGHBOURS, size - 1)]
+        pairs = np.minimum(every[:, None], nearest) * size + np.maximum(every[:, None], nearest)
+        a, b = np.divmod(np.unique(pairs), size)
+        both = stats.take(a).merge(stats.take(b))
+        pool = Stats(0.0, False, *map(np.concatenate, zip(stats[2:], both[2:], strict=True)))
+        worth = _worth(pool, free)
+        costs = worth[a] + worth[b] - worth[size:] + entropy[a, b]
+        # Half of the merges that remain, on disjoint pairs; then the prices are out of date.
+        source, goes_to, wanted = every.copy(), every.copy(), (size - n_components + 1) // 2
+        for pair in np.argsort(costs, kind="stable")[: 2 * wanted - 1].tolist():
+            if wanted and source[a[pair]] == a[pair] and source[b[pair]] == b[pair]:
+                source[[a[pair], b[pair]]], goes_to[b[pair]] = size + pair, a[pair]
+                overlap[:, a[pair]] += overlap[:, b[pair]]
+                overlap[:, :, a[pair]] += overlap[:, :, b[pair]]
+                wanted -= 1
+        kept = goes_to == every
+        stats, overlap = pool.take(source[kept]), overlap[:, kept][:, :, kept]
+        home = (np.cumsum(kept) - 1)[goes_to[home]]
+    return stats, home
 
 
 def regrouped(

@@ -15,8 +15,9 @@ from .sources import Rows, Source
 from .stats import Stats
 from .subsample import ALL_ROWS_UP_TO, subsample
 
-_TRIAL_STEPS, _SETTLING_STEPS = 7, 40
+_TRIAL_STEPS, _SETTLING_STEPS, _FINISHING_STEPS = 6, 20, 40
 _MOST_REPAIRS = 8
+_SAME = 0.9  # partitions that agree this well lead to one optimum
 _MOST_REPAIRED_ELEMENTS = 1 << 22  # of all covariances: a repair holds a dozen copies
 
 
@@ -52,7 +53,7 @@ class Search:
         return Candidate(fit, int(collapsed.sum()), honest)
 
     def settle(self, candidate: Candidate) -> Candidate:
-        return candidate if candidate.fit.converged else self.run(candidate, _SETTLING_STEPS)
+        return candidate if candidate.fit.converged else self.run(candidate, _SETTLING_STEPS, 1e-3)
 
     def beats(self, challenger: Candidate, holder: Candidate) -> bool:
         """Never by collapsing a component, nor by less than the runs can tell."""
@@ -66,12 +67,22 @@ class Search:
         if n_components * d * (d if best.fit.mixture.is_square else 1) > _MOST_REPAIRED_ELEMENTS:
             return best
         with suppress(IllDefinedError):
-            for _ in range(_MOST_REPAIRS):
+            for _ in range(min(_MOST_REPAIRS, (n_components + 1) // 2 if n_components > 3 else 1)):
                 stats = repair.regrouped(self.rows, self.objective, best.fit, random)
-                if stats is None or not self.beats(new := self.run(stats, _TRIAL_STEPS), best):
+                if stats is None or not self.beats(new := self.run(stats, 2 * _TRIAL_STEPS), best):
                     break
                 best = new
         return best
+
+
+def _table(a: np.ndarray, b: np.ndarray, weights: np.ndarray | None, size: int) -> np.ndarray:
+    return np.bincount(a * size + b, weights, size * size).reshape(size, size)
+
+
+def _agreement(a: np.ndarray, b: np.ndarray, weights: np.ndarray | None, size: int) -> float:
+    """The least share of any cluster that it has in common with one of the other partition."""
+    table = _table(a, b, weights, size) + 1e-300
+    return min((table.max(axis) / table.sum(axis)).min() for axis in (0, 1))
 
 
 def partitions(
@@ -83,13 +94,15 @@ def partitions(
         raw = Rows(X, rows.weights)
         standard = views.standardised(raw, described)
         whitened = views.invariant(standard) if rows.d <= views.MOST_WHITENED_COLUMNS else None
-        rows.memo["views"] = [raw, standard, *([whitened] if whitened else [])]
+        found = [raw, standard, whitened, views.stretched(whitened or standard)]
+        rows.memo["views"] = [view for view in found if view]
     seen = []
-    for view in rows.memo["views"]:
+    # Among many components, the repair finds a small one at the edge sooner than a view does.
+    for view in rows.memo["views"][: None if n_components <= 4 else -1]:
         exact = not seen and rows.size <= ALL_ROWS_UP_TO
         centres = kmeans.kmeans(view, n_components, random, *((300, 1e-4) if exact else (10, 1e-3)))
         labels = kmeans.assign(passes.nearest(centres), view.X)[0]
-        is_new = all(len(np.unique(labels * n_components + old)) > n_components for old in seen)
+        is_new = all(_agreement(labels, old, rows.weights, n_components) < _SAME for old in seen)
         seen.append(labels)
         if is_new:
             yield Rows(X, rows.weights, labels)
@@ -109,14 +122,14 @@ def _in_order_of(rows: Rows, stats: Stats, winner: Candidate, other: Candidate) 
         predictions.per_row(rows, predictions.Question(candidate.fit.mixture, "labels"))
         for candidate in (other, winner)
     )
-    shared = np.bincount(theirs * size + ours, rows.weights, size * size).reshape(size, size)
+    shared = _table(theirs, ours, rows.weights, size)
     return stats.take(linear_sum_assignment(shared, maximize=True)[1])
 
 
 def sample_for(data: Source, n_components: int, layout: str, random: np.random.RandomState) -> Rows:
     """The rows to search on. It draws from `random` only when they are a sample."""
     seed = int(random.randint(2**31 - 1)) if data.size > ALL_ROWS_UP_TO else 0
-    per_component = max(100, 8 * data.d if layout == "full" else 0)
+    per_component = max(100, data.d**2 // 2 if layout == "full" else 0)
     rows = subsample(data, n_components, per_component, seed)
     if rows.weights is not None and rows.survey.weight < rows.n:  # counts must mean rows
         rows = Rows(rows.X, rows.weights * (rows.n / rows.survey.weight))
@@ -144,20 +157,20 @@ def automatic(
     stats = starts[0]
     with suppress(IllDefinedError):  # then the first start goes on, and the fit says why it fails
         if candidates:
-            stats = _best_of(search, candidates, random)
+            stats = _best_of(search, candidates, random, data.size > 3 * rows.n)
     return stats.scaled(data.survey.weight / stats.counts.sum())
 
 
-def _best_of(search: Search, candidates: list[Candidate], random: np.random.RandomState) -> Stats:
-    first = best = candidates[0]
+def _best_of(
+    search: Search, candidates: list[Candidate], random: np.random.RandomState, is_sample: bool
+) -> Stats:
+    first = best = candidates[0] = search.settle(candidates[0])
     for challenger in candidates[1:]:
-        best = challenger if search.beats(challenger, best) else best
+        if challenger.honest > best.honest and search.beats(new := search.settle(challenger), best):
+            best = new
     best = search.repaired(best, random)
-    if best is first:
-        best = search.settle(first)
-    else:
-        first, best = search.settle(first), search.settle(best)
-        best = best if search.beats(best, first) else first
+    if is_sample and not best.fit.converged:  # steps are cheaper here than on all the rows
+        best = search.run(best, _FINISHING_STEPS)
     stats = best.fit.stats
     assert stats is not None
     return stats if best is first else _in_order_of(search.rows, stats, best, first)

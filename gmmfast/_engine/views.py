@@ -4,11 +4,12 @@ import numpy as np
 
 from .._kernels.axes import eigen
 from .._kernels.update import times_transpose
-from . import columns
+from . import columns, sampling
 from .passes import overall
 from .sources import Rows
 
 MOST_WHITENED_COLUMNS = 128  # the views below cost d^2 a row and d^3 besides
+_ROWS = 4096
 _ICA_STEPS = 4
 
 
@@ -24,28 +25,39 @@ def invariant(standard: Rows) -> Rows | None:
     to their least Gaussian axes (fourth moments, then a few FastICA steps), and each axis is
     weighted by how far its values are from a Gaussian's.
     """
-    whole = overall(standard, "full")
+    sample = sampling.draw(standard, _ROWS, 0)
+    whole = overall(sample, "full")
     (variances,), (axes,) = eigen(whole.scatters / whole.counts[0])
     spanned = variances > 1e-13 * variances[0]
     if spanned.sum() < 2:
         return None
     whiten = axes[spanned] / np.sqrt(variances[spanned])[:, None]
-    z = times_transpose(whiten, standard.X - whole.means)  # (directions, n)
-    weights = np.ones(standard.n) if standard.weights is None else standard.weights
+    z = times_transpose(whiten, sample.X - whole.means)  # (directions, n)
+    weights = np.ones(sample.n) if sample.weights is None else sample.weights
     weights = weights / weights.sum()
     fourth = times_transpose(z * (weights * np.square(z).sum(0)), z)
     turn = eigen((fourth + fourth.T)[None])[1][0]
     by_row = np.ascontiguousarray(z.T)
     for _ in range(_ICA_STEPS):
         y = times_transpose(turn, by_row)
-        bent = y / np.sqrt(1 + y * y)
-        slopes = ((1 - bent * bent) ** 1.5 * weights).sum(1)
-        turn = times_transpose(bent * weights, z) - slopes[:, None] * turn
+        flat = 1 / np.sqrt(1 + y * y)
+        slopes = (flat * flat * flat * weights).sum(1)
+        turn = times_transpose(y * flat * weights, z) - slopes[:, None] * turn
         (lengths,), (basis,) = eigen(times_transpose(turn, turn)[None])
         root = (basis / np.maximum(lengths, 1e-30)[:, None] ** 0.25).T
         turn = times_transpose(times_transpose(root, root), turn.T)  # the nearest rotation
-    y = times_transpose(turn, by_row)
-    return Rows(np.ascontiguousarray((y * _interest(y, weights)[:, None]).T), standard.weights)
+    turn *= _interest(times_transpose(turn, by_row), weights)[:, None]
+    return Rows(times_transpose(standard.X, times_transpose(turn, whiten.T)), standard.weights)
+
+
+def stretched(view: Rows) -> Rows:
+    """Rows pushed out in proportion to their distance from the mean.
+
+    k-means prefers clusters of equal size. Here it prefers a small one in the tail.
+    """
+    centred = view.X - np.average(view.X, axis=0, weights=view.weights)
+    radii = np.sqrt(np.einsum("ij,ij->i", centred, centred))
+    return Rows(centred * (radii / max(radii.max(), 1e-300))[:, None], view.weights)
 
 
 def _interest(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
