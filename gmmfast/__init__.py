@@ -5,6 +5,8 @@ from ._estimators.gaussian import CollapseWarning, GaussianMixture
 from ._estimators.hooks import SKLEARN_DEFAULTS
 from ._estimators.patching import patch_sklearn, unpatch_sklearn
 from ._estimators.persistence import load
+from ._estimators.precompile import precompile
+from ._estimators.selection import Selection, select
 
 __version__ = "0.1.0"
 __all__ = [
@@ -12,7 +14,10 @@ __all__ = [
     "BayesianGaussianMixture",
     "CollapseWarning",
     "GaussianMixture",
+    "Selection",
     "load",
     "patch_sklearn",
+    "precompile",
+    "select",
     "unpatch_sklearn",
 ]

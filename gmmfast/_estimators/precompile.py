@@ -1,0 +1,36 @@
+"""Filling the kernel cache ahead of time."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .._kernels import threads
+from .gaussian import GaussianMixture
+
+
+def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8")) -> None:
+    """Compile every kernel now and store it in Numba's cache, for example in a container build.
+
+    The cache serves only CPUs of the same model, unless ``NUMBA_CPU_NAME`` and
+    ``NUMBA_CPU_FEATURES`` are set alike for the build and the runs.
+
+    Parameters
+    ----------
+    dtypes : iterable of dtype, default=("float64", "float32", "int64", "uint8")
+        Of the data that will be used.
+    """
+    threads.shell_address()
+    random = np.random.RandomState(0)
+    rows = random.uniform(0, 50, (12_000, 3)) + 50 * random.randint(2, size=(12_000, 1))
+    with warnings.catch_warnings(action="ignore"):
+        for dtype in map(np.dtype, dtypes):
+            X = rows.astype(dtype)
+            gappy = np.where(rows < 1, np.nan, rows)[:200]
+            GaussianMixture(2, max_iter=1).fit(X[:50])  # small data is always fitted in float64
+            for kind in "full", "tied", "diag", "spherical", "VVE":
+                for init in "auto", "random":
+                    model = GaussianMixture(2, covariance_type=kind, init_params=init, max_iter=4)
+                    model.fit(X).predict(X), model.predict_proba(X), model.score_samples(X)
+                model.fit(gappy).impute(gappy)

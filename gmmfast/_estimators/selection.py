@@ -1,0 +1,166 @@
+"""`select`: choose the covariance model and the number of components in one call."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from .._engine.covariance import MODELS, TYPES
+from .._engine.fitting import check_memory
+from .._engine.selection import Grid
+from .._engine.sources import column_name
+from .._kernels import threads
+from . import fitting
+from .gaussian import GaussianMixture
+from .inputs import as_source
+
+
+class Table(list[dict[str, Any]]):
+    """One dict for each cell, best first. ``pandas.DataFrame(table)`` takes it."""
+
+    def __repr__(self) -> str:
+        names = list(self[0]) if self else []
+        cells = [[f"{v:.2f}" if isinstance(v, float) else str(v) for v in row.values()] for row in self]
+        widths = [max(map(len, column)) for column in zip(names, *cells, strict=True)]
+        return "\n".join(
+            "  ".join([*map(str.rjust, line[:-1], widths), *line[-1:]]).rstrip()
+            for line in [names, *cells]
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Selection:
+    """What `select` returns.
+
+    Attributes
+    ----------
+    best_ : GaussianMixture
+        The fitted winner.
+    table_ : list of dict
+        A row for each cell, best first: ``covariance_type``, ``n_components``, the criterion under
+        its own name, ``log_likelihood`` (a sum), ``n_parameters``, ``converged`` and ``reason``. A
+        cell that collapsed or failed has a reason, and NaN for its criterion.
+    criterion : str
+    at_edge_ : bool
+        Whether the winner has the most components tried, or the fewest if that is not one.
+    """
+
+    best_: GaussianMixture
+    table_: Table
+    criterion: str
+    at_edge_: bool
+
+    def __repr__(self) -> str:
+        best, excluded = self.best_, sum(bool(row["reason"]) for row in self.table_)
+        lines = [
+            f"Best by {self.criterion.upper()} (lower is better): {best.covariance_type} with "
+            f"{best.n_components} component{'s' * (best.n_components > 1)}",
+            *[_EDGE.format(best.n_components)] * self.at_edge_,
+            repr(Table(self.table_[:5])),
+            f"{len(self.table_)} cells in table_, of which {excluded} collapsed or failed.",
+        ]
+        return "\n".join(lines)
+
+
+_EDGE = "The winner, at n_components={}, is at the edge of the range: try a wider one."
+
+
+def _grid_axes(n_components: Any, covariance_types: Any) -> tuple[list[int], list[str]]:
+    sizes = list(n_components) if isinstance(n_components, Iterable) else [n_components]
+    if not sizes or not all(np.asarray(size).dtype.kind in "iu" and size >= 1 for size in sizes):
+        raise ValueError(f"n_components must be positive integers, got {n_components!r}.")
+    names = [covariance_types] if isinstance(covariance_types, str) else list(covariance_types)
+    names = list(MODELS) if names == ["all"] else list(dict.fromkeys(names))
+    if not names or not set(names) <= set(TYPES):
+        raise ValueError(f"covariance_types must be 'all' or among {list(TYPES)}, got {names}.")
+    return sorted(set(map(int, sizes))), names
+
+
+def select(
+    X: Any,
+    n_components: int | Iterable[int] = range(1, 10),
+    covariance_types: str | Iterable[str] = "all",
+    criterion: str = "bic",
+    random_state: Any = None,
+    *,
+    sample_weight: Any = None,
+    reg_covar: float | str = "auto",
+    max_iter: int = 1000,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> Selection:
+    """Fit every covariance model at every number of components, and choose by a criterion.
+
+    The leading cells are searched hardest and fitted to convergence. The others get a quick fit, so
+    their criteria may be somewhat too high. Warns if the winner is at the edge of the range.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        Anything that `GaussianMixture.fit` takes, with no constant column.
+    n_components : int or iterable of int, default=range(1, 10)
+    covariance_types : "all", str or iterable of str, default="all"
+        "all" is the 14 models from EII to VVV.
+    criterion : {"bic", "aic", "icl"}, default="bic"
+    random_state : int, RandomState or None, default=None
+    sample_weight : array-like of shape (n_samples,), default=None
+        Counts.
+    reg_covar, max_iter, n_jobs, progress
+        As for `GaussianMixture`.
+
+    Returns
+    -------
+    selection : Selection
+        With the fitted winner in ``best_`` and every cell in ``table_``.
+    """
+    from tqdm.auto import tqdm
+
+    sizes, names = _grid_axes(n_components, covariance_types)
+    if criterion not in ("bic", "aic", "icl"):
+        raise ValueError(f"criterion must be 'bic', 'aic' or 'icl', got {criterion!r}.")
+    best = GaussianMixture(
+        sizes[0], reg_covar=reg_covar, max_iter=max_iter, random_state=random_state, n_jobs=n_jobs,
+        progress=progress,
+    )  # fmt: skip
+    best._validate_params()
+    if max_iter < 1:
+        raise ValueError("select needs max_iter of at least 1.")
+    with threads.limit(n_jobs):
+        data = as_source(best, X, sample_weight, reset=True, min_rows=2)
+        models = list(dict.fromkeys(TYPES[name] for name in names))
+        for model in models:
+            check_memory(model.layout, min(sizes[-1], data.n), data.d)
+        fitting.check_enough(best, data)
+        grid = Grid(data, models, sizes, criterion, reg_covar, max_iter, check_random_state(random_state))
+        if grid.described.constant.any():
+            column = column_name(int(grid.described.constant.argmax()), data.names)
+            raise ValueError(f"X is constant in {column}, on which models collapse. Drop it.")
+        with tqdm(total=len(models) * len(sizes), desc="select", unit=" cells", disable=not progress) as bar:
+            cells = grid.fit(bar.update)
+        table = Table(
+            {
+                "covariance_type": name,
+                "n_components": size,
+                criterion: math.nan if cell.reason else cell.value,
+                "log_likelihood": cell.log_likelihood,
+                "n_parameters": model.n_parameters(size, data.d),
+                "converged": bool(cell.fit and cell.fit.converged),
+                "reason": cell.reason,
+            }
+            for (model, size), cell in cells.items()
+            for name in names
+            if TYPES[name] == model
+        )
+        (model, size), winner = next(iter(cells.items()))
+        if winner.reason or winner.fit is None:
+            raise ValueError(f"No model can be chosen, as every cell is excluded:\n{table!r}")
+        best.set_params(n_components=size, covariance_type=table[0]["covariance_type"])
+        fitting.store(best, winner.fit, grid.objectives[model], data)
+    at_edge = len(sizes) > 1 and (size == sizes[-1] or size == sizes[0] > 1)
+    if at_edge:
+        warnings.warn(_EDGE.format(size), stacklevel=2)
+    return Selection(best, table, criterion, at_edge)
