@@ -1,5 +1,8 @@
 """Gaussian mixture models fitted by EM: fast on multicore CPUs, and right by default."""
 
+from importlib import import_module
+from types import ModuleType
+
 from ._estimators.bayesian import BayesianGaussianMixture
 from ._estimators.gaussian import CollapseWarning, GaussianMixture
 from ._estimators.hooks import SKLEARN_DEFAULTS
@@ -21,3 +24,10 @@ __all__ = [
     "select",
     "unpatch_sklearn",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import `gmmfast.plot`, and with it matplotlib, on first use."""
+    if name == "plot":
+        return import_module(".plot", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

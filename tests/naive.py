@@ -30,7 +30,9 @@ def log_joint(X, weights, means, covariances):
         root = np.linalg.cholesky(covariance)
         z = np.linalg.solve(root, (np.asarray(X, float) - mean).T)
         log_det = 2 * np.log(np.diag(root)).sum()
-        columns.append(np.log(weight) - (len(mean) * np.log(2 * np.pi) + log_det + (z * z).sum(0)) / 2)
+        columns.append(
+            np.log(weight) - (len(mean) * np.log(2 * np.pi) + log_det + (z * z).sum(0)) / 2
+        )
     return np.transpose(columns)
 
 

@@ -40,9 +40,13 @@ def assert_same_fit(name, X, **settings):
 def test_gaussian_mixture(layout, init):
     if layout == "tied" and init in ("k-means++", "random_from_data"):
         pytest.skip("scikit-learn's start is inflated here: see test_defaults")
+    # Restarts of k-means tie exactly, and scikit-learn lets rounding choose among them.
+    n_init = 1 if init == "kmeans" else 2
     for seed in range(3):
         settings = {"covariance_type": layout, "init_params": init, "random_state": seed}
-        ours, theirs = assert_same_fit("GaussianMixture", X, n_components=3, n_init=1 + seed, **settings)
+        ours, theirs = assert_same_fit(
+            "GaussianMixture", X, n_components=3, n_init=n_init, **settings
+        )
         assert_allclose([ours.aic(X), ours.bic(X)], [theirs.aic(X), theirs.bic(X)])
 
 
@@ -78,7 +82,9 @@ def test_one_init_array(layout, given):
 
 @pytest.mark.parametrize("name", ["GaussianMixture", "BayesianGaussianMixture"])
 def test_warm_start(name):
-    ours, theirs = assert_same_fit(name, X, n_components=3, max_iter=2, warm_start=True, random_state=0)
+    ours, theirs = assert_same_fit(
+        name, X, n_components=3, max_iter=2, warm_start=True, random_state=0
+    )
     for _ in range(12):
         assert_allclose(ours.fit(X).lower_bounds_, theirs.fit(X).lower_bounds_, rtol=1e-9)
         assert ours.converged_ == theirs.converged_
@@ -94,7 +100,9 @@ def test_kmeans(n, d, n_centres):
     rows = np.random.default_rng(0).normal(size=(n, d))
     for seed in range(3):
         want = KMeans(n_centres, n_init=1, random_state=seed).fit(rows).cluster_centers_
-        assert_allclose(kmeans.kmeans(Rows(rows), n_centres, np.random.RandomState(seed)), want, atol=1e-10)
+        assert_allclose(
+            kmeans.kmeans(Rows(rows), n_centres, np.random.RandomState(seed)), want, atol=1e-10
+        )
 
 
 def test_lloyd_refills_an_empty_cluster():

@@ -92,7 +92,9 @@ class Variational(Likelihood):
         )  # fmt: skip
         return mixture._replace(held=held + (mixture.precision_diagonals() * floor).sum(1))
 
-    def bound(self, stats: Stats, before: Mixture, after: Callable[[], Mixture], weight: float) -> float:
+    def bound(
+        self, stats: Stats, before: Mixture, after: Callable[[], Mixture], weight: float
+    ) -> float:
         """The evidence bound after the update, less its constant terms, as scikit-learn has it.
 
         The entropy needs no pass: sum r log r = sum_k (N_k c_k - tr(P_k S_k) / 2) - sum_i log p_i,

@@ -11,15 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels.axes import common_axes, eigen
-from .._kernels.update import factorise, times_transpose
-from .mixture import Mixture, diagonals, per_component
+from .._kernels.update import factorise
+from .mixture import Mixture, diagonals, per_component, squared
 
 # From the previous M step's answer, a few inner steps raise the objective, which is all EM needs.
-_WARM_STEPS, _COLD_STEPS = 2, 2000
-_TOLERANCE = 1e-13
+WARM_STEPS, COLD_STEPS = 2, 2000
 
-# (scatters, counts, the previous mixture) -> (covariances, the state to keep in the next mixture)
-Estimate = Callable[[np.ndarray, np.ndarray, Mixture | None], tuple[np.ndarray, Any]]
+
+class Inner(NamedTuple):
+    """For the estimates that iterate."""
+
+    previous: Mixture | None
+    steps: int
+
+
+# (scatters, counts, inner) -> (covariances, the state to keep in the next mixture)
+Estimate = Callable[[np.ndarray, np.ndarray, Inner], tuple[np.ndarray, Any]]
 
 
 def _volumes(matrices: np.ndarray) -> np.ndarray:
@@ -30,51 +37,44 @@ def _volumes(matrices: np.ndarray) -> np.ndarray:
     return np.exp(held - 2 * np.log(diagonals(factors)).mean(1))[:, None, None]
 
 
-def _free(W: np.ndarray, counts: np.ndarray, _: Mixture | None) -> tuple[np.ndarray, None]:
+def _free(W: np.ndarray, counts: np.ndarray, _: Inner) -> tuple[np.ndarray, None]:
     return W / per_component(counts, W), None
 
 
-def _equal(W: np.ndarray, counts: np.ndarray, _: Mixture | None) -> tuple[np.ndarray, None]:
-    return np.broadcast_to(W.sum(0) / counts.sum(), W.shape), None
+def _equal(W: np.ndarray, counts: np.ndarray, _: Inner) -> tuple[np.ndarray, None]:
+    return np.repeat(W.sum(0, keepdims=True) / counts.sum(), len(W), axis=0), None
 
 
-def _equal_volume(W: np.ndarray, counts: np.ndarray, _: Mixture | None) -> tuple[np.ndarray, None]:
+def _equal_volume(W: np.ndarray, counts: np.ndarray, _: Inner) -> tuple[np.ndarray, None]:
     volumes = _volumes(W)
     return W / volumes * (volumes.sum() / counts.sum()), None
 
 
-def _proportional(
-    W: np.ndarray, counts: np.ndarray, previous: Mixture | None
-) -> tuple[np.ndarray, None]:
+def _proportional(W: np.ndarray, counts: np.ndarray, inner: Inner) -> tuple[np.ndarray, None]:
     """volume_k * C, alternating C = sum(W_k / volume_k) and volume_k = tr(W_k / C) / (d n_k)."""
-    d, flat = W.shape[1], W.reshape(len(W), -1)
-    volumes = np.ones(len(W))
-    if previous is not None:  # covariances of one shape have traces in the ratio of their volumes
-        volumes = diagonals(previous.covariances).sum(1)
-    for _ in range(_COLD_STEPS if previous is None else _WARM_STEPS):
-        shared = np.einsum("k,k...->...", 1 / volumes, W)[None] / counts.sum()
-        if W.ndim == 3:
-            _, factor, held = factorise(shared, np.ones(1), np.zeros(d), 0.0)
-            precision = times_transpose(factor, factor) + held
-        else:
-            precision = 1 / shared
-        before, volumes = volumes, np.einsum("ki,i->k", flat, precision.ravel()) / (d * counts)
-        if previous is None and not np.ptp(np.log(volumes / before)) > _TOLERANCE:
+    d, flat, total = W.shape[1], W.reshape(len(W), -1), counts.sum(keepdims=True)
+    # Covariances of one shape have traces in the ratio of their volumes.
+    volumes = diagonals(inner.previous.covariances).sum(1) if inner.previous else np.ones(len(W))
+    for step in range(inner.steps):
+        shared = np.einsum("k,k...->...", 1 / volumes, W)[None]
+        shared, factor, held = factorise(shared, total, np.zeros(d), 0.0)
+        before = volumes
+        volumes = np.einsum("ki,i->k", flat, squared(factor).ravel()) / (d * counts) + held
+        if step >= WARM_STEPS and not np.ptp(np.log(volumes / before)) > 1e-13:
             break
     return per_component(volumes, W) * shared, None
 
 
 def _assemble(variances: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    roots = (axes * np.sqrt(variances)[:, :, None]).swapaxes(1, 2)
-    return times_transpose(roots, roots)
+    return squared((axes * np.sqrt(variances)[:, :, None]).swapaxes(1, 2))
 
 
 def _own_axes(along_axes: Estimate) -> Estimate:
     """Each component on the eigenvectors of its scatter, ranked by their eigenvalues."""
 
-    def estimate(W: np.ndarray, counts: np.ndarray, previous: Mixture | None) -> tuple[Any, Any]:
-        values, axes = eigen(W, None if previous is None else previous.state)
-        return _assemble(along_axes(values, counts, previous)[0], axes), axes
+    def estimate(W: np.ndarray, counts: np.ndarray, inner: Inner) -> tuple[np.ndarray, Any]:
+        values, axes = eigen(W, inner.previous and inner.previous.state)
+        return _assemble(along_axes(values, counts, inner)[0], axes), axes
 
     return estimate
 
@@ -82,18 +82,17 @@ def _own_axes(along_axes: Estimate) -> Estimate:
 def _shared_axes(along_axes: Estimate) -> Estimate:
     """All components on one set of axes, improved by plane rotations."""
 
-    def estimate(W: np.ndarray, counts: np.ndarray, previous: Mixture | None) -> tuple[Any, Any]:
-        if previous is not None and previous.state is not None:
-            start, sweeps = previous.state, _WARM_STEPS
-        else:  # a mixture in this model is diagonal on the eigenvectors of its covariances' sum
-            blend = (
-                W
-                if previous is None
-                else previous.covariances * (1 + np.arange(len(W)))[:, None, None]
+    def estimate(W: np.ndarray, counts: np.ndarray, inner: Inner) -> tuple[np.ndarray, Any]:
+        if inner.previous is None:
+            start = eigen(W.sum(0, keepdims=True))[1]
+        elif (start := inner.previous.state) is None:
+            # Covariances in this model share their axes with any uneven blend of them.
+            blend = np.einsum(
+                "k,kij->ij", np.sqrt(2 + np.arange(len(W))), inner.previous.covariances
             )
-            start, sweeps = eigen(blend.sum(0, keepdims=True))[1], _COLD_STEPS
-        values, axes = common_axes(W, counts if along_axes is _free else None, start, sweeps)
-        return _assemble(along_axes(values, counts, None)[0], axes), axes
+            start = eigen(blend[None])[1]
+        values, axes = common_axes(W, counts if along_axes is _free else None, start, inner.steps)
+        return _assemble(along_axes(values, counts, inner)[0], axes), axes
 
     return estimate
 

@@ -65,9 +65,7 @@ def begin(
     if covariances is None:
         found = objective.update(stats)
     else:
-        found = Mixture.build(
-            layout, stats.counts / stats.counts.sum(), stats.means, covariances
-        )
+        found = Mixture.build(layout, stats.counts / stats.counts.sum(), stats.means, covariances)
     if weights is not None:
         found = Mixture.build(
             layout, weights, found.means, found.covariances, found.factors

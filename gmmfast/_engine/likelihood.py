@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from .._kernels.update import factorise
-from .covariance import CovarianceModel
+from .covariance import COLD_STEPS, WARM_STEPS, CovarianceModel, Inner
 from .mixture import ILL_DEFINED, IllDefinedError, Mixture, per_component
 from .regulariser import Regulariser
 from .stats import Stats
@@ -23,6 +23,7 @@ class Likelihood:
 
     covariance: CovarianceModel
     regulariser: Regulariser
+    cold_steps: int = field(default=COLD_STEPS, kw_only=True)  # inner steps of a first M step
 
     @property
     def layout(self) -> str:
@@ -45,9 +46,15 @@ class Likelihood:
         if model.estimate:
             with np.errstate(all="ignore"):
                 scatters = self.regulariser.added_to(scatters, counts)
-                scatters, state = model.estimate(scatters, counts, previous)
+                scatters, state = model.estimate(
+                    scatters, counts, Inner(previous, WARM_STEPS if previous else self.cold_steps)
+                )
             counts, floor, ridge = np.ones(len(counts)), floor * 0, 0.0
         covariances, factors, held = factorise(scatters, counts, floor, ridge)
+        if model.estimate:
+            held += (
+                np.square(factors).reshape(*factors.shape[:2], -1).sum(2) * self.regulariser.floor
+            ).sum(1)
         return Mixture(
             model.layout, weights, stats.means, covariances, factors, np.log(weights), held, state
         )
@@ -59,7 +66,9 @@ class Likelihood:
             raise IllDefinedError(ILL_DEFINED)
         return mixture
 
-    def bound(self, stats: Stats, before: Mixture, after: Callable[[], Mixture], weight: float) -> float:
+    def bound(
+        self, stats: Stats, before: Mixture, after: Callable[[], Mixture], weight: float
+    ) -> float:
         """The value that an iteration records: the mean log-likelihood before its M step."""
         return stats.log_likelihood / weight
 

@@ -16,7 +16,9 @@ _WINDOW = 3  # steps whose gains are summed to judge convergence
 class Step:
     """One E step from `mixture`. Its M step is made only if it is wanted."""
 
-    def __init__(self, objective: Likelihood, mixture: Mixture, stats: Stats, weight: float) -> None:
+    def __init__(
+        self, objective: Likelihood, mixture: Mixture, stats: Stats, weight: float
+    ) -> None:
         self.objective, self.mixture, self.stats = objective, mixture, stats
         self._updated: Mixture | None = None
         self.bound = objective.bound(stats, mixture, self.updated, weight)

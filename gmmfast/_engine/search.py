@@ -28,10 +28,11 @@ class Candidate(NamedTuple):
 
 
 class Search:
-    """Short EM runs for one objective on one sample, and the rule that ranks them."""
+    """Short EM runs for one objective on one sample (by maximum likelihood, whatever the objective), and the rule that ranks them."""
 
     def __init__(self, rows: Rows, objective: Likelihood, described: columns.Columns) -> None:
-        self.rows, self.objective, self.described = rows, objective, described
+        self.rows, self.described = rows, described
+        self.objective = Likelihood(objective.covariance, objective.regulariser, cold_steps=4)
 
     def tolerance(self, n_components: int) -> float:
         count = self.objective.covariance.n_parameters(n_components, self.rows.d)
@@ -143,9 +144,7 @@ def automatic(
     if n_components == 1:
         return passes.overall(columns.without_gaps(data), objective.layout)
     rows = sample_for(data, n_components, objective.layout, random)
-    search = Search(
-        rows, Likelihood(objective.covariance, objective.regulariser), columns.describe(data)
-    )
+    search = Search(rows, objective, columns.describe(data))
     starts = [
         partition_stats(labelled, n_components, objective.layout)
         for labelled in partitions(rows, n_components, search.described, random)

@@ -16,16 +16,16 @@ from .._kernels import threads
 from . import columns, em, fitting, predictions, regulariser, search
 from .covariance import CovarianceModel
 from .likelihood import Likelihood
-from .mixture import IllDefinedError, Mixture, diagonals
+from .mixture import ILL_DEFINED, IllDefinedError, Mixture, diagonals
 from .pace import Accelerated
 from .passes import accumulate, overall
 from .sources import Source
 from .stats import Stats
 
-_QUICK_STEPS, _QUICK_TOLERANCE = 20, 1e-3
+_QUICK_STEPS, _QUICK_TOLERANCE = 15, 2e-3
 _BORROWED = 2  # solutions of other models that a quick fit also tries
 _LEADERS, _ROUNDS = 4, 3  # cells that get a thorough fit together; most times that happens
-_RESTARTS = 3
+_RESTARTS = 2
 COLLAPSED = "collapsed: only the regulariser holds up a component"
 ROUNDED = "collapsed: it wins only by components narrower than the data's rounding"
 
@@ -74,10 +74,14 @@ class Grid:
         self.rows = search.sample_for(data, max(self.possible, default=1), self.layout, random)
         self.is_sample = self.rows.size < data.size
         self.described, self.seed = columns.describe(data), int(random.randint(2**31))
-        self.objectives = {m: Likelihood(m, regulariser.choose(reg_covar, data, m.layout)) for m in models}
+        self.objectives = {
+            m: Likelihood(m, regulariser.choose(reg_covar, data, m.layout)) for m in models
+        }
         gaps = np.diff(np.sort(self.rows.X, axis=0), axis=0)
         is_gap = gaps > 1e-9 * self.described.scales
-        self.steps = np.minimum(gaps.min(0, initial=np.inf, where=is_gap), 3 * self.described.scales)
+        self.steps = np.minimum(
+            gaps.min(0, initial=np.inf, where=is_gap), 3 * self.described.scales
+        )
         self.cells: dict[Key, Cell] = {}
         self.solutions: dict[Key, Stats] = {}  # on the sample, in the widest layout
 
@@ -94,7 +98,9 @@ class Grid:
         found = search.partitions(self.rows, size, self.described, random)
         return [search.partition_stats(labelled, size, self.layout) for labelled in found]
 
-    def value(self, criterion: str, model: CovarianceModel, mixture: Mixture) -> tuple[float, float]:
+    def value(
+        self, criterion: str, model: CovarianceModel, mixture: Mixture
+    ) -> tuple[float, float]:
         """The criterion, and the log-likelihood that it was made from."""
         kind = "labelled likelihood" if criterion == "icl" else "likelihood"
         total = predictions.total(self.data, predictions.Question(mixture, kind))
@@ -115,15 +121,26 @@ class Grid:
         ripple = _ripple(fit.mixture, self.steps) * self.data.survey.weight
         return Cell(fit, COLLAPSED * bool(probe.collapsed(objective).any()), total, value, ripple)
 
-    def _race(self, model: CovarianceModel, starts: list[Stats], steps: int) -> list[search.Candidate]:
-        """A few steps from each start; the most promising first."""
+    def _likeliest(self, model: CovarianceModel, starts: list[Stats]) -> Stats:
+        """One step on from the start that is most likely under this model, and not collapsing."""
+        objective, steps = self._searcher(model).objective, []
+        for stats in starts:
+            if (mixture := objective.estimate(stats.narrowed(model.layout), None)).is_valid:
+                stats = accumulate(self.rows, mixture)
+                steps.append((np.max(mixture.held) < 0.5, stats.log_likelihood, stats))
+        if not steps:
+            raise IllDefinedError(ILL_DEFINED)
+        return max(steps, key=lambda step: step[:2])[2]
+
+    def _race(self, model: CovarianceModel, starts: list[Stats]) -> search.Candidate:
+        """The most promising start after a few steps."""
         searcher, candidates = self._searcher(model), []
         for stats in starts:
             with suppress(IllDefinedError):
-                candidates.append(searcher.run(stats.narrowed(model.layout), steps))
+                candidates.append(searcher.run(stats.narrowed(model.layout), 4))
         if not candidates:
-            raise IllDefinedError("every start gives a singular covariance")
-        return sorted(candidates, key=lambda c: (c.collapsed, -c.fit.bound))
+            raise IllDefinedError(ILL_DEFINED)
+        return min(candidates, key=lambda c: (c.collapsed, -c.fit.bound))
 
     def _quick_row(self, size: int) -> tuple[dict[Key, Cell], dict[Key, Stats]]:
         """Every model at one size, each also trying the best solutions of the models before it."""
@@ -131,9 +148,11 @@ class Grid:
         cells: dict[Key, Cell] = {}
         solutions: dict[Key, Stats] = {}
         for model in dict.fromkeys(self._first_twin(model, size) for model in self.models):
-            sound = sorted((k for k in solutions if not cells[k].reason), key=lambda k: cells[k].value)
+            sound = sorted(
+                (k for k in solutions if not cells[k].reason), key=lambda k: cells[k].value
+            )
             try:
-                best = self._race(model, starts + [solutions[k] for k in sound[:_BORROWED]], 1)[0]
+                best = self._likeliest(model, starts + [solutions[k] for k in sound[:_BORROWED]])
                 fit = self._searcher(model).run(best, _QUICK_STEPS, _QUICK_TOLERANCE).fit
                 solution = accumulate(self.rows, fit.mixture, self.layout)
                 if self.is_sample:
@@ -162,7 +181,7 @@ class Grid:
         for _ in range(_RESTARTS):
             starts += self._partitions(size, random)
         with suppress(IllDefinedError):
-            best = searcher.settle(self._race(model, starts, 4)[0])
+            best = searcher.settle(self._race(model, starts))
             best = searcher.repaired(best, random)
             fit = fitting.converge(self.data, objective, best.fit.mixture, "auto", self.max_iter)
             if (new := self._cell(model, fit)).rank < cell.rank:
@@ -194,7 +213,9 @@ class Grid:
             report(len(self.models))
         done: set[Key] = set()
         for attempt in range(len(self.cells)):
-            ranked = sorted((k for k, c in self.cells.items() if not c.reason), key=lambda k: self.cells[k].rank)
+            ranked = sorted(
+                (k for k, c in self.cells.items() if not c.reason), key=lambda k: self.cells[k].rank
+            )
             leaders = [k for k in ranked[: _LEADERS if attempt < _ROUNDS else 1] if k not in done]
             if not leaders:
                 break

@@ -87,7 +87,11 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
 
     _sklearn_class = sklearn_module.GaussianMixture
     _bound_name = "log-likelihood"
-    _parameter_constraints = _sklearn_class._parameter_constraints | CONSTRAINTS | {"covariance_type": [StrOptions(set(TYPES))]}
+    _parameter_constraints = (
+        _sklearn_class._parameter_constraints
+        | CONSTRAINTS
+        | {"covariance_type": [StrOptions(set(TYPES))]}
+    )
 
     def __init__(
         self,
@@ -133,7 +137,9 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
             ._replace(
                 weights=None if weights is None else parameters.weights(weights, shape[0]),
                 means=None if means is None else parameters.array(means, shape, "means"),
-                covariances=None if precisions is None else squared(parameters.matrices(precisions, layout, shape, "precision")[1]),
+                covariances=None
+                if precisions is None
+                else squared(parameters.matrices(precisions, layout, shape, "precision")[1]),
             )
         )
 

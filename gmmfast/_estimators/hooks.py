@@ -6,6 +6,8 @@ from functools import cache
 from types import MappingProxyType
 from typing import Any
 
+from sklearn.mixture import _gaussian_mixture
+
 SKLEARN_DEFAULTS = MappingProxyType(
     {"tol": 1e-3, "reg_covar": 1e-6, "max_iter": 100, "init_params": "kmeans"}
 )
@@ -23,6 +25,13 @@ FITTING = (
 )  # fmt: skip
 
 
+# Functions of scikit-learn's M step that programs replace in its module, for the same purpose.
+_FUNCTIONS = {
+    name: vars(_gaussian_mixture)[name]
+    for name in ("_estimate_gaussian_parameters", "_compute_precision_cholesky")
+}
+
+
 @cache
 def _foreign_classes(cls: type) -> tuple[type, ...]:
     ours = ("gmmfast.", "sklearn.", "builtins")
@@ -32,7 +41,12 @@ def _foreign_classes(cls: type) -> tuple[type, ...]:
 def overridden(model: Any, names: tuple[str, ...]) -> list[str]:
     """Those of these methods that a subclass, or the instance itself, replaces."""
     owners = (model, *_foreign_classes(type(model)))
-    return [name for owner in owners for name in vars(owner).keys() & names]
+    found = [name for owner in owners for name in vars(owner).keys() & names]
+    if names is FITTING:
+        found += [
+            name for name, own in _FUNCTIONS.items() if vars(_gaussian_mixture)[name] is not own
+        ]
+    return found
 
 
 def refuse(model: Any, features: dict[str, Any], names: tuple[str, ...] = FITTING) -> None:

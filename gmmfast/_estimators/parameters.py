@@ -44,7 +44,9 @@ def weights(value: Any, n_components: int) -> np.ndarray:
     return checked
 
 
-def matrices(value: Any, layout: str, shape: tuple[int, int], noun: str) -> tuple[np.ndarray, np.ndarray]:
+def matrices(
+    value: Any, layout: str, shape: tuple[int, int], noun: str
+) -> tuple[np.ndarray, np.ndarray]:
     """Covariances or precisions for means of `shape`, in the engine's shape, and U with U U' their
     inverse."""
     name = f"{layout} {noun}"

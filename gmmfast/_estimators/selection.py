@@ -24,7 +24,9 @@ class Table(list[dict[str, Any]]):
 
     def __repr__(self) -> str:
         names = list(self[0]) if self else []
-        cells = [[f"{v:.2f}" if isinstance(v, float) else str(v) for v in row.values()] for row in self]
+        cells = [
+            [f"{v:.2f}" if isinstance(v, float) else str(v) for v in row.values()] for row in self
+        ]
         widths = [max(map(len, column)) for column in zip(names, *cells, strict=True)]
         return "\n".join(
             "  ".join([*map(str.rjust, line[:-1], widths), *line[-1:]]).rstrip()
@@ -135,11 +137,15 @@ def select(
         for model in models:
             check_memory(model.layout, min(sizes[-1], data.n), data.d)
         fitting.check_enough(best, data)
-        grid = Grid(data, models, sizes, criterion, reg_covar, max_iter, check_random_state(random_state))
+        grid = Grid(
+            data, models, sizes, criterion, reg_covar, max_iter, check_random_state(random_state)
+        )
         if grid.described.constant.any():
             column = column_name(int(grid.described.constant.argmax()), data.names)
             raise ValueError(f"X is constant in {column}, on which models collapse. Drop it.")
-        with tqdm(total=len(models) * len(sizes), desc="select", unit=" cells", disable=not progress) as bar:
+        with tqdm(
+            total=len(models) * len(sizes), desc="select", unit=" cells", disable=not progress
+        ) as bar:
             cells = grid.fit(bar.update)
         table = Table(
             {

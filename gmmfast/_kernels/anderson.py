@@ -59,7 +59,9 @@ def find_leap(job: History, item: int, worker: int) -> None:
             residual = (job.outputs[at + p] - job.aims[at + p]) * metric[p]
             residuals[i * size + p] = residual - residuals[p] if i else residual
         for j in range(i + 1):
-            gram[i * m + j] = gram[j * m + i] = dot(residuals + i * size, residuals + j * size, size)
+            gram[i * m + j] = gram[j * m + i] = dot(
+                residuals + i * size, residuals + j * size, size
+            )
         gram[i * m + i] = gram[i * m + i] * (1 + 1e-5) + 1e-300
     for i in range(1, m):  # Gauss-Jordan, with the right-hand side in column 0
         for row in range(1, m):

@@ -92,7 +92,9 @@ def plan_for(
     panel_size = {"full": triangle + 1, "diag": 2 * d + 1, None: 0}.get(layout, d + 2)
     panels_size = n_components * panel_size + triangle * (layout == "tied")
     sizes = 0, d, n_components * wide, n_components, panels_size
-    origin, centres, is_near, panels, scratch = accumulate(_round_up(s * itemsize, 64) for s in sizes)
+    origin, centres, is_near, panels, scratch = accumulate(
+        _round_up(s * itemsize, 64) for s in sizes
+    )
     spare_size = n_components * pitch * (order == moments.SPHERICAL)
     scratch_size = (7 + n_components + 3 * wide) * pitch + spare_size  # as `Tile` lists them
     scratch_size += _round_up(2 * n_components, packet) + lanes * packet

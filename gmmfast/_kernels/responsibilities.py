@@ -8,6 +8,7 @@ from .jit import Kernel
 from .simd import F64, Cell, Int, Pointer, Value, loop, maximum, micro, prefetch, when, where
 from .tiles import Sweep, Tile
 
+
 @micro
 def _exponentiate(job: Sweep, tile: Tile) -> None:
     """peak = max over k of joint; joint = 2**(joint - peak); mass = sum over k of joint."""

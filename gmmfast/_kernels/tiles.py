@@ -134,7 +134,9 @@ def _pack_rows(job: Sweep, tile: Tile) -> None:
     for start, stop in (0, whole), (whole, padded):
         for s in loop(start, stop, x.lanes):
             first, out = data + s * row_stride, x + (s - s % x.packet) * d + s % x.packet
-            lanes = [lane if stop is whole else minimum(rows - 1 - s, lane) for lane in range(x.lanes)]
+            lanes = [
+                lane if stop is whole else minimum(rows - 1 - s, lane) for lane in range(x.lanes)
+            ]
             starts = [lane * row_stride for lane in lanes]
             for j in loop(0, d):
                 column = (first + j * column_stride).gather(starts).to(x.element, data.signed)

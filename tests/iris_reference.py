@@ -1,0 +1,30 @@
+"""Reference fits of the iris data (Anderson, 1935; Fisher, 1936) with three components.
+
+Computed with R's mclust 6.0.0 (Scrucca, Fraley, Murphy and Raftery), without regularisation, except
+VVE: mclust's M step for it is not a maximum (it ends at -238.06), so those values come from two
+independent NumPy optimisers that agree.
+"""
+
+START = [
+    int(label)
+    for label in "000000000000000000000000000000000000000001000000002121211121111112111112112"
+    "222111111112111111111121121211212122121121221212122111222111221122212221221"
+]
+# Free parameters; log-likelihood after one M step from START; the same at convergence.
+MODELS = {
+    "EII": (15, -429.998542870, -401.802175789),
+    "VII": (17, -408.122514074, -384.314095061),
+    "EEI": (18, -403.198566446, -361.425522043),
+    "VEI": (20, -382.430349838, -339.468727261),
+    "EVI": (24, -369.409537897, -338.788848314),
+    "VVI": (26, -330.427193293, -307.177571598),
+    "EEE": (24, -291.192220397, -256.354043126),
+    "VEE": (26, -275.603235630, -237.560162796),
+    "EVE": (30, -260.557810336, -258.105496918),
+    "VVE": (32, -242.002027704, -214.053207788),
+    "EEV": (36, -244.470762631, -231.175786623),
+    "VEV": (38, -214.137452146, -186.073283404),
+    "EVV": (42, -241.897575661, -222.783812984),
+    "VVV": (44, -213.072803812, -180.185477131),
+}
+BEST_BIC = ("VEV", 2, 561.7284621)  # over all models and 1 to 9 components

@@ -1,0 +1,118 @@
+"""Micro-kernels and small kernels against their contracts; other CPUs and vector widths."""
+
+import platform
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gmmfast._kernels import anderson, axes, target, update
+from gmmfast._kernels.elementary import exp2_above, log2
+from gmmfast._kernels.records import RealsAt, call, record, record_type
+from gmmfast._kernels.simd import loop, micro
+
+
+class Values(NamedTuple):
+    x: RealsAt
+    out: RealsAt
+    n: int
+
+
+@micro
+def exp2_and_log2(job) -> None:
+    exp2, lanes = exp2_above(job.x.splat(-100, 1).fold()), job.x.lanes
+    for i in loop(0, job.n, lanes):
+        job.out.store(i, exp2(0.0 - job.x.load(i, lanes)))
+        job.out.store(job.n + i, log2(job.x.load(i, lanes)))
+
+
+@pytest.mark.parametrize("real", ["float64", "float32"])
+def test_exp2_and_log2_are_within_a_few_ulp(real):
+    inner = numba.njit((record_type(Values, real, real),))(lambda job: exp2_and_log2(job))
+    (result,) = inner.overloads.values()
+    address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+
+    x = np.append(np.geomspace(1e-9, 99.4, 4093), [1, 100, 1e30]).astype(real)
+    out = np.empty((2, len(x)), real)
+    numba.njit(lambda *fields: call(address, record(fields)))(
+        x.ctypes.data, out.ctypes.data, len(x)
+    )
+    exact, eps = x.astype(np.longdouble), np.finfo(real).eps
+    assert_allclose(out[0, :-2], np.exp2(-exact[:-2]), rtol=4 * eps)
+    assert_array_equal(out[0, -3:], [0.5, 0, 0])
+    assert_allclose(out[1], np.log2(exact), rtol=4 * eps)
+
+
+def scatters(seed, count, d):
+    rows = np.random.default_rng(seed).normal(size=(count, d, 3 * d + 2))
+    return rows @ rows.transpose(0, 2, 1)
+
+
+@pytest.mark.parametrize("d", [1, 2, 7, 8, 9, 17, 70])
+def test_factorise(d):
+    given, counts, floor = scatters(d, 3, d), np.array([1.0, 2, 5]), np.linspace(0.1, 1, d)
+    covariances, factors, held = update.factorise(given, counts, floor, 0.0)
+    assert_allclose(covariances, given / counts[:, None, None] + np.diag(floor))
+    precisions = np.linalg.inv(covariances)
+    assert_allclose(factors @ factors.transpose(0, 2, 1), precisions, atol=1e-13)
+    assert not np.tril(factors, -1).any()
+    assert_allclose(held, np.einsum("kii,i->k", precisions, floor))
+    given[1, -1, -1] = -1e9
+    assert np.isnan(update.factorise(given, counts, floor, 0.0)[2]).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("d", [1, 2, 5, 30])
+def test_eigen_keeps_small_eigenvalues_of_graded_matrices(d):
+    units = np.geomspace(1e-6, 1e6, d)
+    given = scatters(d, 2, d) * units * units[:, None]
+    values, vectors = axes.eigen(given)
+    rebuilt = np.einsum("kai,ka,kaj->kij", vectors, values, vectors)
+    assert_allclose(rebuilt / units / units[:, None], given / units / units[:, None], atol=1e-7)
+    assert_allclose(np.log(values).sum(1), np.linalg.slogdet(given)[1], atol=1e-9)
+    assert (np.diff(values) <= 0).all()
+
+
+def test_eigen_turns_equal_variances():
+    assert_allclose(axes.eigen(np.array([[[1, 0.5], [0.5, 1]]]))[0], [[1.5, 0.5]])
+
+
+def test_anderson_finds_the_fixed_point_of_a_linear_map():
+    rates, fixed = np.array([0.99, 0.5, 0.8]), np.array([10.0, 1, 2])
+    aims = fixed + rates ** np.arange(5)[:, None]
+    outputs = fixed + rates * (aims - fixed)
+    leap = anderson.leap(outputs, aims, 4, 5, (1, 1), np.ones((1, 1)))
+    assert np.abs(outputs[4] + leap - fixed)[1:].max() < 0.05 * np.abs(outputs[4] - fixed).max()
+
+
+def test_width_follows_the_cpu():
+    features = ["", "+neon,+sve", "+sse2,-avx,-avx512f", "+avx,+avx2,-avx512f", "+avx,+avx512f"]
+    assert [target.register_bytes(f) for f in features] == [16, 16, 16, 32, 64]
+
+
+@pytest.mark.parametrize(
+    ("width", "environment"),
+    [
+        (16, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}),
+        (32, {"GMMFAST_VECTOR_BYTES": "32"}),
+        (64, {"GMMFAST_VECTOR_BYTES": "64"}),
+    ],
+)
+def test_other_widths(python, width, environment):
+    if width == target.REGISTER_BYTES and "NUMBA_CPU_NAME" not in environment:
+        pytest.skip(f"the rest of the tests run at this width on {platform.machine()}")
+    script = """
+        import naive, numpy as np, test_em_step, test_missing, test_parity
+        from gmmfast._engine import passes
+        from gmmfast._kernels import target
+        passes._SINGLE_FROM_ROWS = 0
+        for layout in naive.LAYOUTS:
+            for dtype in np.float64, np.float32:
+                test_em_step.test_step_and_predictions(layout, dtype, 1, False)
+                test_em_step.test_step_and_predictions(layout, dtype, 9, True)
+            test_missing.test_one_step_matches_the_formulas(layout, 5, 19)
+        test_parity.test_kmeans(3000, 2, 40)
+        print(target.REGISTER_BYTES)
+    """
+    assert python(script, **environment) == str(width)

@@ -1,0 +1,113 @@
+import json
+from pathlib import Path
+
+import naive
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+
+import gmmfast
+from gmmfast import BayesianGaussianMixture, GaussianMixture
+
+FRAME = pd.DataFrame(naive.blobs(gap=5.0)[0], columns=["länge", "b"])
+
+
+@pytest.fixture
+def path(tmp_path):
+    GaussianMixture(3, random_state=0).fit(FRAME).save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    "model",
+    [GaussianMixture(3, covariance_type=kind) for kind in [*naive.LAYOUTS, "EII", "EVE", "VEV"]]
+    + [BayesianGaussianMixture(n_components=3, covariance_type=kind) for kind in naive.LAYOUTS]
+    + [
+        GaussianMixture(
+            np.int64(2), means_init=[[0, 0], [5, 0]], weights_init=np.ones(2) / 2, max_iter=0
+        )
+    ],
+    ids=repr,
+)
+def test_round_trip(model, dtype, path):
+    model.set_params(random_state=0).fit(FRAME.astype(dtype)).save(path)
+    loaded = gmmfast.load(path)
+    assert type(loaded) is type(model)
+    assert_equal(loaded.get_params(), model.get_params())
+    for name, value in vars(model).items():
+        if name.endswith("_"):
+            assert_equal(getattr(loaded, name), value)
+    assert_array_equal(loaded.score_samples(FRAME), model.score_samples(FRAME))
+    assert [file.name for file in path.parent.iterdir()] == ["model"]
+
+
+def test_random_state_and_edits_are_saved(path):
+    model = GaussianMixture(2, random_state=np.random.RandomState(0)).fit(FRAME)
+    model.covariances_ = model.covariances_ * 3
+    model.save(path)
+    loaded = gmmfast.load(path)
+    assert_array_equal(loaded.score_samples(FRAME), model.score_samples(FRAME))
+    assert_array_equal(loaded.sample(4)[0], model.sample(4)[0])
+
+
+def test_version_1_opens():
+    model = gmmfast.load(Path(__file__).parent / "data" / "version1.npz")
+    assert model.feature_names_in_.tolist() == ["a", "b"] and model.half_life == 500
+    want = naive.m_step([[0, 0], [2, 0], [0, 2], [2, 2]], np.ones((4, 1)), reg=0.5)
+    naive.assert_same_mixture(naive.parameters(model), want, 1e-12)
+    centre = pd.DataFrame({"a": [1], "b": [1]})
+    assert_allclose(model.score(centre), -np.log(2 * np.pi * 1.5))
+    assert model.partial_fit(centre).n_samples_seen_ == 5
+
+
+def rewrite(path, header=None, **changes):
+    arrays = dict(np.load(path)) | changes
+    arrays["header"] = json.dumps(json.loads(str(arrays["header"])) | (header or {}))
+    with path.open("wb") as file:
+        np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
+
+
+@pytest.mark.parametrize(
+    ("message", "changes"),
+    [
+        ("version 2, newer", {"header": {"version": 2}}),
+        ("not a gmmfast model", {"header": {"format": "other"}}),
+        ("inconsistent", {"header": {"class": "os.system"}}),
+        ("inconsistent.*means_", {"means_": None}),
+        ("inconsistent.*shape", {"means_": np.zeros((3, 5))}),
+        ("inconsistent.*NaN", {"means_": np.full((3, 2), np.nan)}),
+        ("inconsistent.*normalized", {"weights_": np.full(3, 0.5)}),
+        ("inconsistent.*disagree", {"covariances_": np.array([np.eye(2) * 7] * 3)}),
+        ("inconsistent.*triangular", {"precisions_cholesky_": np.ones((3, 2, 2))}),
+        ("not a gmmfast model", {"weights_": np.array([{}, 1, 2], object)}),
+    ],
+)
+def test_a_wrong_file_is_named(path, message, changes):
+    rewrite(path, **changes)
+    with pytest.raises(ValueError, match=message):
+        gmmfast.load(path)
+
+
+def test_a_truncated_or_foreign_file(path):
+    whole = path.read_bytes()
+    for content in b"", b"a,b\n1,2\n", whole[:100], whole[:-30]:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="truncated"):
+            gmmfast.load(path)
+    np.savez(path.with_suffix(".npz"), x=[1])
+    with pytest.raises(ValueError, match="not a gmmfast model"):
+        gmmfast.load(path.with_suffix(".npz"))
+
+
+def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
+    def fill_the_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    before = path.read_bytes()
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        GaussianMixture().fit(FRAME).save(path)
+    assert path.read_bytes() == before and len(list(path.parent.iterdir())) == 1

@@ -1,0 +1,114 @@
+"""The 14 covariance models, the criteria and select()."""
+
+import iris_reference
+import naive
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import load_iris
+
+from gmmfast import GaussianMixture, select
+
+IRIS = load_iris().data
+
+
+@pytest.mark.parametrize("name", iris_reference.MODELS)
+def test_models_reach_the_reference(name):
+    n_parameters, after_one_step, at_convergence = iris_reference.MODELS[name]
+
+    def fit(**settings):
+        model = GaussianMixture(3, covariance_type=name, reg_covar=0, **settings)
+        return model.fit(IRIS, init_labels=iris_reference.START)
+
+    assert_allclose(150 * fit(max_iter=0).score(IRIS), after_one_step, atol=1e-5, rtol=0)
+    assert_allclose(150 * fit(tol=1e-12).score(IRIS), at_convergence, atol=1e-6, rtol=0)
+    assert_allclose(fit().bic(IRIS), n_parameters * np.log(150) - 2 * at_convergence, atol=0.02)
+
+
+@pytest.mark.parametrize("name", iris_reference.MODELS)
+def test_constraints_survive_regularisation_weights_and_gaps(name):
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random(IRIS.shape) < 0.05, np.nan, IRIS)
+    model = GaussianMixture(3, covariance_type=name, reg_covar=0.05, random_state=0)
+    covariances = naive.parameters(model.fit(X, sample_weight=rng.random(150)))[2]
+    values = np.linalg.eigvalsh(covariances) if name[2] != "I" else covariances.diagonal(0, 1, 2)
+    volumes = values.prod(1, keepdims=True) ** (1 / 4)
+    for letter, part in zip(name, (volumes, values / volumes), strict=False):
+        assert (np.ptp(part, axis=0).max() < 1e-8) == (letter != "V")
+    assert np.allclose(covariances[0] @ covariances[1], covariances[1] @ covariances[0]) == (
+        name[2] != "V"
+    )
+    assert_allclose(model.to_sklearn().score(IRIS), model.score(IRIS))
+    again = GaussianMixture.from_parameters(model.weights_, model.means_, model.covariances_, name)
+    assert_allclose(again.score(X), model.score(X))
+
+
+def test_icl():
+    model = GaussianMixture(3, random_state=0).fit(IRIS)
+    resp = naive.responsibilities(IRIS, *naive.parameters(model))
+    assert_allclose(model.icl(IRIS), model.bic(IRIS) - 2 * np.log(resp.max(1)).sum())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_iris_winner(seed):
+    result = select(load_iris(as_frame=True).data, random_state=seed)
+    best, table = result.best_, pd.DataFrame(result.table_)
+    assert (best.covariance_type, best.n_components) == iris_reference.BEST_BIC[:2]
+    assert table.bic[0] == table.bic.min() <= iris_reference.BEST_BIC[2] + 1e-3
+    assert_allclose(best.bic(load_iris(as_frame=True).data), table.bic[0])
+    assert len(table) == 126 and (table.bic.isna() == (table.reason != "")).all()
+    assert "VEV with 2 components" in repr(result) and not result.at_edge_
+
+
+@pytest.mark.parametrize(
+    ("sd", "d", "n"), [(1.5, 1, 1000), (1.0, 1, 3000), (3, 1, 500), (1.0, 2, 1000)]
+)
+def test_one_rounded_gaussian_is_one_component(sd, d, n):
+    result = select(np.rint(np.random.default_rng(0).normal(20, sd, (n, d))), random_state=0)
+    assert result.best_.n_components == 1
+    assert any("collapsed" in row["reason"] for row in result.table_)
+
+
+@pytest.mark.parametrize("criterion", ["bic", "aic", "icl"])
+def test_weights_threads_and_criteria(criterion):
+    X, times = naive.blobs(sizes=(60, 40), gap=6.0)[0], np.arange(100) % 3
+    grid = [1, 2, 3], ["EII", "full"], criterion, 0
+    weighted = select(X, *grid, sample_weight=times, n_jobs=1)
+    repeated = select(np.repeat(X, times, axis=0), *grid)
+    assert_allclose(weighted.table_[0][criterion], repeated.table_[0][criterion], rtol=1e-6)
+    assert_allclose(getattr(weighted.best_, criterion)(X, times), weighted.table_[0][criterion])
+    assert repr(select(X, *grid, sample_weight=times).table_) == repr(weighted.table_)
+
+
+def test_large_data_gaps_and_the_edge(capsys):
+    X = naive.blobs(sizes=(9000, 6000, 5000), gap=8.0)[0]
+    X[::7, 0] = np.nan
+    with pytest.warns(UserWarning, match="edge of the range"):
+        result = select(X, range(1, 4), ["EII", "VVV"], random_state=0, progress=True)
+    assert result.at_edge_ and result.best_.covariance_type == "EII"
+    assert_allclose(result.best_.bic(X), result.table_[0]["bic"])
+    assert "6/6" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("reg_covar", ["auto", 0])
+def test_cells_that_cannot_be_fitted_say_why(reg_covar):
+    result = select(IRIS[:8], [1, 4, 20], ["VVV", "EII"], reg_covar=reg_covar, random_state=0)
+    reasons = {(r["covariance_type"], r["n_components"]): r["reason"] for r in result.table_}
+    assert "more components than rows" in reasons["EII", 20] and reasons["VVV", 4]
+
+
+@pytest.mark.parametrize(
+    ("message", "settings"),
+    [
+        ("n_components", {"n_components": [0, 1]}),
+        ("n_components", {"n_components": []}),
+        ("covariance_types", {"covariance_types": ["XYZ"]}),
+        ("criterion", {"criterion": "best"}),
+        ("constant in column 4", {"X": np.c_[IRIS, np.ones(150)]}),
+        ("No model can be chosen", {"X": IRIS[:4], "n_components": 2, "covariance_types": "VVV"}),
+    ],
+)
+def test_bad_arguments(message, settings):
+    with pytest.raises(ValueError, match=message):
+        select(**{"X": IRIS} | settings)

@@ -1,0 +1,82 @@
+import pickle
+
+import naive
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gmmfast
+from gmmfast import BayesianGaussianMixture, GaussianMixture
+
+X = naive.blobs(sizes=(20_000, 12_000, 6000, 2000), d=3, gap=3.5)[0] * [1e-4, 1, 1e4]
+
+
+def feed(model, rows, sizes):
+    ends = np.cumsum(np.resize(sizes, len(rows)))
+    for batch in np.split(rows, ends[ends < len(rows)]):
+        model.partial_fit(batch)
+    return model
+
+
+@pytest.mark.parametrize("sizes", [[1, 1, 2, 700], [97], [25_000]])
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "VEV"])
+def test_one_pass_is_near_the_batch_fit(kind, sizes):
+    best = GaussianMixture(4, covariance_type=kind, random_state=0).fit(X).score(X)
+    model = feed(GaussianMixture(4, covariance_type=kind, random_state=0), X, sizes)
+    assert model.score(X) > best - 0.005
+    assert model.n_samples_seen_ == len(X) and len(pickle.dumps(model)) < 10_000
+
+
+def test_the_first_row_already_gives_a_model():
+    model = GaussianMixture(4).partial_fit([[1.0, np.nan]])
+    assert np.isfinite(model.score([[1.0, 2]]))
+
+
+def test_bayesian_gaps_and_weights():
+    best = GaussianMixture(4, random_state=0).fit(X).score(X)
+    assert (
+        feed(BayesianGaussianMixture(n_components=4, random_state=0), X, [3, 2000]).score(X)
+        > best - 0.01
+    )
+    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+    assert feed(GaussianMixture(4, random_state=0), gappy, [2, 3000]).score(X) > best - 0.01
+    weighted, repeated = (GaussianMixture(4, random_state=0).fit(X[:500]) for _ in range(2))
+    times = np.arange(900) % 3
+    weighted.partial_fit(X[:900], sample_weight=times)
+    assert_allclose(weighted.means_, repeated.partial_fit(np.repeat(X[:900], times, 0)).means_)
+
+
+def test_it_goes_on_from_a_fitted_or_edited_model():
+    model = GaussianMixture(4, random_state=0).fit(X[:2000])
+    start = model.score(X)
+    assert_allclose(model.partial_fit(X[2000:2001]).score(X), start, atol=1e-3)
+    assert feed(model, X[2001:], [500]).score(X) > start
+    model.means_[:, 1] += 100
+    assert (model.partial_fit(X[:1] + [0, 100, 0]).means_[:, 1] > 90).all()
+
+
+def test_half_life_follows_drift():
+    rng, ends = np.random.default_rng(0), []
+    for half_life in None, 500:
+        model = GaussianMixture(2, half_life=half_life, random_state=0)
+        for position in np.linspace(0, 6, 200):
+            model.partial_fit(
+                rng.normal(size=(200, 2)) + [position, 0] + [0, 9] * rng.integers(2, size=(200, 1))
+            )
+        ends.append(model.means_[:, 0])
+    assert (ends[0] < 5).all() and np.abs(ends[1] - 6).max() < 0.25
+
+
+@pytest.mark.parametrize("stop", [3, 2000, 20_000])
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_rejected_batches_and_saving_change_nothing(stop, dtype, tmp_path):
+    rows = X.astype(dtype)
+    model = feed(GaussianMixture(4, covariance_type="VVE"), rows[:stop], [1000])
+    model.save(tmp_path / "m.npz")
+    resumed = gmmfast.load(tmp_path / "m.npz")
+    for bad in [[np.inf, 0, 0]], [[1.0, 2]], [[1e200, 0, 0]], np.empty((0, 3)):
+        with pytest.raises(ValueError, match=r"infinity|features|large|spread|0 sample"):
+            resumed.partial_fit(bad)
+    for each in model, resumed:
+        feed(each, rows[stop:], [3000])
+    assert_array_equal(resumed.covariances_, model.covariances_)
