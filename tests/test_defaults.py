@@ -111,10 +111,9 @@ def test_a_plateau_is_crossed(seed):
 def test_a_saddle_is_left(layout, size):
     X, labels = naive.blobs(sizes=(300 * size, 300 * size), gap=8.0)
     twins = {"means_init": [X.mean(0)] * 2, "weights_init": [0.5, 0.5]}
-    twins["precisions_init"] = fit(
-        X, 2, covariance_type=layout, init_params="random", max_iter=0
-    ).precisions_
-    for settings in {"init_params": "random"}, twins:
+    one = fit(X, 1, covariance_type=layout).precisions_
+    twins["precisions_init"] = one if layout == "tied" else np.repeat(one, 2, axis=0)
+    for settings in [twins, {"init_params": "random"}][:size]:  # few rows give noise real optima
         model = fit(X, 2, covariance_type=layout, **settings)
         assert naive.mislabelled(labels, model.predict(X)) < 0.01
         assert (np.diff(model.lower_bounds_) >= 0).all()
@@ -210,8 +209,9 @@ def test_a_tied_start_on_rows_ignores_the_origin(init):
 @pytest.mark.parametrize("reg_covar", ["auto", 1e-6])
 def test_collapse_is_marked_and_the_criteria_warn(kind, reg_covar):
     X = naive.blobs(sizes=(300,))[0]
-    spike = [[30.0, 30]] * 20 if kind != "EVV" else np.linspace([30, 30], [31, 31], 20)
-    model = fit(np.r_[X, spike], 2, covariance_type=kind, reg_covar=reg_covar)
+    spike = [[30.0, 30]] * 20 if kind != "EVV" else np.linspace([30, 30], [31, 29], 20)
+    model = GaussianMixture(2, covariance_type=kind, reg_covar=reg_covar)
+    model.fit(np.r_[X, spike], init_labels=np.arange(320) // 300)
     assert_array_equal(model.collapsed_, model.means_[:, 0] > 20)
     for criterion in model.aic, model.bic, model.icl:
         with pytest.warns(CollapseWarning):

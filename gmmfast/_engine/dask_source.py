@@ -76,7 +76,10 @@ class DaskRows(Source):
         level = [task(*block) for block in self._blocks]
         while len(level) > 1:  # a fixed tree, so that no scheduler changes the rounding
             level = [join(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
-        return dask.compute(level[0], optimize_graph=False)[0]
+        (result,) = dask.compute(level[0], optimize_graph=False)
+        if result is None:
+            raise ValueError(f"Found array with 0 sample(s) (shape={(0, self.d)}).")
+        return result
 
     def transform(
         self, function: Callable[[Block, np.ndarray], None], shape: tuple[int, ...], dtype: Any,

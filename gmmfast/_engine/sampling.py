@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -41,9 +42,9 @@ def _gathered(data: Source, parts: list[tuple[np.ndarray, ...]]) -> Rows:
 
 def everything(data: Source) -> Rows:
     """All rows of positive weight, in memory, as float64."""
-    if isinstance(data, Rows) and type(data.X) is np.ndarray and data.dtype == np.float64:
-        if data.survey.rows == data.n:
-            return data
+    in_memory = isinstance(data, Rows) and type(data.X) is np.ndarray and data.X.flags.aligned
+    if in_memory and data.dtype == np.float64 and data.survey.rows == data.n:
+        return cast(Rows, data)
     return _gathered(data, data.map(_present))
 
 

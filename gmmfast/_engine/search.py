@@ -130,7 +130,7 @@ def _in_order_of(rows: Rows, stats: Stats, winner: Candidate, other: Candidate) 
 def sample_for(data: Source, n_components: int, layout: str, random: np.random.RandomState) -> Rows:
     """The rows to search on. It draws from `random` only when they are a sample."""
     seed = int(random.randint(2**31 - 1)) if data.size > ALL_ROWS_UP_TO else 0
-    per_component = max(100, data.d**2 // 2 if layout == "full" else 0)
+    per_component = max(100, max(30, data.d // 2) * data.d if layout in ("full", "tied") else 0)
     rows = subsample(data, n_components, per_component, seed)
     if rows.weights is not None and rows.survey.weight < rows.n:  # counts must mean rows
         rows = Rows(rows.X, rows.weights * (rows.n / rows.survey.weight))

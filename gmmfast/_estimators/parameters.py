@@ -1,12 +1,13 @@
 """Checks of mixture parameters that a user or a file supplies. Each returns a float64 copy.
 
-scikit-learn's own checks are not used because they call LAPACK, whose threads then spin against
+scikit-learn's checks of matrices are not used because they call LAPACK, whose threads then spin against
 the fit, and because their tolerances depend on the data's scale. The messages are scikit-learn's.
 """
 
 from typing import Any
 
 import numpy as np
+from sklearn.mixture._gaussian_mixture import _check_weights
 
 from .._engine.covariance import TYPES
 from .._engine.likelihood import Likelihood
@@ -31,16 +32,8 @@ def array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
 
 def weights(value: Any, n_components: int) -> np.ndarray:
     checked = array(value, (n_components,), "weights")
-    low, high, total = (function(checked.tolist()) for function in (min, max, sum))
-    if low < 0 or high > 1:
-        raise ValueError(
-            "The parameter 'weights' should be in the range [0, 1], but got "
-            f"max value {high:.5f}, min value {low:.5f}"
-        )
-    if abs(total - 1) > (1e-6 if getattr(value, "dtype", None) == np.float32 else 1e-8):
-        raise ValueError(
-            f"The parameter 'weights' should be normalized, but got sum(weights) = {total:.5f}"
-        )
+    if checked.min() < 0 or abs(checked.sum() - 1) > 1e-9:  # scikit-learn has the last word
+        _check_weights(np.asarray(value), n_components, xp=np)
     return checked
 
 

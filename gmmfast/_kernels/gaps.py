@@ -16,9 +16,9 @@ import numpy as np
 from . import threads
 from .elementary import LN2, exp2_above, fill, log2
 from .jit import Kernel
+from .plan import count_slabs
 from .records import Arena, Doubles, Integers, Workspace, arena
 from .simd import Cell, Int, Pointer, Value, loop, maximum, micro, when, where
-from .plan import count_slabs
 from .sweep import Gaussians, Sums
 from .target import REGISTER_BYTES
 from .update import times_transpose

@@ -93,8 +93,12 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
-        self.function = function
+        self.function, self.__module__ = function, function.__module__
         self._variants: dict[tuple[str, str], tuple[int, Any]] = {}
+
+    def __reduce__(self) -> str:
+        """Pickle by name: an address means nothing in another process."""
+        return self.function.__name__
 
     def address(self, real: str = "float64", stored: str = "float64") -> int:
         """Of the variant that computes in dtype `real` on data of dtype `stored`."""

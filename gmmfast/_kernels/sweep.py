@@ -58,8 +58,8 @@ def sweep(
     """
     layout, means, factors, log_weights, normalised = gaussians
     n_components, d = means.shape
-    if X.shape[1] != d:  # the kernels check no bounds
-        raise ValueError(f"X has {X.shape[1]} features, but the means have {d}.")
+    if X.shape[1] != d or not X.flags.aligned:  # the kernels check no bounds
+        raise ValueError(f"The kernels need aligned rows of {d} features, not {X.shape[1]}.")
     plan = plan_for(len(X), d, n_components, X.dtype, real, layout, stages, order)
     workers, program = threads.workers_for(plan.slabs, plan.work), plan.program.copy()
     if workers > 1:
