@@ -127,7 +127,8 @@ def components(
         if rows.weights is not None:
             area = area * rows.weights / rows.weights.mean()
         blend = np.clip(resp @ colours, 0, 1)
-        view.ax.scatter(*rows.X[:, view.columns].T, s=area, c=blend, alpha=0.6, linewidths=0)
+        x, y = rows.X[:, view.columns].T
+        view.ax.scatter(x, y, s=area, c=blend, alpha=0.6, linewidths=0)
     for k in view.shown:
         variances, axes = np.linalg.eigh(view.covariances[k])
         angle = float(np.degrees(np.arctan2(axes[1, 0], axes[0, 0])))
@@ -167,7 +168,8 @@ def density(
     filled = view.ax.contourf(x, y, logs, levels=levels, cmap="Blues")
     view.ax.figure.colorbar(filled, ax=view.ax, label="log density")
     if view.rows:
-        view.ax.scatter(*view.rows.X[:, view.columns].T, s=4, c="darkorange", linewidths=0,
+        x, y = view.rows.X[:, view.columns].T
+        view.ax.scatter(x, y, s=4, c="darkorange", linewidths=0,
                         alpha=float(np.clip(1500 / view.rows.n, 0.15, 0.8)))  # fmt: skip
     return view.ax
 

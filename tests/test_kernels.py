@@ -22,7 +22,7 @@ class Values(NamedTuple):
 
 @micro
 def exp2_and_log2(job) -> None:
-    exp2, lanes = exp2_above(job.x.splat(-100, 1).fold()), job.x.lanes
+    exp2, lanes = exp2_above(job.x.scalar(-100)), job.x.lanes
     for i in loop(0, job.n, lanes):
         job.out.store(i, exp2(0.0 - job.x.load(i, lanes)))
         job.out.store(job.n + i, log2(job.x.load(i, lanes)))

@@ -20,7 +20,7 @@ FIT = """
         X = np.random.default_rng(0).random((60_000, 4))
         def fit(_=None):
             import gmmfast
-            model = gmmfast.GaussianMixture(5, init_params="kmeans", tol=0, max_iter=4, random_state=0)
+            model = gmmfast.GaussianMixture(5, tol=0, max_iter=4, random_state=0)
             return model.fit(X).means_.tobytes()
 """
 

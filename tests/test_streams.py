@@ -52,7 +52,7 @@ def test_it_goes_on_from_a_fitted_or_edited_model():
     assert_allclose(model.partial_fit(X[2000:2001]).score(X), start, atol=1e-3)
     assert feed(model, X[2001:], [500]).score(X) > start
     model.means_[:, 1] += 100
-    assert (model.partial_fit(X[:1] + [0, 100, 0]).means_[:, 1] > 90).all()
+    assert (model.partial_fit(X[:1] + np.array([0, 100, 0])).means_[:, 1] > 90).all()
 
 
 def test_half_life_follows_drift():

@@ -82,7 +82,7 @@ class DaskRows(Source):
         return result
 
     def transform(
-        self, function: Callable[[Block, np.ndarray], None], shape: tuple[int, ...], dtype: Any,
+        self, function: Callable[[Block, np.ndarray], object], shape: tuple[int, ...], dtype: Any,
         rows: int,
     ) -> da.Array:  # fmt: skip
         axes = "iab"[: 1 + len(shape)]

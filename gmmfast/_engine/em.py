@@ -28,7 +28,7 @@ class Fit(NamedTuple):
 
     def collapsed(self, objective: Likelihood) -> np.ndarray:
         """(K,) bool: see `Likelihood.collapsed`."""
-        if self.stats is None or self.mixture.held is None:
+        if self.stats is None or not self.mixture.held.size:
             return np.zeros(len(self.mixture.weights), bool)
         return objective.collapsed(self.stats, self.mixture)
 

@@ -85,7 +85,7 @@ def _refill(data: Source, gaussians: Gaussians, stats: Stats) -> np.ndarray:
 
 def lloyd(data: Source, centres: np.ndarray, max_iter: int = 300, tol: float = 1e-4) -> np.ndarray:
     """Until the centres' squared moves sum to less than `tol` times the mean variance."""
-    rows = rows_for(row_work(*centres.shape, False))
+    rows = rows_for(row_work(centres.shape, False))
     limit = None
     for _ in range(max_iter):
         gaussians = nearest(centres)

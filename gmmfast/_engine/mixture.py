@@ -77,7 +77,7 @@ class Mixture(NamedTuple):
     covariances: np.ndarray  # see `shape_of`
     factors: np.ndarray  # upper triangular U, with U U' = inverse(covariance)
     log_weights: np.ndarray  # (K,): the E step's constants; log(weights), except for Bayes
-    held: np.ndarray | None = None  # trace(precision @ regulariser): about 1 a collapsed direction
+    held: np.ndarray = np.empty(0)  # from an update: trace(precision @ regulariser)
     state: Any = None  # what the update that made this wants back: axes, or a posterior
 
     @classmethod
@@ -101,7 +101,7 @@ class Mixture(NamedTuple):
     @property
     def is_valid(self) -> bool:
         """Whether an update found every covariance positive definite."""
-        return self.held is None or not math.isnan(sum(self.held.tolist()))
+        return not math.isnan(sum(self.held.tolist()))
 
     def precision_diagonals(self) -> np.ndarray:
         factors = self.factors

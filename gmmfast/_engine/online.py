@@ -8,7 +8,7 @@ from . import sampling
 from .likelihood import Likelihood
 from .mixture import Mixture
 from .passes import accumulate
-from .sources import Rows, Source
+from .sources import Source
 from .stats import Stats
 
 # Row t counts in proportion to t^2: rows that met an early, worse model fade, whatever the batches.
@@ -36,8 +36,10 @@ def _decay(weight: float, half_life: float | None) -> float:
     return 1.0 if half_life is None else 0.5 ** (weight / half_life)
 
 
-def keep(stream: Stream | None, batch: Source, most: int, half_life: float | None) -> Rows:
-    """The rows of the warm-up, with the batch, or a sample that stands for it, added."""
+def keep(
+    stream: Stream | None, batch: Source, most: int, half_life: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The warm-up's rows and weights, with the batch, or a sample that stands for it, added."""
     new = sampling.draw(batch, most, 0)
     weights = np.ones(new.n) if new.weights is None else new.weights
     X, weights = np.array(new.X), weights * (batch.survey.weight / weights.sum())
@@ -45,7 +47,7 @@ def keep(stream: Stream | None, batch: Source, most: int, half_life: float | Non
         X = np.concatenate([stream.rows, X])
         kept = max(_decay(batch.survey.weight, half_life), 1e-9)
         weights = np.concatenate([np.maximum(stream.weights * kept, 1e-9 * weights.max()), weights])
-    return Rows(X, weights, names=batch.names)
+    return X, weights
 
 
 def absorb(

@@ -72,7 +72,7 @@ def _exact_stats(
 ) -> Stats:  # fmt: skip
     """One pass; and a second, about the means it found and skipping nothing, if it lost digits."""
     about, survey = gaussians.means, data.survey
-    rows = rows_for(row_work(*about.shape, kind == "full" or gaussians.factors.ndim == 3))
+    rows = rows_for(row_work(about.shape, kind == "full" or gaussians.factors.ndim == 3))
     shares = weights if survey.weight == data.n else weights * (survey.weight / data.n)
     function = partial(_block_stats, gaussians, stages, kind, real, None, shares)
     stats = data.reduce(function, Stats.merge, rows)
@@ -117,7 +117,7 @@ def accumulate(data: Source, mixture: Mixture, layout: str | None = None) -> Sta
         gaussians, square = mixture.gaussians, layout in ("full", "tied")
         if square and not mixture.is_square:
             gaussians = gaussians._replace(factors=as_full(mixture.factors, *mixture.means.shape))
-        rows = rows_for(gaps.row_work(*mixture.means.shape, gaussians.factors.ndim == 3))
+        rows = rows_for(gaps.row_work(mixture.means.shape, gaussians.factors.ndim == 3))
         stats = data.reduce(partial(_gap_stats, gaussians), Stats.merge, rows).narrowed(layout)
     else:
         real = "float64"
@@ -182,7 +182,7 @@ def given_stats(
 ) -> Stats:
     """Of the (rows, K) responsibilities that `draw` returns for each block."""
     kind = _free_kind(layout)
-    rows = min(rows_for(row_work(*about.shape, kind == "full")), max(64, (1 << 20) // len(about)))
+    rows = min(rows_for(row_work(about.shape, kind == "full")), max(64, (1 << 20) // len(about)))
     return data.reduce(partial(_given_stats, draw, about, kind), Stats.merge, rows).narrowed(layout)
 
 

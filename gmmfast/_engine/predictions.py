@@ -30,7 +30,7 @@ _STAGES = {
     "likelihood": (stages.normalise,),
     "labelled likelihood": (stages.classify,),
 }
-_FROM_JOINTS = {
+_FROM_JOINTS: dict[str, Any] = {
     "labels": partial(np.argmax, axis=1),
     "densities": partial(logsumexp, axis=1),
     "probabilities": partial(softmax, axis=1),
@@ -55,7 +55,7 @@ def refuse_gaps(who: str, X: np.ndarray | None = None, names: Sequence[str] | No
 
 def _gap_rows(mixture: Mixture) -> int:
     most = max(64, (1 << 19) // max(mixture.means.shape))
-    return min(most, rows_for(gaps.row_work(*mixture.means.shape, mixture.is_square)))
+    return min(most, rows_for(gaps.row_work(mixture.means.shape, mixture.is_square)))
 
 
 def _answer_with_gaps(question: Question, block: Block, out: np.ndarray | None) -> float:
@@ -98,7 +98,7 @@ def _answer(question: Question, block: Block, out: np.ndarray | None = None) -> 
 
 
 def _rows(mixture: Mixture) -> int:
-    return rows_for(row_work(*mixture.means.shape, mixture.is_square))
+    return rows_for(row_work(mixture.means.shape, mixture.is_square))
 
 
 def per_row(data: Source, question: Question, dtype: Any = np.float64) -> Any:

@@ -1,5 +1,6 @@
 """Moves that EM cannot make: split components, and merge others to pay for them."""
 
+import operator
 from functools import partial
 
 import numpy as np
@@ -154,7 +155,7 @@ def regrouped(
     start = free.update(_born(data, fit.mixture, split(stats, parents, axes)))
     grown = em.run(data, free, start, Pace(0.0), _GROWN_STEPS)
     rows = max(256, (1 << 18) // len(start.weights))
-    overlap = data.reduce(partial(_block_overlap, grown.mixture), np.add, rows)
+    overlap = data.reduce(partial(_block_overlap, grown.mixture), operator.add, rows)
     assert grown.stats is not None
     merged, home = _merged_down(grown.stats, free, overlap, n_components)
     if np.array_equal(home[:-1], np.concatenate([np.arange(n_components), parents])):

@@ -28,7 +28,7 @@ class Candidate(NamedTuple):
 
 
 class Search:
-    """Short EM runs for one objective on one sample (by maximum likelihood, whatever the objective), and the rule that ranks them."""
+    """Short maximum-likelihood runs on one sample, and the rule that ranks them."""
 
     def __init__(self, rows: Rows, objective: Likelihood, described: columns.Columns) -> None:
         self.rows, self.described = rows, described
@@ -97,7 +97,7 @@ def partitions(
         whitened = views.invariant(standard) if rows.d <= views.MOST_WHITENED_COLUMNS else None
         found = [raw, standard, whitened, views.stretched(whitened or standard)]
         rows.memo["views"] = [view for view in found if view]
-    seen = []
+    seen: list[np.ndarray] = []
     # Among many components, the repair finds a small one at the edge sooner than a view does.
     for view in rows.memo["views"][: None if n_components <= 4 else -1]:
         exact = not seen and rows.size <= ALL_ROWS_UP_TO

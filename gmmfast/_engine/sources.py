@@ -98,7 +98,7 @@ class Source(ABC):
 
     @abstractmethod
     def transform(
-        self, function: Callable[[Block, np.ndarray], None], shape: tuple[int, ...], dtype: Any,
+        self, function: Callable[[Block, np.ndarray], object], shape: tuple[int, ...], dtype: Any,
         rows: int,
     ) -> Any:  # fmt: skip
         """An array of shape (n, *shape), which ``function(block, out)`` fills block by block."""
@@ -181,7 +181,7 @@ class Rows(Source):
         return functools.reduce(merge, map(function, self.blocks(rows)))
 
     def transform(
-        self, function: Callable[[Block, np.ndarray], None], shape: tuple[int, ...], dtype: Any,
+        self, function: Callable[[Block, np.ndarray], object], shape: tuple[int, ...], dtype: Any,
         rows: int,
     ) -> np.ndarray:  # fmt: skip
         out = np.empty((self.n, *shape), dtype)
@@ -203,7 +203,7 @@ class Filled(Source):
         return self.source.reduce(partial(_on_filled, function, self.values), merge, rows)
 
     def transform(
-        self, function: Callable[[Block, np.ndarray], None], shape: tuple[int, ...], dtype: Any,
+        self, function: Callable[[Block, np.ndarray], object], shape: tuple[int, ...], dtype: Any,
         rows: int,
     ) -> Any:  # fmt: skip
         return self.source.transform(partial(_on_filled, function, self.values), shape, dtype, rows)

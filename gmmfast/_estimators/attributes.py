@@ -62,7 +62,7 @@ def read(model: Any) -> Mixture:
     if means.ndim != 2:
         raise ValueError(f"means_ must have shape (n_components, n_features), not {means.shape}.")
     public, shape = public_shape(layout, *means.shape), shape_of(layout, *means.shape)
-    weights, newer = _array(model, "weights_", means.shape[:1]), newer_twin(vars(model))
+    weights, newer = _array(model, "weights_", means.shape[:1]), newer_twin(model.__dict__)
     if not (min(listed := weights.tolist()) >= 0 and 0 < sum(listed) < math.inf):
         raise ValueError(f"weights_ must be finite, not negative and not all zero: {weights}.")
     if newer is None:
@@ -92,7 +92,7 @@ def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
     shape, precisions = public_shape(mixture.layout, *mixture.means.shape), squared(mixture.factors)
     if dtype != np.float64 and max(precisions.max(), mixture.covariances.max()) > 1e36:
         dtype = np.float64
-    vars(model).update(
+    model.__dict__.update(
         weights_=mixture.weights.astype(dtype),
         means_=mixture.means.astype(dtype),
         covariances_=mixture.covariances.reshape(shape).astype(dtype),

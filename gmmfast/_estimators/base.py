@@ -129,7 +129,7 @@ class MixtureEstimator(BaseMixture):
                 f"covariance_type={kind!r}": kind != TYPES[kind].layout,
                 "data outside memory": library_of(X) in ("dask", "zarr", "h5py"),
             })  # fmt: skip
-            vars(self).pop("collapsed_", None)
+            self.__dict__.pop("collapsed_", None)
             with hooks.resolved(self):
                 BaseMixture.fit_predict(self, X)
 
@@ -320,7 +320,7 @@ class MixtureEstimator(BaseMixture):
     def _consistent_state(self) -> dict[str, Any]:
         """Copies of the public fitted attributes, with any edit carried to its twin."""
         model = copy.copy(self)
-        if attributes.newer_twin(vars(self)):
+        if attributes.newer_twin(self.__dict__):
             attributes.write(model, attributes.read(self))
         fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and k[0] != "_"}
         return copy.deepcopy(fitted)
@@ -341,7 +341,7 @@ class MixtureEstimator(BaseMixture):
         settings = {name: copy.deepcopy(getattr(self, name)) for name in model.get_params()}
         settings |= hooks.sklearn_settings(self)
         model.set_params(**settings | {"covariance_type": TYPES[self.covariance_type].layout})
-        vars(model).update(self._consistent_state())
+        model.__dict__.update(self._consistent_state())
         return model
 
     @classmethod
@@ -366,8 +366,8 @@ class MixtureEstimator(BaseMixture):
             **{k: copy.deepcopy(getattr(model, k)) for k in cls._sklearn_class().get_params()}
         )
         fitted = {k: v for k, v in vars(model).items() if k.endswith("_") or k == "_twins"}
-        vars(ours).update(copy.deepcopy(fitted))
-        vars(ours).update(ours._consistent_state())
+        ours.__dict__.update(copy.deepcopy(fitted))
+        ours.__dict__.update(ours._consistent_state())
         attributes.note_assignment(ours, None)
-        vars(ours).setdefault("collapsed_", np.zeros(len(ours.means_), bool))
+        ours.__dict__.setdefault("collapsed_", np.zeros(len(ours.means_), bool))
         return ours

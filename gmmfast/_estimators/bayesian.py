@@ -123,10 +123,8 @@ covariance_prior_
 
     def _read(self) -> Mixture:
         mixture = attributes.read(self)
-        posterior = Posterior(*(
-            np.array(value, float, ndmin=1)
-            for value in (self.weight_concentration_, self.mean_precision_, self.degrees_of_freedom_)
-        ))  # fmt: skip
+        fields = self.weight_concentration_, self.mean_precision_, self.degrees_of_freedom_
+        posterior = Posterior(*(np.array(field, float, ndmin=1) for field in fields))
         log_weights = posterior.log_weights(mixture.means.shape[1])
         return mixture._replace(
             log_weights=parameters.array(

@@ -30,8 +30,8 @@ def transaction(model: "MixtureEstimator") -> Iterator[None]:
         with threads.limit(model.n_jobs):
             yield
     except BaseException:
-        vars(model).clear()
-        vars(model).update(before)
+        model.__dict__.clear()
+        model.__dict__.update(before)
         raise
 
 
@@ -124,7 +124,7 @@ def store(
 ) -> None:
     """Set every fitted attribute."""
     model._write(fit.mixture, dtype or (np.float32 if data.is_single else np.float64))
-    vars(model).update(
+    model.__dict__.update(
         converged_=bool(fit.converged),
         n_iter_=len(fit.bounds),
         lower_bound_=fit.bound,

@@ -169,7 +169,7 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
     def _holding(self, mixture: Mixture) -> Self:
         self.n_components, self.n_features_in_ = mixture.means.shape
         attributes.write(self, mixture)
-        vars(self).update(
+        self.__dict__.update(
             converged_=True, n_iter_=0, lower_bound_=-math.inf, lower_bounds_=[],
             collapsed_=np.zeros(self.n_components, bool),
         )  # fmt: skip

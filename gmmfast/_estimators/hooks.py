@@ -40,7 +40,7 @@ def _foreign_classes(cls: type) -> tuple[type, ...]:
 
 def overridden(model: Any, names: tuple[str, ...]) -> list[str]:
     """Those of these methods that a subclass, or the instance itself, replaces."""
-    owners = (model, *_foreign_classes(type(model)))
+    owners = (model, *_foreign_classes(model.__class__))
     found = [name for owner in owners for name in vars(owner).keys() & names]
     if names is FITTING:
         found += [
@@ -73,8 +73,8 @@ def sklearn_settings(model: Any) -> dict[str, Any]:
 def resolved(model: Any) -> Iterator[None]:
     """Give scikit-learn's own code values that it understands, for the time it runs."""
     settings = sklearn_settings(model)
-    vars(model).update(settings)
+    model.__dict__.update(settings)
     try:
         yield
     finally:
-        vars(model).update(dict.fromkeys(settings, "auto"))
+        model.__dict__.update(dict.fromkeys(settings, "auto"))

@@ -1,7 +1,7 @@
 """Checks of mixture parameters that a user or a file supplies. Each returns a float64 copy.
 
-scikit-learn's checks of matrices are not used because they call LAPACK, whose threads then spin against
-the fit, and because their tolerances depend on the data's scale. The messages are scikit-learn's.
+scikit-learn's checks of matrices are not used: they call LAPACK, whose threads then spin against
+the fit, and their tolerances depend on the data's scale. The messages match theirs.
 """
 
 from typing import Any

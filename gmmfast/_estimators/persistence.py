@@ -76,7 +76,7 @@ def save(model: "MixtureEstimator", path: str | os.PathLike[str]) -> None:
     chosen, stream = getattr(model, "_regulariser", None), streaming.current_stream(model)
     state = {
         "regulariser": chosen and chosen._asdict(),
-        "stream": stream and stream._asdict() | {"stats": stream.stats._asdict()},
+        "stream": stream and stream.stats and stream._asdict() | {"stats": stream.stats._asdict()},
     }
     header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "class": name}
     for part, values in ("settings", settings), ("fitted", fitted), ("state", state):
@@ -132,7 +132,7 @@ def _restore(header: dict[str, Any], arrays: Any) -> Any:
         for part in ("settings", "fitted", "state")
     )
     model = _classes()[header["class"]](**settings)
-    vars(model).update({key: value for key, value in fitted.items() if key[-1] == "_" != key[0]})
+    model.__dict__.update({key: value for key, value in fitted.items() if key[-1] == "_" != key[0]})
     attributes.note_assignment(model, None)
     chosen, stream = state["regulariser"], state["stream"]
     model._regulariser = chosen and Regulariser(**chosen)

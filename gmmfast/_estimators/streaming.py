@@ -1,7 +1,7 @@
 """`partial_fit` for both estimators: a warm-up on the first rows, then online EM."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -59,13 +59,14 @@ def _search(model: "MixtureEstimator", rows: Rows, seed: int) -> em.Fit:
 def partial_fit(model: "MixtureEstimator", batch: Source, is_fitted: bool) -> None:
     fitting.check_data(model, batch)
     enough = _warm_up_rows(model, batch.d)
-    dtype = np.float32 if batch.is_single else np.float64
+    dtype: Any = np.float32 if batch.is_single else np.float64
     stream = None
     if is_fitted:
         mixture, dtype = model._continued(batch.d), np.result_type(np.asarray(model.means_), "f")
         stream = current_stream(model) or _resumed(model, batch)
     if stream is None or stream.searched:
-        rows = online.keep(stream, batch, enough, model.half_life)
+        X, weights = online.keep(stream, batch, enough, model.half_life)
+        rows = Rows(X, weights, names=batch.names)
         seed = stream.seed if stream else int(check_random_state(model.random_state).randint(2**31))
         is_enough = rows.n >= enough or batch.size > enough
         if stream is None or is_enough or rows.n >= 2 * stream.searched:
@@ -74,14 +75,14 @@ def partial_fit(model: "MixtureEstimator", batch: Source, is_fitted: bool) -> No
             mixture, seen = _search(model, rows, seed).mixture, stream.seen if stream else 0.0
             # The earlier rows only: `absorb` adds the batch itself, in full.
             stats = accumulate(Rows(stream.rows, stream.weights), mixture) if stream else None
-            stream = online.Stream(stats, seen, rows.X, rows.weights, rows.n, seed)
-        stream = stream._replace(rows=rows.X, weights=rows.weights)
+            stream = online.Stream(stats, seen, X, weights, rows.n, seed)
+        stream = stream._replace(rows=X, weights=weights)
         if is_enough:
-            stream = stream._replace(rows=rows.X[:0].copy(), weights=np.empty(0), searched=0)
+            stream = stream._replace(rows=X[:0].copy(), weights=np.empty(0), searched=0)
     chosen = model._regulariser
     if not isinstance(model.reg_covar, str):
         chosen = regulariser.choose(model.reg_covar, batch, mixture.layout)
     objective = model._objective(chosen)
     stream, mixture, bound = online.absorb(stream, batch, objective, mixture, model.half_life)
     fitting.store(model, em.Fit(mixture, stream.stats, [bound], False), objective, batch, dtype)
-    vars(model).update(n_samples_seen_=stream.seen, _stream=stream, _stream_stamp=stamp(model))
+    model.__dict__.update(n_samples_seen_=stream.seen, _stream=stream, _stream_stamp=stamp(model))

@@ -35,7 +35,7 @@ def _pack_triangle(factor: Pointer, mean: Pointer, origin: Pointer, d: Int, out:
     at = Cell(0)
 
     def block(j: Int, width: int) -> None:
-        shifts = [Cell(factor.splat(0, 1).fold()) for _ in range(width)]
+        shifts = [Cell(factor.scalar(0)) for _ in range(width)]
         for i in loop(0, j + width):
             for a in range(width):
                 slot = at + (i + 1) * width + a
@@ -69,8 +69,8 @@ def _whiten(x: Pointer, d: Int, head: int, panel: Pointer, use: Callable[..., No
 
         for i in loop(0, j) if isinstance(j, Value) else []:
             add_input(i, range(width))
-        for i in range(width):  # the block's own triangle
-            add_input(j + i, range(i, width))
+        for a in range(width):  # the block's own triangle
+            add_input(j + a, range(a, width))
         for part, sums in zip(parts, y, strict=True):
             use(j, part, sums)
 
@@ -145,7 +145,7 @@ def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
 @micro
 def _set_constant(job: Sweep, k: Int, diagonal: Pointer, step: Int) -> None:
     """From U's diagonal: c_k = log2(w_k det(U) / (2 pi)^(d/2)), and whether the mean is near."""
-    constant, reach = Cell(job.log_weights[k]), Cell(job.near * 0.0)
+    constant, reach = Cell(job.log_weights[k]), Cell(diagonal.scalar(0))
     centre = job.centres + k * job.wide
     for j in loop(0, job.d):
         constant += diagonal[j * step].apply("log") - _HALF_LOG_2PI

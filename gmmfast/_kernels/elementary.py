@@ -107,4 +107,4 @@ def dot(a: Pointer, b: Pointer, count: Int) -> Value:
 @micro
 def epsilon(like: Pointer) -> Value:
     """Machine epsilon of the pointer's element type."""
-    return like.splat({F32: 2.0**-23, F64: 2.0**-52}[like.element], 1).fold()
+    return like.scalar({F32: 2.0**-23, F64: 2.0**-52}[like.element])

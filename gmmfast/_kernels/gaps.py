@@ -18,7 +18,7 @@ from .elementary import LN2, exp2_above, fill, log2
 from .jit import Kernel
 from .plan import count_slabs
 from .records import Arena, Doubles, Integers, Workspace, arena
-from .simd import Cell, Int, Pointer, Value, loop, maximum, micro, when, where
+from .simd import Cell, Int, Pointer, Value, equal, loop, maximum, micro, when, where
 from .sweep import Gaussians, Sums
 from .target import REGISTER_BYTES
 from .update import times_transpose
@@ -26,6 +26,7 @@ from .update import times_transpose
 WIDTH = 2 * REGISTER_BYTES // 8  # components in a group: two registers of float64
 _LOG2_2PI = math.log2(2 * math.pi)
 _NOTHING = np.empty(0)
+JOINTS, MOMENTS, IMPUTE = range(3)
 
 
 class GapSweep(NamedTuple):
@@ -50,9 +51,6 @@ class GapSweep(NamedTuple):
     groups: int
     slabs: int
     task: int
-
-
-JOINTS, MOMENTS, IMPUTE = range(3)
 
 
 class _Lanes:
@@ -175,30 +173,30 @@ def _row(job: GapSweep, slab: Int, worker: Int, row: Int, full: bool) -> Value:
         constant = _Lanes(job.constants, g)[0] + m.to(x.element) * (0.5 * _LOG2_2PI)
         c.joint[0] = joint = constant - log_det * 0.5 - distance * (0.5 / LN2)
         peak.set(maximum(joint, peak))
-        with when(job.task.equals(JOINTS)):
+        with when(equal(job.task, JOINTS)):
             _Lanes(job.joints, row * groups + g)[0] = joint
     highest = peak.fold(maximum)
     for g in loop(0, groups):
         c = _Group(job, worker, g)
-        c.joint[0] = relative = exp2_above(x.splat(-460, 1).fold())(c.joint[0] - highest)
+        c.joint[0] = relative = exp2_above(x.scalar(-460))(c.joint[0] - highest)
         mass += relative
     total = mass.fold()
-    scale = where(job.task.equals(MOMENTS), job.weights[row], 1.0) / total
+    scale = where(equal(job.task, MOMENTS), job.weights[row], 1.0) / total
     for g in loop(0, groups):
         c = _Group(job, worker, g)
         c.joint[0] = r = c.joint[0] * scale
-        with when(job.task.equals(MOMENTS)):
+        with when(equal(job.task, MOMENTS)):
             sums = _Lanes(job.sums, (slab * groups + g) * (1 + d + job.square))
             _add_moments(c, sums, r, missing, m, full)
-    with when(job.task.equals(IMPUTE)):
+    with when(equal(job.task, IMPUTE)):
         _impute(job, worker, row, missing, m, full)
     return highest + log2(total)
 
 
 def _slab(job: GapSweep, slab: Int, worker: Int, full: bool) -> None:
-    size = job.task.equals(MOMENTS).to(slab.kind, False) * job.groups * (1 + job.d + job.square)
+    size = equal(job.task, MOMENTS).to(slab.kind, False) * job.groups * (1 + job.d + job.square)
     fill(job.sums + slab * size * WIDTH, size * WIDTH, 0.0)
-    likelihood = Cell(job.X.splat(0, 1).fold())
+    likelihood = Cell(job.X.scalar(0))
     for row in loop(slab * job.n // job.slabs, (slab + 1) * job.n // job.slabs):
         with when(job.weights[row] > 0):
             likelihood += job.weights[row] * _row(job, slab, worker, row, full)
@@ -225,8 +223,9 @@ def diagonal_slab(job: GapSweep, slab: int, worker: int) -> None:
     _diagonal_slab(job, slab, worker)
 
 
-def row_work(n_components: int, d: int, square: bool) -> int:
-    """An upper estimate of the multiply-adds for one row."""
+def row_work(shape: tuple[int, ...], square: bool) -> int:
+    """An upper estimate of the multiply-adds for one row, with means of this shape."""
+    n_components, d = shape
     return 4 * (n_components + WIDTH) * (d * d * (2 + d // 8) if square else 8 * d + 32)
 
 
@@ -244,7 +243,7 @@ def _run(X: np.ndarray, weights: np.ndarray | None, gaussians: Gaussians, task: 
     constants = np.full(groups * WIDTH, -np.inf)
     constants[:n_components] = log_weights / LN2 + np.log2(diagonals).sum(1) - d / 2 * _LOG2_2PI
     slab_size = groups * WIDTH * (1 + d + square) * (task == MOMENTS)
-    work = n * row_work(n_components, d, full)
+    work = n * row_work(means.shape, full)
     slabs = count_slabs(n // 64, work, slab_size)
     workers = threads.workers_for(slabs, work)
     job = GapSweep(

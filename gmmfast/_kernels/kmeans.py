@@ -1,7 +1,7 @@
 """Stages of k-means++ and Lloyd's algorithm. Distances come from the spherical density stage."""
 
 from .jit import Kernel
-from .simd import Cell, Int, Value, loop, micro, minimum
+from .simd import I64, Cell, Int, Value, loop, micro, minimum
 from .tiles import COUNT, FIRSTS, SLAB_HEADER, Sweep, Tile
 
 
@@ -9,7 +9,7 @@ from .tiles import COUNT, FIRSTS, SLAB_HEADER, Sweep, Tile
 def _tally(job: Sweep, tile: Tile) -> None:
     d, wide, size, packet = job.d, job.wide, job.component_size, tile.x.packet
     for s in loop(0, tile.rows):
-        k, weight = tile.mass[s].to(d.kind), tile.weight[s]
+        k, weight = tile.mass[s].to(I64), tile.weight[s]
         sums, centre = tile.sums + SLAB_HEADER + k * size, job.centres + k * wide
         row = tile.x + (s - s % packet) * d + s % packet
         sums[COUNT] = sums[COUNT] + weight

@@ -247,8 +247,8 @@ def _shared(job: Sweep, tile: Tile, count: Int) -> None:
                         total += value * weight
             for k, row in zip(ks, sums, strict=True):
                 out = tile.sums + SLAB_HEADER + k * job.component_size
-                for b, total in enumerate(row):
-                    out[table[3 * b + 2]] += total.fold()
+                for column, total in enumerate(row):
+                    out[table[3 * column + 2]] += total.fold()
 
 
 def _moments(job: Sweep, tile: Tile, order: int) -> None:

@@ -38,8 +38,9 @@ class Plan(NamedTuple):
     near: float
 
 
-def row_work(n_components: int, d: int, square: bool) -> int:
-    """Rough multiply-adds of an EM pass for one row; `square` is for full covariances."""
+def row_work(shape: tuple[int, ...], square: bool) -> int:
+    """Rough multiply-adds of an EM pass for one row, with means of this shape."""
+    n_components, d = shape
     return n_components * ((d * d if square else 0) + 4 * d + 24) + 4 * d
 
 
@@ -82,7 +83,9 @@ def plan_for(
     tile_rows = min(tile_rows // 64 * 64, _round_up(n, 64))
     pitch = tile_rows + 64 // itemsize  # a power of two would map all components to one cache set
 
-    work = n * (row_work(n_components, d, is_full or layout == "full") + d * d * (layout == "tied"))
+    work = n * (
+        row_work((n_components, d), is_full or layout == "full") + d * d * (layout == "tied")
+    )
     seconds = wide * wide if is_full else wide * (order == moments.DIAGONAL)
     component_size = 0 if order is None else tiles.FIRSTS + wide + seconds
     slab_size = _round_up(tiles.SLAB_HEADER + n_components * component_size, 8)

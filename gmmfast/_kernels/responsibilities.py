@@ -14,7 +14,7 @@ def _exponentiate(job: Sweep, tile: Tile) -> None:
     """peak = max over k of joint; joint = 2**(joint - peak); mass = sum over k of joint."""
     joint, peaks, masses, packet = tile.joint, tile.peak, tile.mass, tile.joint.packet
     pitch, end, padded = job.pitch, job.n_components * job.pitch, tile.padded
-    exp2 = exp2_above(job.floor.to(joint.element))
+    exp2 = exp2_above(joint.scalar(job.floor))
     for s in loop(0, padded, packet):
         peak = Cell(joint.load(s, packet))
         for at in loop(pitch, end, pitch):

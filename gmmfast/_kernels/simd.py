@@ -176,10 +176,10 @@ class Cell(Value):
         _builder.store(_convert(value, self.kind), self._slot)
         return self
 
-    def __iadd__(self, other: Any) -> Cell:
+    def __iadd__(self, other: Any) -> Cell:  # type: ignore[misc]
         return self.set(self + other)
 
-    def __isub__(self, other: Any) -> Cell:
+    def __isub__(self, other: Any) -> Cell:  # type: ignore[misc]
         return self.set(self - other)
 
 
@@ -210,6 +210,10 @@ class Pointer:
     def splat(self, value: Any, lanes: int) -> Value:
         """A vector of this pointer's element type with `value` in every lane."""
         return Value(_convert(value, ir.VectorType(self.element, lanes)))
+
+    def scalar(self, value: Any) -> Value:
+        """`value` in this pointer's element type."""
+        return Value(_convert(value, self.element))
 
     def load(self, index: Int, lanes: int) -> Value:
         kind = ir.VectorType(self.element, lanes)
@@ -253,6 +257,10 @@ def prefetch(address: Value) -> None:
     _builder.call(function, [pointer, I32(0), I32(2), I32(1)])
 
 
+def equal(a: Int, b: Int) -> Value:
+    return a.equals(b)
+
+
 def where(condition: Value, a: Any, b: Any) -> Value:
     return Value(_builder.select(condition.llvm, *_unify(a, b)))
 
@@ -288,9 +296,9 @@ def loop(start: Int, stop: Int, step: Int = 1) -> Iterator[Value]:
     _builder.position_at_end(after)
 
 
-def when(condition: Value) -> AbstractContextManager[None]:
+def when(condition: Value | bool) -> AbstractContextManager[None]:
     """A run-time ``if``."""
-    return _builder.if_then(condition.llvm)
+    return _builder.if_then(_convert(condition, ir.IntType(1)))
 
 
 def cases(value: Value, options: Iterable[int]) -> Iterator[int]:
@@ -326,7 +334,11 @@ def builtin(function: Any, result_type: Callable[..., Any], *accepts: Any) -> Ca
     return lower_builtin(function, *(accepts or [types.VarArg(types.Any)]))
 
 
-@builtin(operator.add, lambda p, *_: p if isinstance(p, PointerType) else None, PointerType, types.Integer)  # fmt: skip
+def _if_pointer(first: Any, *_: Any) -> Any:
+    return first if isinstance(first, PointerType) else None
+
+
+@builtin(operator.add, _if_pointer, PointerType, types.Integer)
 def _offset(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.intp)])
 

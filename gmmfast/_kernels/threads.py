@@ -95,7 +95,7 @@ def _take_item(phase: Value) -> Int:
 
 
 def _shell(phase: int, job: int) -> None:
-    for worker in numba.prange(_read(phase, WORKERS)):  # type: ignore[attr-defined]
+    for worker in numba.prange(_read(phase, WORKERS)):
         item = _take_item(phase)
         while item < _read(phase, _STOP):
             call(_read(phase, _KERNEL), job, item, worker)

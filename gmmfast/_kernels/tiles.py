@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .elementary import fill
 from .jit import Kernel
 from .records import Arena, Doubles, DoublesAt, Integers, RealsAt, StoredAt, Workspace, call, record
-from .simd import Int, Pointer, loop, micro, minimum
+from .simd import I64, Int, Pointer, loop, micro, minimum
 
 SLAB_HEADER = 8  # a slab's sums: its log-likelihood in bits, padding, then each component's
 COUNT, TRACE, UNUSED, FIRSTS = range(4)  # a component's sums; its second moments follow the firsts
@@ -148,7 +148,7 @@ def _pack_weights(weights: Pointer, rows: Int, d: Int, weight: Pointer, x: Point
     """Copy the weights. A row of weight zero moves to the origin, where it cannot overflow."""
     for s in loop(0, rows):
         weight[s] = weights[s]
-        for j in loop(0, weights[s].equals(0.0).to(d.kind, signed=False) * d):
+        for j in loop(0, weights[s].equals(0.0).to(I64, signed=False) * d):
             x[(s - s % x.packet) * d + j * x.packet + s % x.packet] = 0.0
 
 
