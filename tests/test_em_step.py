@@ -18,6 +18,7 @@ SHAPES = [
     *((700, d, 13) for d in (1, 4, 11, 18)),  # components that share products of features
     (9001, 5, 4),
     (1100, 70, 2),
+    (900, 34, 3),  # the heaviest scatter comes by difference
 ]
 
 

@@ -58,12 +58,11 @@ def _block_stats(
 
 def _lost_accuracy(stats: Stats, about: np.ndarray, expected: np.ndarray, real: str) -> bool:
     """The kernel's two tests, on the merged statistics: one block alone proves nothing."""
-    if (stats.counts < moments.STARVED * expected).any():
-        return True
     scatters = diagonals(stats.scatters)
     shifts = stats.counts[:, None] * outer(stats.means - about, scatters)
     least = moments.LEAST_KEPT_32 if real == "float32" else moments.LEAST_KEPT_64
-    return bool((scatters < least * shifts).any())
+    lost = (stats.counts < moments.STARVED * expected) | (scatters < least * shifts).any(1)
+    return bool(lost[expected < np.inf].any())
 
 
 def _exact_stats(
@@ -79,7 +78,7 @@ def _exact_stats(
     if real == "float32" and not math.isfinite(stats.log_likelihood + stats.scatters.sum()):
         return _exact_stats(data, gaussians, stages, kind, "float64", weights)
     if stats.doubtful and _lost_accuracy(stats, about, shares * data.n, real):
-        shares = np.minimum(shares, stats.counts / data.n)
+        shares = np.where(shares < np.inf, np.minimum(shares, stats.counts / data.n), shares)
         again = "diag" if kind == "spherical" else kind  # the E step's distances will not serve
         function = partial(_block_stats, gaussians, stages, again, "float64", stats.means, shares)
         stats = data.reduce(function, Stats.merge, rows).narrowed(kind)
@@ -90,23 +89,37 @@ def _gap_stats(gaussians: Gaussians, block: Block) -> Stats:
     return Stats._make(gaps.expected_sums(block.X, block.weights, gaussians))
 
 
-def _pooled_stats(data: Source, mixture: Mixture, real: str) -> Stats | None:
-    """For a tied model: within = total - between, and the total scatter is taken once a fit.
+def _by_difference(data: Source, mixture: Mixture, real: str) -> Stats | None:
+    """Get one scatter as what the rest leave of the total, which is taken once a fit.
 
-    None where that difference would lose too many digits. Clusters are then far apart, so that
-    each row is kept by one component, and full moments cost little more.
+    That is the only scatter of a tied model, or the heaviest of a few full ones. None where the
+    difference would lose too many digits: clusters are then far apart, so that each row is kept by
+    one component, and taking every scatter costs little more.
     """
-    least = moments.LEAST_KEPT_32 if real == "float32" else moments.LEAST_KEPT_64
-    whole = overall(data, "full")
-    total = diagonals(whole.scatters)
+    is_tied, shares = mixture.layout == "tied", mixture.weights.copy()
+    left_out, whole = 0 if is_tied else int(shares.argmax()), overall(data, "full")
+    least, total = 1e-2 if real == "float32" else 1e-4, diagonals(whole.scatters)
     reach = total / whole.counts[0] + np.square(mixture.means - whole.means).max(0)
-    if least * (reach * mixture.precision_diagonals()).max() > 1:
+    if least * (reach * mixture.precision_diagonals()[left_out]).max() > 1:
         return None
-    stages = (responsibilities.normalise,)
-    stats = _exact_stats(data, mixture.gaussians, stages, "means", real, mixture.weights)
-    offsets = (stats.means - whole.means) * np.sqrt(stats.counts)[:, None]
-    within = whole.scatters - np.einsum("ki,kj->ij", offsets, offsets)
-    return None if (diagonals(within) < least * total).any() else stats._replace(scatters=within)
+    if not is_tied:
+        shares[left_out] = np.inf  # it keeps no row, and is only counted
+    kind, stages = "means" if is_tied else "full", (responsibilities.normalise,)
+    stats = _exact_stats(data, mixture.gaussians, stages, kind, real, shares)
+    counts, offsets = stats.counts[:, None], stats.means - whole.means
+    scatters = np.zeros(whole.scatters.shape) if is_tied else stats.scatters
+    if not is_tied:
+        if counts[left_out] < whole.counts[0] / 16:
+            return None
+        scatters[left_out] = offsets[left_out] = 0
+        offsets[left_out] = -(counts * offsets).sum(0) / counts[left_out]
+        stats.means[left_out] = whole.means[0] + offsets[left_out]
+    offsets *= np.sqrt(counts)
+    scatters[left_out] = (
+        whole.scatters[0] - scatters.sum(0) - np.einsum("ki,kj->ij", offsets, offsets)
+    )
+    is_exact = (diagonals(scatters)[left_out] >= least * total).all()
+    return stats._replace(scatters=scatters) if is_exact else None
 
 
 def accumulate(data: Source, mixture: Mixture, layout: str | None = None) -> Stats:
@@ -123,8 +136,9 @@ def accumulate(data: Source, mixture: Mixture, layout: str | None = None) -> Sta
         real = "float64"
         if data.is_single and 1e-6 < survey.weight / survey.rows < 1e6:
             real = real_for(mixture, data.n, True)
-        if layout == "tied" == mixture.layout:
-            stats = _pooled_stats(data, mixture, real)
+        few_and_wide = layout == "full" and data.d >= 32 and len(mixture.weights) <= 6
+        if layout == mixture.layout and (layout == "tied" or few_and_wide):
+            stats = _by_difference(data, mixture, real)
         if stats is None:
             kind = layout if layout == mixture.layout != "tied" else _free_kind(layout)
             stages = (responsibilities.normalise,)

@@ -80,7 +80,8 @@ def plan_for(
     lanes, is_full = REGISTER_BYTES // itemsize, order == moments.FULL
     packet, wide = PACKET_REGISTERS * lanes, _round_up(d, max(lanes, moments.GRAM_ROWS))
     tile_rows = min(max(_TILE_BYTES // itemsize // max(d, n_components), 128), 512)
-    tile_rows = min(tile_rows // 64 * 64, _round_up(n, 64))
+    # On few rows, clearing a large tile would cost more than it saves.
+    tile_rows = min(tile_rows // 64 * 64, _round_up(min(n, max(n // 8, 256)), 64))
     pitch = tile_rows + 64 // itemsize  # a power of two would map all components to one cache set
 
     work = n * (

@@ -32,7 +32,7 @@ class Sweep(NamedTuple):
     means: Doubles  # (K, d)
     factors: Doubles  # U with precision U U', in the layout's shape
     about: Doubles  # (K, d): the points that moments are taken about
-    shares: Doubles  # (K,): each component's expected part of the weight
+    shares: Doubles  # (K,): each component's expected weight per row; infinite to keep no row
     normalised: int  # 0 leaves out the log weights and normalising constants
     near: float  # a mean within this many sd of the origin has its moments taken about that
     # What stages read and write besides, a row at a time.
