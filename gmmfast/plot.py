@@ -13,9 +13,10 @@ from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
-from ._engine import predictions, queries, sampling
+from ._engine import predictions, queries
+from ._engine.data import sampling
+from ._engine.data.sources import Rows
 from ._engine.mixture import Mixture, as_full
-from ._engine.sources import Rows
 from ._estimators import attributes
 from ._estimators.base import MixtureEstimator
 from ._estimators.inputs import as_source, column_positions

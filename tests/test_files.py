@@ -10,7 +10,7 @@ import zarr
 from numpy.testing import assert_allclose
 
 from gmmfast import GaussianMixture
-from gmmfast._engine import sources
+from gmmfast._engine.data import sources
 
 
 def stored(kind, X, folder):

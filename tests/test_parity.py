@@ -9,8 +9,8 @@ from sklearn.cluster import KMeans
 
 import gmmfast
 from gmmfast import SKLEARN_DEFAULTS
-from gmmfast._engine import kmeans
-from gmmfast._engine.sources import Rows
+from gmmfast._engine.data.sources import Rows
+from gmmfast._engine.starts import kmeans
 
 INITS = ["kmeans", "k-means++", "random", "random_from_data"]
 X = naive.blobs(d=3, gap=3.0)[0]

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .likelihood import Likelihood
+from .data.sources import Source
 from .mixture import Mixture
 from .pace import Pace, Step
 from .passes import accumulate
-from .sources import Source
 from .stats import Stats
+from .updates.likelihood import Likelihood
 
 Report = Callable[[int, float, float], None]  # the iteration, its bound, and the change in it
 

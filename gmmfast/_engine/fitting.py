@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from . import columns, em, repair, search, starts
-from .likelihood import Likelihood
+from . import em
+from .data import columns
+from .data.sources import Source, column_name
 from .mixture import IllDefinedError, Mixture, shape_of
 from .pace import Accelerated, Pace, tolerance
-from .sources import Source, column_name
+from .starts import classic, repair, search
 from .stats import Stats
+from .updates.likelihood import Likelihood
 
 _COPIES = 16  # of the covariances, between statistics, partial sums, factors and extrapolation
 
@@ -20,7 +22,7 @@ _COPIES = 16  # of the covariances, between statistics, partial sums, factors an
 class Start(NamedTuple):
     """How to begin. Given parameters replace those that the method finds."""
 
-    method: str  # "auto", "labels", or a key of `starts.NAMED`
+    method: str  # "auto", "labels", or a key of `classic.NAMED`
     weights: np.ndarray | None = None
     means: np.ndarray | None = None
     covariances: np.ndarray | None = None  # in the layout's shape
@@ -55,11 +57,11 @@ def begin(
     if weights is not None and means is not None and covariances is not None:
         return Mixture.build(layout, weights, means, covariances), None
     if method == "labels":
-        stats = starts.from_labels(columns.without_gaps(data), n_components, layout)
+        stats = classic.from_labels(columns.without_gaps(data), n_components, layout)
     elif method != "auto":
-        stats = starts.NAMED[method](columns.without_gaps(data), n_components, layout, random)
+        stats = classic.NAMED[method](columns.without_gaps(data), n_components, layout, random)
     elif means is not None:
-        stats = starts.around_means(data, objective, means)
+        stats = classic.around_means(data, objective, means)
     else:
         stats = search.automatic(data, objective, n_components, random)
     if covariances is None:

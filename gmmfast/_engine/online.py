@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import sampling
-from .likelihood import Likelihood
+from .data import sampling
+from .data.sources import Source
 from .mixture import Mixture
 from .passes import accumulate
-from .sources import Source
 from .stats import Stats
+from .updates.likelihood import Likelihood
 
 # Row t counts in proportion to t^2: rows that met an early, worse model fade, whatever the batches.
 _RECENCY = 3

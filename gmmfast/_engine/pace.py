@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from .._kernels import anderson
-from .likelihood import Likelihood
 from .mixture import Mixture, diagonals
 from .stats import Stats
+from .updates.likelihood import Likelihood
 
 _MEMORY = 7  # steps that an extrapolation combines
 _WINDOW = 3  # steps whose gains are summed to judge convergence

@@ -10,8 +10,8 @@ from .._kernels import gaps, moments, responsibilities
 from .._kernels.jit import Kernel
 from .._kernels.plan import row_work
 from .._kernels.sweep import Gaussians, sweep
+from .data.sources import Block, Source, rows_for
 from .mixture import Mixture, as_full, diagonals, per_component
-from .sources import Block, Source, rows_for
 from .stats import Stats, outer
 
 OVERFLOW = (

@@ -18,9 +18,9 @@ from .._kernels import responsibilities as stages
 from .._kernels.elementary import LN2
 from .._kernels.plan import row_work
 from .._kernels.sweep import sweep
+from .data.sources import Block, Rows, Source, check_values, column_name, rows_for
 from .mixture import Mixture
 from .passes import OVERFLOW, real_for
-from .sources import Block, Rows, Source, check_values, column_name, rows_for
 
 _STAGES = {
     "labels": (stages.classify, stages.write_labels),

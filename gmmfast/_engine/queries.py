@@ -4,9 +4,9 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from .._kernels.update import times_transpose
+from .data.sources import Rows
 from .mixture import Mixture
 from .predictions import Question, per_row
-from .sources import Rows
 
 
 def _part(mixture: Mixture, columns: np.ndarray) -> np.ndarray:

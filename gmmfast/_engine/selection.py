@@ -13,14 +13,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels import threads
-from . import columns, em, fitting, predictions, regulariser, search
-from .covariance import CovarianceModel
-from .likelihood import Likelihood
+from . import em, fitting, predictions
+from .data import columns
+from .data.sources import Source
 from .mixture import ILL_DEFINED, IllDefinedError, Mixture, diagonals
 from .pace import Accelerated
 from .passes import accumulate, overall
-from .sources import Source
+from .starts import search
 from .stats import Stats
+from .updates import regulariser
+from .updates.covariance import CovarianceModel
+from .updates.likelihood import Likelihood
 
 _QUICK_STEPS, _QUICK_TOLERANCE = 15, 2e-3
 _BORROWED = 2  # solutions of other models that a quick fit also tries

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.covariance import TYPES
 from .._engine.mixture import IllDefinedError, Mixture, inverse, shape_of, squared
+from .._engine.updates.covariance import TYPES
 
 TWINS = ("covariances_", "precisions_cholesky_")
 

@@ -13,12 +13,12 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from .._engine import predictions, queries
-from .._engine.covariance import TYPES
+from .._engine.data.sources import Source
 from .._engine.fitting import Start
-from .._engine.likelihood import Likelihood
 from .._engine.mixture import Mixture
-from .._engine.regulariser import Regulariser
-from .._engine.sources import Source
+from .._engine.updates.covariance import TYPES
+from .._engine.updates.likelihood import Likelihood
+from .._engine.updates.regulariser import Regulariser
 from .._kernels import threads
 from .._kernels.elementary import LN2
 from . import attributes, fitting, hooks, persistence, streaming

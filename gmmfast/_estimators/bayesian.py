@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from sklearn.mixture import _bayesian_mixture as sklearn_module
 
-from .._engine.bayes import Posterior, Prior, Variational
-from .._engine.covariance import TYPES
+from .._engine.data.sources import Source
 from .._engine.mixture import Mixture
 from .._engine.passes import overall
-from .._engine.regulariser import Regulariser
-from .._engine.sources import Source
+from .._engine.updates.bayes import Posterior, Prior, Variational
+from .._engine.updates.covariance import TYPES
+from .._engine.updates.regulariser import Regulariser
 from . import attributes, parameters
 from .base import CONSTRAINTS, MixtureEstimator
 

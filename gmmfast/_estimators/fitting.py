@@ -10,11 +10,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from .._engine import em, fitting, regulariser
-from .._engine.covariance import TYPES
-from .._engine.likelihood import Likelihood
+from .._engine import em, fitting
+from .._engine.data.sources import Source
 from .._engine.predictions import refuse_gaps
-from .._engine.sources import Source
+from .._engine.updates import regulariser
+from .._engine.updates.covariance import TYPES
+from .._engine.updates.likelihood import Likelihood
 from .._kernels import threads
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from .._engine import predictions, queries
-from .._engine.covariance import TYPES
 from .._engine.fitting import Start
 from .._engine.mixture import Mixture, squared
+from .._engine.updates.covariance import TYPES
 from .._kernels import threads
 from . import attributes, hooks, parameters
 from .base import CONSTRAINTS, MixtureEstimator

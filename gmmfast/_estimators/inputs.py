@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import _check_sample_weight, check_array, validate_data
 
-from .._engine.sources import Rows, Source
+from .._engine.data.sources import Rows, Source
 
 
 def library_of(X: Any) -> str:
@@ -70,7 +70,7 @@ def as_source(
     if labels is not None:
         labels = _labels(labels, estimator.n_components)
     if library == "dask":
-        from .._engine.dask_source import DaskRows
+        from .._engine.data.dask_source import DaskRows
 
         return DaskRows(_dask_array(X), _dask_array(sample_weight), labels, names)
     if labels is not None and len(labels) != X.shape[0]:

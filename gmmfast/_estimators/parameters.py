@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from sklearn.mixture._gaussian_mixture import _check_weights
 
-from .._engine.covariance import TYPES
-from .._engine.likelihood import Likelihood
 from .._engine.mixture import IllDefinedError, Mixture, diagonals, inverse_factors, shape_of
 from .._engine.passes import implied_stats
-from .._engine.regulariser import Regulariser
+from .._engine.updates.covariance import TYPES
+from .._engine.updates.likelihood import Likelihood
+from .._engine.updates.regulariser import Regulariser
 from .attributes import is_symmetric, public_shape
 
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._engine.covariance import TYPES
 from .._engine.mixture import diagonals, shape_of, squared
 from .._engine.online import Stream
-from .._engine.regulariser import Regulariser
 from .._engine.stats import Stats
+from .._engine.updates.covariance import TYPES
+from .._engine.updates.regulariser import Regulariser
 from . import attributes, parameters, streaming
 
 if TYPE_CHECKING:

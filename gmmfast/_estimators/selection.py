@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from .._engine.covariance import MODELS, TYPES
+from .._engine.data.sources import column_name
 from .._engine.fitting import check_memory
 from .._engine.selection import Grid
-from .._engine.sources import column_name
+from .._engine.updates.covariance import MODELS, TYPES
 from .._kernels import threads
 from . import fitting
 from .gaussian import GaussianMixture

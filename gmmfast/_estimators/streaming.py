@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from .._engine import em, online, regulariser
-from .._engine.covariance import TYPES
+from .._engine import em, online
+from .._engine.data.sources import Rows, Source
 from .._engine.fitting import check_observed
 from .._engine.passes import accumulate, implied_stats
-from .._engine.sources import Rows, Source
+from .._engine.updates import regulariser
+from .._engine.updates.covariance import TYPES
 from . import attributes, fitting
 
 if TYPE_CHECKING:

@@ -23,6 +23,9 @@ import joblib
 import numba
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
+
+# Numba's public thread functions launch the layer, and take locks that a fork can leave held.
+from numba.np.ufunc import parallel as layer
 from threadpoolctl import ThreadpoolController
 
 from .jit import address_of, compiled
@@ -63,9 +66,10 @@ def _count(n_jobs: int) -> int:
     if n_jobs == 1:
         return 1
     cores, runtimes = _machine()
-    launched = numba.np.ufunc.parallel._is_initialized  # asking any earlier would launch the layer
     limits = [
-        numba.get_num_threads() if launched else vars(numba.config)["NUMBA_NUM_THREADS"],
+        layer._get_num_threads()
+        if layer._is_initialized
+        else vars(numba.config)["NUMBA_NUM_THREADS"],
         cores,
         *(runtime.num_threads for runtime in runtimes),  # where `threadpool_limits` shows
     ]
@@ -181,12 +185,12 @@ def run_program(kind: type, fields: tuple[Any, ...], program: np.ndarray, worker
     elif (shell := shell_address()) and workers == vars(numba.config)["NUMBA_NUM_THREADS"]:
         launch(fields, program, shell, 0)
     elif shell:
-        before = numba.get_num_threads()
-        numba.set_num_threads(min(workers, before))
+        before = layer._get_num_threads()
+        layer._set_num_threads(min(workers, before))
         try:
             launch(fields, program, shell, 0)
         finally:
-            numba.set_num_threads(before)
+            layer._set_num_threads(before)
     else:
         for phase in program.reshape(-1, 4):
             others = range(1, phase[WORKERS])

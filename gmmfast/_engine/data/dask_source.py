@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
-from .._kernels import threads
+from ..._kernels import threads
 from .sources import Block, Rows, Source
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class DaskRows(Source):
         names: Sequence[str] | None = None,
     ) -> None:  # fmt: skip
         self.X = X if X.numblocks[1] == 1 else X.rechunk({1: -1})
-        self.d, self.dtype, self.names = X.shape[1], X.dtype, names
+        super().__init__(X.shape[1], X.dtype, names)
         self._vectors = {"sample_weight": weights, "init_labels": labels}
 
     @cached_property

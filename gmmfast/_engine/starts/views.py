@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from .._kernels.axes import eigen
-from .._kernels.update import times_transpose
-from . import columns, sampling
-from .passes import overall
-from .sources import Rows
+from ..._kernels.axes import eigen
+from ..._kernels.update import times_transpose
+from ..data import columns, sampling
+from ..data.sources import Rows
+from ..passes import overall
 
 MOST_WHITENED_COLUMNS = 128  # the views below cost d^2 a row and d^3 besides
 _ROWS = 4096

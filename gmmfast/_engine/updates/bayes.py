@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
-from .._kernels.update import factorise
+from ..._kernels.update import factorise
+from ..mixture import Mixture, add_to_diagonals, diagonals, per_component, squared
+from ..stats import Stats, outer
 from .likelihood import LEAST_SHARE, Likelihood
-from .mixture import Mixture, add_to_diagonals, diagonals, per_component, squared
-from .stats import Stats, outer
 
 
 class Prior(NamedTuple):

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.axes import common_axes, eigen
-from .._kernels.update import factorise
-from .mixture import Mixture, diagonals, per_component, squared
+from ..._kernels.axes import common_axes, eigen
+from ..._kernels.update import factorise
+from ..mixture import Mixture, diagonals, per_component, squared
 
 # From the previous M step's answer, a few inner steps raise the objective, which is all EM needs.
 WARM_STEPS, COLD_STEPS = 2, 2000

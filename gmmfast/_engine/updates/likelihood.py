@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from .._kernels.update import factorise
+from ..._kernels.update import factorise
+from ..mixture import ILL_DEFINED, IllDefinedError, Mixture, per_component
+from ..stats import Stats
 from .covariance import COLD_STEPS, WARM_STEPS, CovarianceModel, Inner
-from .mixture import ILL_DEFINED, IllDefinedError, Mixture, per_component
 from .regulariser import Regulariser
-from .stats import Stats
 
 # No count is below this share, so that an empty component keeps a weight and a finite logarithm.
 LEAST_SHARE = 1e-100

@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from .._kernels.sweep import Gaussians
-from . import columns, kmeans, sampling
-from .passes import nearest
-from .sources import Block, Rows, Source
+from ..._kernels.sweep import Gaussians
+from ..data import columns, sampling
+from ..data.sources import Block, Rows, Source
+from ..passes import nearest
+from . import kmeans
 
 ALL_ROWS_UP_TO = 10_000
 _PILOT_ROWS = 2048

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from . import columns, em, kmeans, passes, predictions, repair, views
-from .likelihood import Likelihood
-from .mixture import IllDefinedError
-from .pace import Accelerated, tolerance
-from .sources import Rows, Source
-from .stats import Stats
+from .. import em, passes, predictions
+from ..data import columns
+from ..data.sources import Rows, Source
+from ..mixture import IllDefinedError
+from ..pace import Accelerated, tolerance
+from ..stats import Stats
+from ..updates.likelihood import Likelihood
+from . import kmeans, repair, views
 from .subsample import ALL_ROWS_UP_TO, subsample
 
 _TRIAL_STEPS, _SETTLING_STEPS, _FINISHING_STEPS = 6, 20, 40

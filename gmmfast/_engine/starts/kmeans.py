@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from .._kernels import kmeans as stages
-from .._kernels import moments, responsibilities
-from .._kernels.plan import row_work
-from .._kernels.sweep import Gaussians, sweep
-from . import sampling
-from .passes import OVERFLOW, nearest
-from .sources import Block, Source, rows_for
-from .stats import Stats
+from ..._kernels import kmeans as stages
+from ..._kernels import moments, responsibilities
+from ..._kernels.plan import row_work
+from ..._kernels.sweep import Gaussians, sweep
+from ..data import sampling
+from ..data.sources import Block, Source, rows_for
+from ..passes import OVERFLOW, nearest
+from ..stats import Stats
 
 _SEEDING_BYTES = 256 << 20  # seeding keeps distances for each row, so it samples above this
 

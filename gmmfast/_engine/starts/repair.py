@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from .._kernels.axes import eigen
-from .._kernels.update import factorise
-from . import em, predictions
-from .covariance import TYPES
-from .likelihood import LEAST_SHARE, Likelihood
-from .mixture import Mixture, diagonals, per_component, squared
-from .pace import Pace
-from .passes import accumulate
-from .sources import Block, Rows, Source
-from .stats import Stats, outer
+from ..._kernels.axes import eigen
+from ..._kernels.update import factorise
+from .. import em, predictions
+from ..data.sources import Block, Rows, Source
+from ..mixture import Mixture, diagonals, per_component, squared
+from ..pace import Pace
+from ..passes import accumulate
+from ..stats import Stats, outer
+from ..updates.covariance import TYPES
+from ..updates.likelihood import LEAST_SHARE, Likelihood
 
 _GROWN_STEPS = 4
 _NEIGHBOURS = 5

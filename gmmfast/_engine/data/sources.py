@@ -4,19 +4,17 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._kernels.sweep import is_readable
-from .._kernels.threads import WORK_PER_CALL
+from ..._kernels.sweep import is_readable
+from ..._kernels.threads import WORK_PER_CALL
 
 T = TypeVar("T")
 _BLOCK_ELEMENTS = 1 << 22
 _COPIED_ELEMENTS = 1 << 20  # of a block that has to be read or converted
-# Squares of differences, summed over rows and columns, must stay finite.
-LARGEST_VALUE = 1e145
 
 
 class Block(NamedTuple):
@@ -88,9 +86,11 @@ class Source(ABC):
     """Rows with optional weights and labels. Functions of blocks must be picklable."""
 
     n: int
-    d: int
-    dtype: np.dtype
-    names: Sequence[str] | None  # of the columns, for errors
+
+    def __init__(self, d: int, dtype: np.dtype, names: Sequence[str] | None) -> None:
+        self.d, self.dtype, self.names = d, dtype, names  # the columns' names are for errors
+        self.is_single = dtype.char == "f"
+        self.memo: dict[str, Any] = {}  # facts about these rows, computed once
 
     @abstractmethod
     def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T], rows: int) -> T:
@@ -112,28 +112,20 @@ class Source(ABC):
         wanted, places = np.unique(indices, return_inverse=True)
         return np.concatenate(self.map(partial(_take, wanted)), dtype=float)[places]
 
-    @cached_property
+    @property
     def survey(self) -> Survey:
         """Reads and checks every value, once."""
-        survey = self.reduce(partial(_survey, self.names), Survey.merge, _BLOCK_ELEMENTS)
-        if survey.rows == 0:
-            raise ValueError("Sample weights must contain at least one non-zero number.")
-        return survey
-
-    @cached_property
-    def memo(self) -> dict[str, Any]:
-        """Facts about these rows that other modules compute once."""
-        return {}
+        if "survey" not in self.memo:  # not cached_property, whose lock a fork can leave held
+            survey = self.reduce(partial(_survey, self.names), Survey.merge, _BLOCK_ELEMENTS)
+            if survey.rows == 0:
+                raise ValueError("Sample weights must contain at least one non-zero number.")
+            self.memo["survey"] = survey
+        return self.memo["survey"]
 
     @property
     def size(self) -> float:
         """The number of observations: the total weight, unless weights are mere proportions."""
         return max(self.survey.weight, self.survey.rows)
-
-    @cached_property
-    def is_single(self) -> bool:
-        """Whether the rows are float32."""
-        return self.dtype.char == "f"
 
 
 def _listed(function: Callable[[Block], T], block: Block) -> list[T]:
@@ -152,8 +144,14 @@ class Rows(Source):
         self, X: Any, weights: np.ndarray | None = None, labels: np.ndarray | None = None,
         names: Sequence[str] | None = None, first: int = 0,
     ) -> None:  # fmt: skip
-        self.X, self.weights, self.labels, self.names, self.first = X, weights, labels, names, first
-        (self.n, self.d), self.dtype = X.shape, np.dtype(X.dtype)
+        super().__init__(X.shape[1], np.dtype(X.dtype), names)
+        self.X, self.weights, self.labels, self.first, self.n = (
+            X,
+            weights,
+            labels,
+            first,
+            X.shape[0],
+        )
         in_place = isinstance(X, np.ndarray) and is_readable(X)
         self._most_rows = max(64, (_BLOCK_ELEMENTS if in_place else _COPIED_ELEMENTS) // self.d)
         # A file's own chunks are read whole, and once, so long as that takes bounded memory.
@@ -195,8 +193,8 @@ class Filled(Source):
     """Another source with a value for each column in place of its gaps. Only starts use it."""
 
     def __init__(self, source: Source, values: np.ndarray) -> None:
-        self.source, self.values = source, values
-        self.n, self.d, self.dtype, self.names = source.n, source.d, source.dtype, source.names
+        super().__init__(source.d, source.dtype, source.names)
+        self.source, self.values, self.n = source, values, source.n
 
     def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T], rows: int) -> T:
         rows = min(rows, max(64, _COPIED_ELEMENTS // self.d))

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import columns
-from .mixture import add_to_diagonals, diagonals
-from .sources import Source
+from ..data import columns
+from ..data.sources import Source
+from ..mixture import add_to_diagonals, diagonals
 
 RELATIVE_FLOOR = 1e-9  # of a column's squared local scale
 _CONSTANT_FLOOR = 1e-6  # a constant column has no scale

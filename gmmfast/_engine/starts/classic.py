@@ -5,11 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from . import columns, kmeans, passes, sampling
-from .likelihood import Likelihood
-from .mixture import shape_of
-from .sources import Block, Rows, Source
-from .stats import Stats
+from .. import passes
+from ..data import columns, sampling
+from ..data.sources import Block, Rows, Source
+from ..mixture import shape_of
+from ..stats import Stats
+from ..updates.likelihood import Likelihood
+from . import kmeans
 
 Random = np.random.RandomState
 _MOST_REPEATS = 1 << 22  # integer weights draw as repeated rows would, up to this total

@@ -1,0 +1,1 @@
+"""Sources of rows, and what is measured on them before a fit."""

@@ -1,0 +1,1 @@
+"""Ways to find the statistics that EM begins from."""

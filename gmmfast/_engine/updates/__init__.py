@@ -1,0 +1,1 @@
+"""Objectives: how statistics become a mixture."""
