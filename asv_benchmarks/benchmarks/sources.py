@@ -51,7 +51,9 @@ class UniquePatterns:
     def track_beyond_input(self, rows):
         tracemalloc.start()
         self.model.fit(self.X)
-        return tracemalloc.get_traced_memory()[1] / 2**20
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak / 2**20
 
     track_beyond_input.unit = "MiB"
 

@@ -52,7 +52,8 @@ def per_component(values: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 def squared(factors: np.ndarray) -> np.ndarray:
     """U U' for factors in any layout."""
-    return times_transpose(factors, factors) if factors.ndim == 3 else factors**2
+    is_matrix = factors.ndim == 3 and factors.shape[1] > 1
+    return times_transpose(factors, factors) if is_matrix else factors**2
 
 
 def inverse_factors(matrices: np.ndarray) -> np.ndarray:

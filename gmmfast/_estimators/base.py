@@ -175,7 +175,8 @@ class MixtureEstimator(BaseMixture):
         return predictions.Question(mixture, kind, data.names, self._refuses_gaps)
 
     def _per_row(self, X: Any, kind: str, sklearn_method: str) -> Any:
-        check_is_fitted(self)
+        if not hasattr(self, "means_"):  # on a single row, the full check is a tenth of the call
+            check_is_fitted(self)
         if hooks.overridden(self, hooks.SCORING):
             return getattr(BaseMixture, sklearn_method)(self, X)
         data = as_source(self, X)

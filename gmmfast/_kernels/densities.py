@@ -8,9 +8,9 @@ y = sqrt(log2(e) / 2) U'(x - mean).
 import math
 from collections.abc import Callable
 
-from .elementary import LN2, fill
+from .elementary import LN2, dot, fill
 from .jit import Kernel
-from .simd import F64, Cell, Int, Pointer, Value, cases, loop, maximum, micro, minimum, when
+from .simd import F64, Cell, Int, Pointer, Value, cases, loop, maximum, micro, when
 from .tiles import Sweep, Tile
 
 BLOCK = 3  # whitened outputs at a time: with 4 registers of rows, 12 accumulators
@@ -123,33 +123,75 @@ def _diagonal_joint(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointe
 
 @micro
 def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
-    """A panel is c_k, the scale of the squared distance, then the mean. Two go at a time."""
-    d, last, pitch, packet = job.d, job.n_components - 1, job.pitch, x.packet
-    joint, spare, padded = tile.joint, tile.spare, tile.padded
-    for first in loop(0, last + 1, 2):
-        pair = first, minimum(first + 1, last)
-        panels = [job.panels + k * job.panel_size for k in pair]
+    """A panel is c_k, the scale of the squared distance, then the mean.
+
+    For means near the origin the distance is |x|^2 - 2 x.mean + |mean|^2, at half the work.
+    """
+    d, n_components, pitch, packet, lanes = job.d, job.n_components, job.pitch, x.packet, x.lanes
+    joint, spare, norms, padded = tile.joint, tile.spare, tile.peak, tile.padded
+    panels, size, keeps_distances = job.panels, job.panel_size, job.spare_size > 0
+
+    def finish(k: Int, s: Int, distance: Value) -> None:
+        with when(keeps_distances):
+            spare.store(k * pitch + s, distance)
+        joint.store(k * pitch + s, panels[k * size] - distance * panels[k * size + 1])
+
+    def by_differences(ks: list[Int]) -> None:
         for s in loop(0, padded, packet):
-            squares = [Cell(x.splat(0, packet)) for _ in pair]
+            squares = [Cell(x.splat(0, packet)) for _ in ks]
             for j in loop(0, d):
                 xj = x.load(s * d + j * packet, packet)
-                for panel, square in zip(panels, squares, strict=True):
-                    delta = panel[j + 2] - xj
+                for k, square in zip(ks, squares, strict=True):
+                    delta = panels[k * size + j + 2] - xj
                     square += delta * delta
-            for k, panel, square in zip(pair, panels, squares, strict=True):
-                with when(job.spare_size > 0):
-                    spare.store(k * pitch + s, square)
-                joint.store(k * pitch + s, panel[0] - square * panel[1])
+            for k, square in zip(ks, squares, strict=True):
+                finish(k, s, square)
+
+    def by_products(ks: list[Int], lengths: list[Value]) -> None:
+        for s in loop(0, padded, packet):
+            dots = {part: [Cell(x.splat(0, lanes)) for _ in ks] for part in range(0, packet, lanes)}
+            for j in loop(0, d):
+                means = [x.splat(panels[k * size + j + 2], lanes) for k in ks]
+                for part, sums in dots.items():
+                    xj = x.load(s * d + j * packet + part, lanes)
+                    for mean, total in zip(means, sums, strict=True):
+                        total += xj * mean
+            for part, sums in dots.items():
+                for k, length, total in zip(ks, lengths, sums, strict=True):
+                    finish(k, s + part, norms.load(s + part, lanes) + length - total * 2.0)
+
+    done = Cell(0)
+    with when((d > 3) & (job.near > 0)):
+        for s in loop(0, padded, packet):
+            norm = Cell(x.splat(0, packet))
+            for j in loop(0, d):
+                norm += x.load(s * d + j * packet, packet) * x.load(s * d + j * packet, packet)
+            norms.store(s, norm)
+        for first in loop(0, n_components - BLOCK + 1, BLOCK):
+            ks = [first + a for a in range(BLOCK)]
+            lengths = [dot(panels + k * size + 2, panels + k * size + 2, d) for k in ks]
+            a, b, c = (length * panels[k * size + 1] for k, length in zip(ks, lengths, strict=True))
+            with when(done.equals(first) & (a + b + c < job.near * job.near * 8)):
+                by_products(ks, lengths)
+                done += BLOCK
+    for first in loop(done, n_components - 1, 2):
+        by_differences([first, first + 1])
+    with when((n_components - done) % 2 > 0):
+        by_differences([n_components - 1])
 
 
 @micro
 def _set_constant(job: Sweep, k: Int, diagonal: Pointer, step: Int) -> None:
     """From U's diagonal: c_k = log2(w_k det(U) / (2 pi)^(d/2)), and whether the mean is near."""
     constant, reach = Cell(job.log_weights[k]), Cell(diagonal.scalar(0))
-    centre = job.centres + k * job.wide
+    centre, product = job.centres + k * job.wide, Cell(diagonal.scalar(1))
     for j in loop(0, job.d):
-        constant += diagonal[j * step].apply("log") - _HALF_LOG_2PI
+        product.set(product * diagonal[j * step])
+        with when((product < 1e-100) | (product > 1e100)):  # one logarithm serves many factors
+            constant += product.apply("log")
+            product.set(1)
         reach.set(maximum((centre[j] * diagonal[j * step]).apply("fabs"), reach))
+    constant += product.apply("log") - diagonal.scalar(job.d) * _HALF_LOG_2PI
     job.panels[k * job.panel_size] = constant * (1 / LN2) * job.normalised
     with when(reach < job.near):
         job.is_near[k] = 1.0

@@ -9,6 +9,7 @@ nothing is sorted or stored by pattern. With precision P, missing set M and delt
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -104,6 +105,14 @@ def _invert(matrix: _Lanes, m: Int, log_det: Cell) -> None:
                     matrix[a * m + b] -= multiple * matrix[p * m + b]
 
 
+def _rows_in_pairs(d: Int) -> Iterator[list[Int]]:
+    """The rows of a triangle, two to a loop; they reach one entry past the first's diagonal."""
+    with when(d % 2 > 0):
+        yield [0]
+    for i in loop(d % 2, d, 2):
+        yield [i, i + 1]
+
+
 def _complete(c: _Group, missing: Pointer, m: Int, full: bool) -> tuple[Value, Value]:
     """Fill in delta and C; return the squared distance, and log2 det P[M, M]."""
     d, log_det, distance = c.d, c.zero(), c.zero()
@@ -119,20 +128,29 @@ def _complete(c: _Group, missing: Pointer, m: Int, full: bool) -> tuple[Value, V
         for a in loop(0, m):
             log_det += log2(c.precision[missing[a]])
             c.conditional[a] = 1.0 / c.precision[missing[a]]
-    for j in loop(0, d):
-        y = c.dot(c.factor, j * d, c.delta, j + 1) if full else c.factor[j] * c.delta[j]
-        distance += y * y
+    for rows in _rows_in_pairs(d):
+        ys = [c.zero() for _ in rows]
+        for j in loop(0, rows[-1] + 1) if full else [None]:
+            for i, y in zip(rows, ys, strict=True):
+                y += c.factor[i * d + j] * c.delta[j] if full else c.factor[i] * c.delta[i]
+        for y in ys:
+            distance += y * y
     return distance, log_det
 
 
 def _add_moments(c: _Group, sums: _Lanes, r: Value, missing: Pointer, m: Int, full: bool) -> None:
     d, seconds = c.d, _Lanes(sums.start, 1 + c.d)
     sums[0] += r
-    for i in loop(0, d):
-        weighted = r * c.delta[i]
-        sums[1 + i] += weighted
-        for j in loop(0, i + 1) if full else [i]:
-            seconds[i * d + j if full else i] += weighted * c.delta[j]
+    for rows in _rows_in_pairs(d):
+        weighted = [r * c.delta[i] for i in rows]
+        for i, term in zip(rows, weighted, strict=True):
+            sums[1 + i] += term
+            if not full:
+                seconds[i] += term * c.delta[i]
+        for j in loop(0, rows[-1] + 1) if full else []:
+            delta = c.delta[j]
+            for i, term in zip(rows, weighted, strict=True):
+                seconds[i * d + j] += term * delta
     for a in loop(0, m):
         for b in loop(0, a + 1) if full else [a]:
             at = missing[a] * d + missing[b] if full else missing[a]

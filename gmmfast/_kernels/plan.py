@@ -103,9 +103,11 @@ def plan_for(
     scratch_size = (7 + n_components + 3 * wide) * pitch + spare_size  # as `Tile` lists them
     scratch_size += _round_up(2 * n_components, packet) + lanes * packet
 
-    # Forming a product costs what sharing it saves on 4 to 12 components; never above d = 48.
+    # Forming a product costs what sharing it saves on 4 to 12 components, for d of 3 to 48.
     fewest_sharing = 4 if not is_full else 8 if d <= 16 else 12
-    shares = order is not None and n_components >= fewest_sharing and (d <= 48 or not is_full)
+    shares = (
+        order is not None and n_components >= fewest_sharing and d > 2 and (d <= 48 or not is_full)
+    )
     products = moments.product_table(order or 0, d * shares, wide)
 
     prepare, density = DENSITIES.get(layout or "", (None, None))

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,17 +37,17 @@ WORK_PER_THREAD = 600_000
 # Ctrl-C waits for the kernel, so callers keep one launch below this: half a second of one core.
 WORK_PER_CALL = 5.5e9
 
-_available: ContextVar[Callable[[], int]] = ContextVar("available")
+_limit: ContextVar[list[int]] = ContextVar("limit")  # n_jobs; then the count, once it is needed
 
 
 @contextmanager
 def limit(n_jobs: int | None) -> Iterator[None]:
     """Use at most `n_jobs` threads in this context: None and -1 are all, -2 is all but one."""
-    token = _available.set(cache(partial(_count, n_jobs or -1)))  # counted once, if ever
+    token = _limit.set([n_jobs or -1])
     try:
         yield
     finally:
-        _available.reset(token)
+        _limit.reset(token)
 
 
 @cache
@@ -58,7 +58,10 @@ def _machine() -> tuple[int, list[Any]]:
 
 def available() -> int:
     """Threads that this context may use."""
-    return _available.get(partial(_count, -1))()
+    known = _limit.get([-1])
+    if len(known) == 1:
+        known.append(_count(known[0]))
+    return known[1]
 
 
 def _count(n_jobs: int) -> int:

@@ -43,9 +43,12 @@ def seeds(data: Source, n_centres: int, random: np.random.RandomState) -> np.nda
         candidates = closest.cumsum(out=ends).searchsorted(points)
 
 
-def _tally(gaussians: Gaussians, block: Block) -> Stats:
+def _tally(gaussians: Gaussians, allows_near: bool, block: Block) -> Stats:
     program = responsibilities.classify, stages.tally
-    return Stats._make(sweep(block.X, block.weights, gaussians, program, moments.MEANS))
+    shares = np.zeros(len(gaussians.means)) if allows_near else None
+    return Stats._make(
+        sweep(block.X, block.weights, gaussians, program, moments.MEANS, shares=shares)
+    )
 
 
 def assign(gaussians: Gaussians, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,12 +89,15 @@ def _refill(data: Source, gaussians: Gaussians, stats: Stats) -> np.ndarray:
 def lloyd(data: Source, centres: np.ndarray, max_iter: int = 300, tol: float = 1e-4) -> np.ndarray:
     """Until the centres' squared moves sum to less than `tol` times the mean variance."""
     rows = rows_for(row_work(centres.shape, False))
-    limit = None
+    limit, unit = None, 1.0
     for _ in range(max_iter):
         gaussians = nearest(centres)
-        stats = data.reduce(partial(_tally, gaussians), Stats.merge, rows)
+        gaussians.factors[:] = 1 / unit
+        stats = data.reduce(partial(_tally, gaussians, limit is not None), Stats.merge, rows)
         if limit is None:
             limit = tol * _variance(data, centres, stats)
+        # In units of the typical distance to a centre, the kernels can tell which centres are near.
+        unit = max(unit * math.sqrt(max(-stats.log_likelihood, 0) / stats.counts.sum()), 1e-140)
         centres, before = (
             stats.means if stats.counts.all() else _refill(data, gaussians, stats),
             centres,

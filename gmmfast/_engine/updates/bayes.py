@@ -48,7 +48,8 @@ class Posterior(NamedTuple):
         expected = digamma(self.concentration) - digamma(self.concentration.sum(0))
         if expected.ndim == 2:
             taken, left = expected
-            expected = taken + np.append(0, np.cumsum(left[:-1]))
+            expected = taken
+            expected[1:] += left[:-1].cumsum()
         log_det_gap = digamma(self.half_degrees(d)).sum(1) - d * np.log(self.degrees / 2)
         return expected + 0.5 * (log_det_gap - d / self.mean_precision)
 
@@ -69,8 +70,10 @@ class Variational(Likelihood):
         counts = np.maximum(stats.counts, LEAST_SHARE * total)
         concentration = prior.concentration + counts
         if prior.is_process:
-            later = np.append(np.cumsum(counts[:0:-1])[::-1], 0)
-            concentration = np.array([1 + counts, prior.concentration + later])
+            concentration = np.array(
+                [1 + counts, np.full(n_components, prior.concentration, float)]
+            )
+            concentration[1, :-1] += counts[:0:-1].cumsum()[::-1]  # the counts of later components
         mean_precision, offsets = prior.mean_precision + counts, stats.means - prior.mean
         pull = prior.mean_precision / mean_precision
         means = stats.means - pull[:, None] * offsets
@@ -90,7 +93,8 @@ class Variational(Likelihood):
             self.layout, counts / total, means, covariances, factors, posterior.log_weights(d),
             held, posterior,
         )  # fmt: skip
-        return mixture._replace(held=held + (mixture.precision_diagonals() * floor).sum(1))
+        held += (mixture.precision_diagonals() * floor).sum(1)
+        return mixture
 
     def bound(
         self, stats: Stats, before: Mixture, after: Callable[[], Mixture], weight: float
@@ -116,7 +120,7 @@ class Variational(Likelihood):
         else:
             dirichlet = gammaln(concentration).sum() - gammaln(concentration.sum())
         normal = -d / 2 * np.log(mean_precision).sum()
-        return float(entropy + wishart.mean() * n_components + dirichlet + normal)
+        return float(entropy + wishart.sum() * (n_components / len(wishart)) + dirichlet + normal)
 
     def bound_per_row(self, weight: float) -> float:
         return weight
