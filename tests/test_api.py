@@ -170,8 +170,8 @@ def test_warm_start_refuses_another_shape():
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
 @pytest.mark.parametrize("cls", CLASSES)
 def test_integer_weights_are_repeats_and_zero_is_absent(cls, layout, init):
-    times = np.random.default_rng(0).integers(0, 4, len(X))
-    rows, repeated = np.where(times[:, None] == 0, 1e200, X), np.repeat(X, times, axis=0)
+    times = np.append(np.random.default_rng(0).integers(0, 4, len(X) - 1), 0)
+    rows, repeated = np.where(times[:, None] == 0, [1e200, np.nan], X), np.repeat(X, times, axis=0)
     settings = {"covariance_type": layout, "init_params": init, "tol": 1e-4, "max_iter": 15}
     want = cls(n_components=3, random_state=0, **settings).fit(repeated)
     got = cls(n_components=3, random_state=0, **settings).fit(rows, sample_weight=times)

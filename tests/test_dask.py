@@ -129,3 +129,23 @@ def test_a_cluster_survives_a_killed_worker():
         model._print_verbose_msg_iter_end = kill_at_the_third
         assert_array_equal(model.fit(lazy).covariances_, calm.covariances_)
         assert len(killed) == 1
+
+
+def test_masks_scalar_weights_and_later_edits():
+    masked = np.ma.masked_greater(X, 5)
+    model = started().fit(da.from_array(masked, (500, 3)), sample_weight=2.0)
+    assert_same(model, started().fit(masked))
+    want, lazy = model.score_samples(X), model.score_samples(da.from_array(X))
+    model.means_ += 5
+    assert_allclose(lazy.compute(), want)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_default_settings_do_not_depend_on_the_blocks(weighted):
+    rows = naive.blobs(sizes=(15_000, 10_000, 5000), d=3, gap=4.0)[0]
+    weights = np.random.default_rng(0).random(len(rows)) if weighted else None
+    got, want = (
+        started(tol="auto", max_iter=1000).fit(each, sample_weight=weights)
+        for each in (da.from_array(rows, (4321, 3)), rows)
+    )
+    assert_same(got, want)

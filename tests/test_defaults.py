@@ -226,3 +226,13 @@ def test_the_bayesian_class_is_free_of_units_and_drops_components():
         model = BayesianGaussianMixture(n_components=6, random_state=0).fit(X * scale)
         assert naive.mislabelled(labels, model.predict(X * scale)) == 0
         assert (np.diff(model.lower_bounds_) >= 0).all() and model.converged_
+
+
+@pytest.mark.parametrize("narrow", [1e-3, 1e-8])
+@pytest.mark.parametrize("sizes", [(200, 800), (300, 30_000)])
+def test_a_narrow_cluster_beside_a_wide_one_is_not_blurred(narrow, sizes):
+    rng = np.random.default_rng(0)
+    X = np.r_[rng.normal(0, narrow, (sizes[0], 2)), rng.normal(1000, 100, (sizes[1], 2))]
+    model, want = fit(X, 2), naive.m_step(X, np.repeat(np.eye(2), sizes, axis=0))
+    naive.assert_same_mixture(naive.parameters(model), want, 1e-3, any_order=True)
+    assert not model.collapsed_.any()

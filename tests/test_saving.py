@@ -43,8 +43,9 @@ def test_round_trip(model, dtype, path):
     assert [file.name for file in path.parent.iterdir()] == ["model"]
 
 
-def test_random_state_and_edits_are_saved(path):
-    model = GaussianMixture(2, random_state=np.random.RandomState(0)).fit(FRAME)
+@pytest.mark.parametrize("bits", [np.random.MT19937, np.random.PCG64])
+def test_random_state_and_edits_are_saved(path, bits):
+    model = GaussianMixture(2, random_state=np.random.RandomState(bits(0))).fit(FRAME)
     model.covariances_ = model.covariances_ * 3
     model.save(path)
     loaded = gmmfast.load(path)

@@ -80,3 +80,17 @@ def test_rejected_batches_and_saving_change_nothing(stop, dtype, tmp_path):
     for each in model, resumed:
         feed(each, rows[stop:], [3000])
     assert_array_equal(resumed.covariances_, model.covariances_)
+
+
+def test_a_jump_does_not_lose_a_component():
+    rows = naive.blobs(sizes=(15_000, 15_000), d=3, gap=8.0)[0]
+    rows[10_000:] += 20
+    model = feed(GaussianMixture(2, half_life=500, random_state=0), rows, [100])
+    assert_allclose(model.weights_, 0.5, atol=0.06)
+
+
+def test_a_column_that_starts_to_vary_gets_its_own_scale():
+    rows = 1e-6 * naive.blobs(sizes=(15_000, 15_000), d=3)[0]
+    rows[:9000, 2] = 0
+    model = feed(GaussianMixture(2, half_life=500, random_state=0), rows, [100])
+    assert_allclose(model.covariances_[:, 2, 2], 1e-12, rtol=0.2)

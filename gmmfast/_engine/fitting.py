@@ -41,11 +41,11 @@ def check_memory(layout: str, n_components: int, d: int) -> None:
         )
 
 
-def check_observed(data: Source) -> None:
+def check_observed(data: Source, where: str = "") -> None:
     """Refuse a column with no values."""
     if data.survey.has_gaps and not np.all(data.survey.observed):
         column = column_name(int(np.argmin(data.survey.observed)), data.names)
-        raise ValueError(f"Input X has no observed value in {column}: all of it is NaN.")
+        raise ValueError(f"Input X has no observed value in {column}{where}: all of it is NaN.")
 
 
 def begin(

@@ -66,3 +66,11 @@ def absorb(
         stats = old.merge(new.scaled(step * remembered / weight))
     updated = objective.update(stats, mixture)
     return stream._replace(stats=stats, seen=seen), updated, new.log_likelihood / weight
+
+
+def rewarmed(stream: Stream, enough: int) -> Stream:
+    """Warm up again if drift has starved a component, which EM alone never revives."""
+    assert stream.stats is not None
+    if stream.searched or stream.stats.counts.min() > 1e-4 * stream.stats.counts.mean():
+        return stream
+    return stream._replace(searched=max(enough // 16, 1))

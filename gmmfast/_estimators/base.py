@@ -13,7 +13,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from .._engine import predictions, queries
-from .._engine.data.sources import Source
+from .._engine.data.sources import Rows, Source
 from .._engine.fitting import Start
 from .._engine.mixture import Mixture
 from .._engine.updates.covariance import TYPES
@@ -42,6 +42,7 @@ class MixtureEstimator(BaseMixture):
 
     _sklearn_class: ClassVar[type]
     _refuses_gaps: ClassVar[str | None] = None
+    _drops_components: ClassVar[bool] = False
     _bound_name: ClassVar[str]
     # For subclasses whose __init__ was written for scikit-learn's class.
     n_jobs: int | None = None
@@ -172,6 +173,8 @@ class MixtureEstimator(BaseMixture):
         mixture = self._read()
         if mixture.means.shape[1] != data.d:
             raise ValueError(f"X has {data.d} features, but means_ has {mixture.means.shape[1]}.")
+        if not isinstance(data, Rows):  # a lazy answer must not see later edits to the attributes
+            mixture = copy.deepcopy(mixture)
         return predictions.Question(mixture, kind, data.names, self._refuses_gaps)
 
     def _per_row(self, X: Any, kind: str, sklearn_method: str) -> Any:
@@ -330,7 +333,7 @@ class MixtureEstimator(BaseMixture):
         """A fitted copy whose type is exactly scikit-learn's, for tools that look the type up.
 
         "auto" settings become scikit-learn's defaults, and a covariance model becomes the simplest
-        of scikit-learn's four that holds it.
+        of scikit-learn's four that holds it, so that its `aic` and `bic` count more parameters.
 
         Returns
         -------

@@ -56,6 +56,7 @@ covariance_prior_
 
     _sklearn_class = sklearn_module.BayesianGaussianMixture
     _refuses_gaps = "BayesianGaussianMixture"
+    _drops_components = True
     _bound_name = "lower bound"
     _parameter_constraints = _sklearn_class._parameter_constraints | CONSTRAINTS
 

@@ -12,9 +12,13 @@ def library_of(X: Any) -> str:
     return type(X).__module__.partition(".")[0]
 
 
+def _unmasked(X: Any) -> np.ndarray:
+    return np.where(np.ma.getmaskarray(X), np.nan, np.ma.getdata(X))
+
+
 def _checked(estimator: Any, X: Any, reset: bool, min_rows: int) -> np.ndarray:
     if np.ma.isMaskedArray(X):
-        X = np.where(X.mask, np.nan, X.data)
+        X = _unmasked(X)
     elif library_of(X) == "pandas" and X.ndim == 2 and any(t == "O" for t in X.dtypes):
         X = X.where(X.notna(), np.nan)  # pandas.NA among objects does not convert to a float
     X = validate_data(
@@ -49,8 +53,10 @@ def _labels(labels: Any, n_components: int) -> Any:
 
 
 def _dask_array(X: Any) -> Any:
-    if library_of(X) != "dask" or not hasattr(X, "to_dask_array"):
+    if library_of(X) != "dask":
         return X
+    if not hasattr(X, "to_dask_array"):
+        return X.map_blocks(_unmasked) if np.ma.isMaskedArray(X._meta) else X
     dtypes = list(X.dtypes) if X.ndim == 2 else [X.dtype]
     dtype = np.float32 if all(t == np.float32 for t in dtypes) else np.float64
     return X.astype(dtype).to_dask_array()

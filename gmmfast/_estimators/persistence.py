@@ -31,7 +31,7 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     if isinstance(value, float):
         return value if np.isfinite(value) else {"float": str(value)}
     if isinstance(value, np.random.RandomState):
-        return {"random_state": _encode(value.get_state(), name, arrays)}
+        return {"random_state": _encode(value.get_state(legacy=False), name, arrays)}
     if isinstance(value, dict):
         return {"dict": {k: _encode(v, f"{name}.{k}", arrays) for k, v in value.items()}}
     if isinstance(value, list | tuple):
@@ -51,8 +51,10 @@ def _decode(value: Any, arrays: Any) -> Any:
         return value
     ((kind, content),) = value.items()
     if kind == "random_state":
-        random = np.random.RandomState()
-        random.set_state(_decode(content, arrays))
+        state = _decode(content, arrays)
+        generators = {cls.__name__: cls for cls in np.random.BitGenerator.__subclasses__()}
+        random = np.random.RandomState(generators[state["bit_generator"]]())
+        random.set_state(state)
         return random
     return {
         "float": lambda: float(content),

@@ -72,18 +72,26 @@ def partial_fit(model: "MixtureEstimator", batch: Source, is_fitted: bool) -> No
         is_enough = rows.n >= enough or batch.size > enough
         if stream is None or is_enough or rows.n >= 2 * stream.searched:
             if is_enough:
-                check_observed(rows)
+                check_observed(rows, f" in the first {enough} rows, which a stream starts from")
             mixture, seen = _search(model, rows, seed).mixture, stream.seen if stream else 0.0
             # The earlier rows only: `absorb` adds the batch itself, in full.
-            stats = accumulate(Rows(stream.rows, stream.weights), mixture) if stream else None
+            stats = (
+                accumulate(Rows(stream.rows, stream.weights), mixture)
+                if stream and len(stream.rows)
+                else None
+            )
             stream = online.Stream(stats, seen, X, weights, rows.n, seed)
         stream = stream._replace(rows=X, weights=weights)
         if is_enough:
             stream = stream._replace(rows=X[:0].copy(), weights=np.empty(0), searched=0)
     chosen = model._regulariser
+    if stream.stats is not None:
+        chosen = chosen.refreshed(stream.stats)
     if not isinstance(model.reg_covar, str):
         chosen = regulariser.choose(model.reg_covar, batch, mixture.layout)
     objective = model._objective(chosen)
     stream, mixture, bound = online.absorb(stream, batch, objective, mixture, model.half_life)
+    if model.half_life and not model._drops_components:
+        stream = online.rewarmed(stream, enough)
     fitting.store(model, em.Fit(mixture, stream.stats, [bound], False), objective, batch, dtype)
     model.__dict__.update(n_samples_seen_=stream.seen, _stream=stream, _stream_stamp=stamp(model))

@@ -144,11 +144,12 @@ def _pack_rows(job: Sweep, tile: Tile) -> None:
 
 
 @micro
-def _pack_weights(weights: Pointer, rows: Int, d: Int, weight: Pointer, x: Pointer) -> None:
-    """Copy the weights. A row of weight zero moves to the origin, where it cannot overflow."""
-    for s in loop(0, rows):
-        weight[s] = weights[s]
-        for j in loop(0, weights[s].equals(0.0).to(I64, signed=False) * d):
+def _pack_weights(weights: Pointer, tile: Tile, d: Int) -> None:
+    """Copy the weights. A row of weight zero moves to the origin, so its values cannot matter."""
+    x, last = tile.x, tile.rows - 1
+    for s in loop(0, tile.padded):
+        tile.weight[s] = weight = weights[minimum(s, last)]
+        for j in loop(0, weight.equals(0.0).to(I64, signed=False) * d):
             x[(s - s % x.packet) * d + j * x.packet + s % x.packet] = 0.0
 
 
@@ -156,7 +157,7 @@ def _pack_weights(weights: Pointer, rows: Int, d: Int, weight: Pointer, x: Point
 def pack(job: Sweep, tile: Tile) -> None:
     _pack_rows(job, tile)
     if job.weighted:
-        _pack_weights(job.weights + tile.first, tile.rows, job.d, tile.weight, tile.x)
+        _pack_weights(job.weights + tile.first, tile, job.d)
     else:
         fill(tile.weight, tile.rows, 1.0)
     fill(tile.weight + tile.rows, tile.padded - tile.rows, 0.0)

@@ -45,6 +45,7 @@ class DaskRows(Source):
     ) -> None:  # fmt: skip
         self.X = X if X.numblocks[1] == 1 else X.rechunk({1: -1})
         super().__init__(X.shape[1], X.dtype, names)
+        self.is_weighted = weights is not None
         self._vectors = {"sample_weight": weights, "init_labels": labels}
 
     @cached_property
@@ -64,7 +65,9 @@ class DaskRows(Source):
             if vector is None:
                 columns.append([None] * len(lengths))
                 continue
-            vector = _with_lengths(da.asarray(vector))
+            vector = _with_lengths(
+                da.asarray(vector) if np.ndim(vector) else da.full(self.n, vector)
+            )
             if vector.shape != (self.n,):
                 raise ValueError(f"{name} has shape {vector.shape}, expected {(self.n,)}.")
             columns.append(vector.rechunk((lengths,)).to_delayed())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import cast
 
 import numpy as np
@@ -18,21 +19,36 @@ def _present(block: Block) -> tuple[np.ndarray, np.ndarray]:
     return block.X[block.weights > 0], block.weights[block.weights > 0]
 
 
-def _draw(rate: float, seed: int, boost: Boost | None, block: Block) -> tuple[np.ndarray, ...]:
-    """One row from each stretch of weight 1 / rate, so that a weight acts as repeats do."""
-    n, boosts = len(block.X), None if boost is None else boost(block)
-    weights = block.weights
-    if boosts is not None:
-        weights = boosts if weights is None else boosts * weights
-    ends = None if weights is None else np.cumsum(weights)
-    total = n if ends is None else ends[-1]
+def _points(total: float, rate: float, seed: list[int]) -> np.ndarray:
+    """One from each stretch of weight 1 / rate, so that a weight acts as repeats do."""
     stretches = int(total * rate) + 1
-    jitter = np.random.default_rng([seed, block.first]).random(stretches)
-    points = (np.arange(stretches) + jitter) / rate
-    points = points[points < total]
+    return (np.arange(stretches) + np.random.default_rng(seed).random(stretches)) / rate
+
+
+def _pick(points: np.ndarray, weights: np.ndarray | None, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that the points fall on, laid end to end by weight, and how many fall on each."""
+    ends = None if weights is None else np.cumsum(weights)
+    points = points[(points >= 0) & (points < (n if ends is None else ends[-1]))]
     picks = points.astype(int) if ends is None else np.searchsorted(ends, points, "right")
-    rows, times = np.unique(picks, return_counts=True)
-    return block.X[rows], times / (1.0 if boosts is None else boosts[rows])
+    return np.unique(picks, return_counts=True)
+
+
+def _weight(block: Block) -> tuple[int, float]:
+    return block.first, float(len(block.X) if block.weights is None else block.weights.sum())
+
+
+def _draw(points: np.ndarray, before: dict[int, float], block: Block) -> tuple[np.ndarray, ...]:
+    rows, times = _pick(points - before.get(block.first, block.first), block.weights, len(block.X))
+    return block.X[rows], times
+
+
+def _draw_boosted(rate: float, seed: int, boost: Boost, block: Block) -> tuple[np.ndarray, ...]:
+    boosts = boost(block)
+    weights = (
+        boosts if block.weights is None else np.where(block.weights > 0, boosts * block.weights, 0)
+    )
+    rows, times = _pick(_points(weights.sum(), rate, [seed, block.first]), weights, len(weights))
+    return block.X[rows], times / boosts[rows]
 
 
 def _gathered(data: Source, parts: list[tuple[np.ndarray, ...]]) -> Rows:
@@ -51,9 +67,16 @@ def everything(data: Source) -> Rows:
 def draw(data: Source, size: int, seed: int, boost: Boost | None = None) -> Rows:
     """About `size` rows, weighted to stand for all; or all, if there are no more than that.
 
-    `boost` multiplies each row's chance of being drawn, and divides its weight.
+    `boost` multiplies each row's chance of being drawn, and divides its weight. Without it, the
+    sample does not depend on how the rows are cut into blocks.
     """
     if data.size <= size:
         return everything(data)
-    function = partial(_draw, size / data.survey.weight, seed, boost)
-    return _gathered(data, data.map(function, _BLOCK_ROWS))
+    rate, before = size / data.survey.weight, {}
+    if boost:
+        return _gathered(data, data.map(partial(_draw_boosted, rate, seed, boost), _BLOCK_ROWS))
+    if data.is_weighted:
+        firsts, totals = zip(*data.map(_weight, _BLOCK_ROWS), strict=True)
+        before = dict(zip(firsts, accumulate(totals, initial=0.0), strict=False))
+    points = _points(data.survey.weight, rate, [seed])
+    return _gathered(data, data.map(partial(_draw, points, before), _BLOCK_ROWS))

@@ -86,6 +86,7 @@ class Source(ABC):
     """Rows with optional weights and labels. Functions of blocks must be picklable."""
 
     n: int
+    is_weighted: bool
 
     def __init__(self, d: int, dtype: np.dtype, names: Sequence[str] | None) -> None:
         self.d, self.dtype, self.names = d, dtype, names  # the columns' names are for errors
@@ -152,6 +153,7 @@ class Rows(Source):
             first,
             X.shape[0],
         )
+        self.is_weighted = weights is not None
         in_place = isinstance(X, np.ndarray) and is_readable(X)
         self._most_rows = max(64, (_BLOCK_ELEMENTS if in_place else _COPIED_ELEMENTS) // self.d)
         # A file's own chunks are read whole, and once, so long as that takes bounded memory.
@@ -195,6 +197,7 @@ class Filled(Source):
     def __init__(self, source: Source, values: np.ndarray) -> None:
         super().__init__(source.d, source.dtype, source.names)
         self.source, self.values, self.n = source, values, source.n
+        self.is_weighted = source.is_weighted
 
     def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T], rows: int) -> T:
         rows = min(rows, max(64, _COPIED_ELEMENTS // self.d))

@@ -39,7 +39,7 @@ def subsample(data: Source, n_components: int, per_component: int, seed: int) ->
     size = max(4096, min(per_component * n_components, _MOST_ELEMENTS // data.d), 8 * n_components)
     if data.size <= max(ALL_ROWS_UP_TO, 1.5 * size):
         return sampling.everything(data)
-    middles, scales, _ = columns.describe(data)
+    middles, scales, *_ = columns.describe(data)
     pilot = sampling.draw(columns.without_gaps(data), max(_PILOT_ROWS, 4 * n_components), seed)
     standard = Rows((pilot.X - middles) / scales, pilot.weights)
     centres = kmeans.kmeans(standard, n_components, np.random.RandomState(seed), max_iter=3)
