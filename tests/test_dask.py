@@ -134,7 +134,7 @@ def test_a_cluster_survives_a_killed_worker():
 def test_masks_scalar_weights_and_later_edits():
     masked = np.ma.masked_greater(X, 5)
     model = started().fit(da.from_array(masked, (500, 3)), sample_weight=2.0)
-    assert_same(model, started().fit(masked))
+    assert_same(model, started().fit(masked, sample_weight=2.0))
     want, lazy = model.score_samples(X), model.score_samples(da.from_array(X))
     model.means_ += 5
     assert_allclose(lazy.compute(), want)
@@ -144,8 +144,9 @@ def test_masks_scalar_weights_and_later_edits():
 def test_default_settings_do_not_depend_on_the_blocks(weighted):
     rows = naive.blobs(sizes=(15_000, 10_000, 5000), d=3, gap=4.0)[0]
     weights = np.random.default_rng(0).random(len(rows)) if weighted else None
-    got, want = (
-        started(tol="auto", max_iter=1000).fit(each, sample_weight=weights)
-        for each in (da.from_array(rows, (4321, 3)), rows)
-    )
-    assert_same(got, want)
+    for tol, agreement in (1e-6, 1e-10), ("auto", 1e-7):  # extrapolation magnifies rounding
+        got, want = (
+            naive.parameters(started(tol=tol, max_iter=1000).fit(each, sample_weight=weights))
+            for each in (da.from_array(rows, (4321, 3)), rows)
+        )
+        naive.assert_same_mixture(got, want, agreement)
