@@ -13,7 +13,7 @@ X = np.log(X[:, 20:25])  # five size and texture measures, which are nearer Gaus
 normal = np.random.default_rng(0).permutation(X[is_benign == 1])
 training, held_out, new = np.split(normal, [160, 260])
 
-model = gmmfast.select(training, range(1, 5), random_state=0).best_
+model = gmmfast.select(training, random_state=0).best_
 threshold = np.quantile(model.score_samples(held_out), 0.05)  # accept 5% false alarms
 
 false_alarms = np.mean(model.score_samples(new) < threshold)
