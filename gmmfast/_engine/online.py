@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .data import sampling
-from .data.sources import Source
+from .data.sources import Source, weights_of
 from .mixture import Mixture
 from .passes import accumulate
 from .stats import Stats
@@ -41,7 +41,7 @@ def keep(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The warm-up's rows and weights, with the batch, or a sample that stands for it, added."""
     new = sampling.draw(batch, most, 0)
-    weights = np.ones(new.n) if new.weights is None else new.weights
+    weights = weights_of(new)
     X, weights = np.array(new.X), weights * (batch.survey.weight / weights.sum())
     if stream:
         X = np.concatenate([stream.rows, X])

@@ -69,7 +69,7 @@ def _exact_stats(
     data: Source, gaussians: Gaussians, stages: tuple[Kernel, ...], kind: str, real: str,
     weights: np.ndarray,
 ) -> Stats:  # fmt: skip
-    """One pass; and a second, about the means it found and skipping nothing, if it lost digits."""
+    """One pass; and a second, about the means and masses that it found, if it lost digits."""
     about, survey = gaussians.means, data.survey
     rows = rows_for(row_work(about.shape, kind == "full" or gaussians.factors.ndim == 3))
     shares = weights if survey.weight == data.n else weights * (survey.weight / data.n)

@@ -77,6 +77,11 @@ def readable(X: Any) -> np.ndarray:
     return X if is_readable(X) else X.astype(np.float32 if X.dtype.char == "f" else np.float64)
 
 
+def weights_of(rows: "Block | Rows") -> np.ndarray:
+    """Each row's weight: ones if there are none."""
+    return np.ones(len(rows.X)) if rows.weights is None else rows.weights
+
+
 def rows_for(row_work: float) -> int:
     """Rows that one kernel call may take at `row_work` multiply-adds each."""
     return max(64, int(WORK_PER_CALL / row_work))

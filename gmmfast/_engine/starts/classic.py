@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import passes
 from ..data import columns, sampling
-from ..data.sources import Block, Rows, Source
+from ..data.sources import Block, Rows, Source, weights_of
 from ..mixture import shape_of
 from ..stats import Stats
 from ..updates.likelihood import Likelihood
@@ -42,7 +42,7 @@ def _repeats(weights: np.ndarray | None, n: int) -> np.ndarray | None:
 def _from_rows(data: Source, n_components: int, layout: str, random: Random) -> Stats:
     if data.survey.rows > _MOST_REPEATS // 4:
         data = sampling.draw(data, max(10_000, 2 * n_components), random.randint(2**31))
-    weights = np.concatenate(data.map(_weights))
+    weights = np.concatenate(data.map(weights_of))
     if (repeats := _repeats(weights, data.n)) is None:
         rows = random.choice(data.n, n_components, replace=False, p=weights / weights.sum())
     else:
@@ -51,17 +51,13 @@ def _from_rows(data: Source, n_components: int, layout: str, random: Random) -> 
     return _on_rows(data.take(rows), layout)
 
 
-def _weights(block: Block) -> np.ndarray:
-    return np.ones(len(block.X)) if block.weights is None else block.weights
-
-
 def _uniform(n_components: int, random: Random | int, block: Block) -> np.ndarray:
     """Random responsibilities; for a row that stands for several, the mean of theirs."""
     if isinstance(random, int):
         random = Random([random, block.first >> 32, block.first & 0xFFFFFFFF])
     n, repeats = len(block.X), _repeats(block.weights, len(block.X))
     if repeats is None or repeats.sum() * n_components > 4 * _MOST_REPEATS:
-        repeats = (_weights(block) > 0).astype(int)
+        repeats = (weights_of(block) > 0).astype(int)
     draws = random.uniform(size=(repeats.sum(), n_components))
     draws /= draws.sum(1, keepdims=True)
     if block.weights is None:

@@ -10,7 +10,7 @@ from ..._kernels import moments, responsibilities
 from ..._kernels.plan import row_work
 from ..._kernels.sweep import Gaussians, sweep
 from ..data import sampling
-from ..data.sources import Block, Source, rows_for
+from ..data.sources import Block, Source, rows_for, weights_of
 from ..passes import OVERFLOW, nearest
 from ..stats import Stats
 
@@ -63,7 +63,7 @@ def _farthest(
     gaussians: Gaussians, count: int, block: Block
 ) -> list[tuple[float, int, float, np.ndarray]]:
     labels, distances = assign(gaussians, block.X)
-    weights = np.ones(len(labels)) if block.weights is None else block.weights
+    weights = weights_of(block)
     rows = np.argsort(np.where(weights > 0, -distances, 0), kind="stable")[:count]
     return [(distances[i], labels[i], weights[i], block.X[i]) for i in rows if weights[i] > 0]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._kernels.sweep import Gaussians
 from ..data import columns, sampling
-from ..data.sources import Block, Rows, Source
+from ..data.sources import Block, Rows, Source, weights_of
 from ..passes import nearest
 from . import kmeans
 
@@ -45,7 +45,7 @@ def subsample(data: Source, n_components: int, per_component: int, seed: int) ->
     centres = kmeans.kmeans(standard, n_components, np.random.RandomState(seed), max_iter=3)
     gaussians = nearest(centres * scales + middles, scales)
     labels, distances = kmeans.assign(gaussians, pilot.X)
-    weights = np.ones(pilot.n) if pilot.weights is None else pilot.weights
+    weights = weights_of(pilot)
     masses = np.bincount(labels, weights, n_components)
     by_cluster = 0.8 + 0.2 * masses.mean() / np.maximum(masses, 1)
     far = max(np.quantile(np.repeat(distances, weights.astype(int)), 0.995), 1e-12)

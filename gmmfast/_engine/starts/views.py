@@ -5,7 +5,7 @@ import numpy as np
 from ..._kernels.axes import eigen
 from ..._kernels.update import times_transpose
 from ..data import columns, sampling
-from ..data.sources import Rows
+from ..data.sources import Rows, weights_of
 from ..passes import overall
 
 MOST_WHITENED_COLUMNS = 128  # the views below cost d^2 a row and d^3 besides
@@ -33,7 +33,7 @@ def invariant(standard: Rows) -> Rows | None:
         return None
     whiten = axes[spanned] / np.sqrt(variances[spanned])[:, None]
     z = times_transpose(whiten, sample.X - whole.means)  # (directions, n)
-    weights = np.ones(sample.n) if sample.weights is None else sample.weights
+    weights = weights_of(sample)
     weights = weights / weights.sum()
     fourth = times_transpose(z * (weights * np.square(z).sum(0)), z)
     turn = eigen((fourth + fourth.T)[None])[1][0]
