@@ -1,0 +1,108 @@
+"""Kinds of data on which a default fit can go wrong. Each draws rows and their true clusters."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import special_ortho_group
+from sklearn import datasets
+
+
+class Family(NamedTuple):
+    draw: Callable  # a generator -> rows, labels; half of the rows are held out
+    covariance: str = "full"
+
+
+def around(rng, centres, sizes):
+    """Unit Gaussians, with twice these numbers of rows."""
+    labels = np.repeat(np.arange(len(centres)), 2 * np.broadcast_to(sizes, len(centres)))
+    return np.asarray(centres)[labels] + rng.normal(size=(len(labels), len(centres[0]))), labels
+
+
+def overlapping(rng):
+    return around(rng, rng.normal(0, 2, (6, 3)), rng.integers(80, 400, 6))
+
+
+def uneven(rng):
+    return around(rng, rng.uniform(0, 20, (30, 8)), np.geomspace(30, 600, 30).astype(int))
+
+
+def grid(rng):
+    return around(rng, 4.4 * np.indices((8, 8)).reshape(2, -1).T, 300)
+
+
+def shapes(rng):
+    """Each cluster has a covariance of its own."""
+    X, labels = around(rng, np.zeros((5, 4)), rng.integers(60, 300, 5))
+    maps, centres = rng.normal(size=(5, 4, 4)), rng.normal(0, 2.5, (5, 4))
+    return np.einsum("nij,nj->ni", maps[labels], X) + centres[labels], labels
+
+
+def units(rng):
+    """Columns without clusters, in units that dwarf those with them."""
+    X, labels = around(rng, np.c_[rng.normal(0, 5, (5, 2)), np.zeros((5, 10))], 150)
+    return X * np.r_[1, 1, 10 ** rng.uniform(1, 4, 10)], labels
+
+
+def sheared(rng):
+    X, labels = around(rng, 9 * np.eye(3, 8), 300)
+    turn = special_ortho_group(8, seed=rng).rvs
+    return X @ turn() * np.geomspace(1, 1000, 8) @ turn(), labels
+
+
+def tail(rng):
+    """A small cluster on the flank of a large one."""
+    return around(rng, [[0, 0], [3.5, 0]], [2000, 60])
+
+
+def plateau(rng):
+    return around(rng, [[0], [2]], [90_000, 10_000])
+
+
+def rare(rng):
+    centres = np.array([[0, 0, 0], [10, 0, 0], [0, 12, 0], [0, 12, 9]])
+    return around(rng, centres, [70_000, 30_000, 120, 40])
+
+
+def speck(rng):
+    """A few rows, far from many."""
+    return around(rng, 14 * np.eye(6), [900, 800, 700, 600, 500, 9])
+
+
+def beside(columns):
+    def draw(rng):
+        X, labels = around(rng, rng.normal(0, 3, (3, 4)), 600)
+        return np.c_[X, columns(rng, len(X))], labels
+
+    return draw
+
+
+def zeros(rng):
+    X, labels = around(rng, [[0], [5], [10]], [350, 90, 60])
+    return X * (labels > 0)[:, None], labels
+
+
+def wide(rng):
+    """Fewer rows in a cluster than columns, or hardly more; the columns are correlated."""
+    X, labels = around(rng, rng.normal(0, 1.2, (3, 60)), rng.integers(30, 90, 3))
+    return X + rng.normal(size=(len(X), 3)) @ rng.normal(0, 0.5, (3, 60)), labels
+
+
+def wine(rng):
+    """Real rows, which have no held-out half: that is the same rows again."""
+    X, labels = datasets.load_wine(return_X_y=True)
+    return np.repeat(X, 2, axis=0), np.repeat(labels, 2)
+
+
+FAMILIES = {
+    draw.__name__: Family(draw)
+    for draw in (overlapping, uneven, grid, shapes, units, sheared, tail, plateau, rare, speck)
+} | {
+    "flag": Family(beside(lambda rng, n: rng.random(n) < 0.002)),
+    "one_hot": Family(beside(lambda rng, n: rng.multinomial(1, [0.5, 0.3, 0.19, 0.01], n))),
+    "zeros": Family(zeros),
+    "wide": Family(wide),
+    "wine": Family(wine),
+    "uneven_diag": Family(uneven, "diag"),
+    "units_tied": Family(units, "tied"),
+}
