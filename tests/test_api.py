@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gmmfast import BayesianGaussianMixture, GaussianMixture
+from gmmfast import BayesianGaussianMixture, GaussianMixture, select
 
 X, LABELS = naive.blobs(gap=5.0)
 WHOLE = np.rint(4 * X + 30).clip(0, 255)
@@ -188,7 +188,7 @@ def test_weights_are_repeats_on_a_subsample_too():
     naive.assert_same_mixture(naive.parameters(got), naive.parameters(want), 1e-3)
 
 
-@pytest.mark.parametrize("unit", [1e-30, 1e-3, 1e30])
+@pytest.mark.parametrize("unit", [1e-200, 1e-3, 1e4, 1e30, 1e200])
 def test_the_unit_of_the_weights_does_not_matter(unit):
     weights = np.random.default_rng(0).random(len(X))
     got, want = (
@@ -218,3 +218,18 @@ def test_samples_are_independent_draws(layout):
 def test_progress_shows_the_likelihood(capsys):
     model = GaussianMixture(3, progress=True, random_state=0).fit(X)
     assert f"log-likelihood={model.lower_bound_:.6f}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1 / 600, 0.5])
+def test_weights_that_cannot_be_counts_stand_for_their_effective_number(unit):
+    weights = np.random.default_rng(0).random(len(X))
+    counts = weights * weights.sum() / np.square(weights).sum()
+    model = GaussianMixture(3, random_state=0).fit(X)
+    want = model._n_parameters() * np.log(counts.sum()) - 2 * counts @ model.score_samples(X)
+    assert_allclose(model.bic(X, weights * unit), want)
+    for cls in CLASSES:
+        got, want = (
+            cls(n_components=3, random_state=0).fit(X, None, w) for w in (weights * unit, counts)
+        )
+        naive.assert_same_mixture(naive.parameters(got), naive.parameters(want), 1e-4)
+    assert select(X, range(1, 6), "VVV", sample_weight=weights * unit).best_.n_components == 3

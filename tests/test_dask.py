@@ -150,3 +150,31 @@ def test_default_settings_do_not_depend_on_the_blocks(weighted):
             for each in (da.from_array(rows, (4321, 3)), rows)
         )
         naive.assert_same_mixture(got, want, agreement)
+
+
+REORDERED = {
+    "shuffled": lambda frame, _: frame.shuffle("key"),
+    "sorted": lambda frame, _: frame.sort_values("key"),
+    "merged": lambda frame, _: frame.merge(dd.from_dict({"key": range(9)}, 3), on="key"),
+    "parquet": lambda frame, folder: frame.to_parquet(folder) or dd.read_parquet(folder),
+}
+
+
+@pytest.mark.parametrize("how", REORDERED)
+def test_the_columns_of_a_frame_stay_beside_each_other(how, tmp_path):
+    frame = pd.DataFrame(X[:, :2], columns=["a", "b"])
+    frame = frame.assign(key=frame.index % 9, w=np.exp(X[:, 2]) / 99, label=LABELS)
+    frame.loc[::7, "b"] = np.nan
+    lazy, columns = REORDERED[how](dd.from_pandas(frame, 6), tmp_path), ["a", "b"]
+    got, want = (
+        GaussianMixture(3, tol=0, max_iter=1).fit(f[columns], None, f.w, init_labels=f.label)
+        for f in (lazy, frame)
+    )
+    assert_same(got, want)
+    lazy["found"] = want.predict(lazy[columns])
+    lazy["share"] = want.predict_proba(lazy[columns])[1]
+    lazy["filled"] = want.impute(lazy[columns]).b
+    frame = lazy.compute()
+    assert_array_equal(frame.found, want.predict(frame[columns]))
+    assert_allclose(frame.share, want.predict_proba(frame[columns])[:, 1], atol=1e-12)
+    assert_allclose(frame.filled, want.impute(frame[columns]).b)

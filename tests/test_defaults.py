@@ -184,9 +184,10 @@ def test_easy_data_gets_scikit_learns_labels(layout):
         )
 
 
-def test_the_start_does_not_win_by_collapse():
+@pytest.mark.parametrize("n_init", [1, 4])
+def test_neither_a_start_nor_a_restart_wins_by_collapse(n_init):
     for seed in range(10):
-        assert not fit(datasets.load_iris().data, 4, seed, n_init=2).collapsed_.any()
+        assert not fit(datasets.load_iris().data, 4, seed, n_init=n_init).collapsed_.any()
 
 
 def test_means_init_alone_is_honoured():
@@ -236,3 +237,76 @@ def test_a_narrow_cluster_beside_a_wide_one_is_not_blurred(narrow, sizes):
     model, want = fit(X, 2), naive.m_step(X, np.repeat(np.eye(2), sizes, axis=0))
     naive.assert_same_mixture(naive.parameters(model), want, 1e-3, any_order=True)
     assert not model.collapsed_.any()
+
+
+def test_rare_clusters_are_kept_apart():
+    sizes, centres = (100_000, 50_000, 200, 60), [[0, 0, 0], [10, 0, 0], [0, 12, 0], [0, 12, 10]]
+    for seed in SEEDS:
+        X, labels = naive.blobs(seed, sizes, d=3, gap=0)
+        X += np.array(centres)[labels]
+        assert naive.mislabelled(labels, fit(X, 4, seed).predict(X)) < 1e-5
+
+
+def test_every_cluster_of_a_grid_is_found():
+    centres = 4.4 * np.indices((8, 8)).reshape(2, -1).T
+    X = np.repeat(centres, 500, axis=0) + np.random.default_rng(0).normal(size=(32_000, 2))
+    for seed in SEEDS:
+        means = fit(X, 64, seed).means_
+        assert np.linalg.norm(centres[:, None] - means, axis=2).min(1).max() < 0.5
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_all_the_rows_decide_between_close_maxima(seed):
+    X, labels = naive.blobs(seed, (180_000, 20_000), d=1, gap=2.0)
+    best = GaussianMixture(2).fit(X, init_labels=labels)
+    assert (best.score(X) - fit(X, 2).score(X)) * len(X) < 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_plain_em_gains_nothing_after_convergence(seed):
+    X = naive.blobs(seed, (400, 300, 300), gap=2.0)[0]
+    model = fit(X, 4, seed, init_params="kmeans")
+    before = model.score(X)
+    model.set_params(warm_start=True, tol=1e-9, max_iter=3000).fit(X)
+    assert (model.score(X) - before) * len(X) < 0.1
+
+
+@pytest.mark.parametrize("prior", ["dirichlet_process", "dirichlet_distribution"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_bayesian_class_leaves_no_cluster_in_pieces(prior, seed):
+    X = naive.blobs(seed, (7000, 7000, 6000), gap=10.0)[0]
+    model = BayesianGaussianMixture(
+        n_components=10, weight_concentration_prior_type=prior, random_state=seed
+    ).fit(X)
+    assert model.converged_ and (model.weights_ > 0.005).sum() == 3
+    assert (np.diff(model.lower_bounds_) >= 0).all()
+
+
+@pytest.mark.parametrize(
+    "settings", [{"tol": 1e-2, "max_iter": 10}, {"tol": 1e-3}, {"max_iter": 2}]
+)
+def test_an_early_stop_is_not_undone_by_the_start(settings):
+    rng = np.random.default_rng(0)
+    X = np.r_[rng.gamma(0.6, 0.7, 3500), np.abs(rng.normal(3, 0.8, 1500))][:, None]
+    theirs = mixture.GaussianMixture(2, random_state=0, **settings).fit(X)
+    assert_allclose(fit(X, 2, **settings).means_, theirs.means_, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["full", "diag", "VEV"])
+@pytest.mark.parametrize("reg_covar", ["auto", 0.05])
+def test_the_record_is_what_happened(kind, reg_covar):
+    """A fit that is cut short has the beginning of the whole fit's record."""
+    X = np.rint(np.random.default_rng(0).gamma(2, size=(400, 3)))
+    settings = {"covariance_type": kind, "reg_covar": reg_covar, "init_params": "kmeans"}
+    whole = fit(X, 4, **settings).lower_bounds_
+    for steps in range(1, min(len(whole), 12)):
+        assert fit(X, 4, max_iter=steps, **settings).lower_bounds_ == whole[:steps]
+
+
+def test_a_fall_is_recorded():
+    """A given start can be more likely than any regularised fit."""
+    X = naive.blobs(sizes=(500,))[0]
+    start = naive.start_from(np.ones(1), np.zeros((1, 2)), np.ones(1), "spherical")
+    model = GaussianMixture(reg_covar=5.0, **start).fit(X)
+    assert model.lower_bounds_[1] < model.lower_bounds_[0]
+    assert_allclose(model.covariances_, X.var(0).mean() + 5)

@@ -1,5 +1,6 @@
 """Code that was written for sklearn.mixture, and models that were not fitted here."""
 
+import pickle
 import re
 
 import naive
@@ -164,3 +165,45 @@ def test_a_model_assembled_by_hand():
     assert_array_equal(model.predict([[1], [5]]), [0, 1])
     with pytest.raises(ValueError, match="2 features"):
         model.predict([[1, 2]])
+
+
+def wide_model():
+    rows = naive.blobs(d=70)[0] * np.linspace(1, 2, 70)
+    return GaussianMixture(3, random_state=0).fit(rows), rows
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda c: c * 4, lambda c: c[:, ::-1, ::-1].copy(), lambda c: c[::-1].copy()]
+)
+@pytest.mark.parametrize("n", [1, 2, 50])
+def test_edits_that_keep_the_sum_of_the_bits_are_seen(edit, n):
+    model, rows = wide_model()
+    held, means = model.covariances_, model.means_
+    model.score(rows[:n])
+    held[...], means[:, 0] = edit(held), -means[:, 0]
+    want = naive.log_density(rows[:n], *naive.parameters(model))
+    assert_allclose(model.score_samples(rows[:n]), want)
+
+
+@pytest.mark.parametrize("scores_between", [False, True])
+@pytest.mark.parametrize("last", ["covariances_", "precisions_cholesky_"])
+def test_the_later_of_two_edits_wins(last, scores_between):
+    model, rows = wide_model()
+    weights, means, covariances = naive.parameters(model)
+    want = naive.log_density(rows, weights, means, covariances * 4)
+    edits = {"covariances_": 4, "precisions_cholesky_": 0.5}
+    getattr(model, min(edits.keys() - {last}))[...] *= 3
+    if scores_between:
+        model.score(rows)
+    getattr(model, last)[...] *= edits[last]
+    assert_allclose(pickle.loads(pickle.dumps(model)).score_samples(rows), want)
+    assert_allclose(model.score_samples(rows), want)
+
+
+@pytest.mark.parametrize("name", ["weights_", "means_", "covariances_", "precisions_cholesky_"])
+def test_a_nan_parameter_is_named(name):
+    model = GaussianMixture(2, random_state=0).fit(X)
+    getattr(model, name).flat[-1] = np.nan
+    for ask in model.predict, model.score, lambda _: model.sample():
+        with pytest.raises(ValueError, match=f"{name} contains NaN"):
+            ask(X)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gmmfast._kernels import anderson, axes, target, update
+from gmmfast._kernels import axes, quasi_newton, target, update
+from gmmfast._kernels.digest import digest
 from gmmfast._kernels.elementary import exp2_above, log2
 from gmmfast._kernels.records import RealsAt, call, record, record_type
 from gmmfast._kernels.simd import loop, micro
@@ -60,7 +61,11 @@ def test_factorise(d):
     assert not np.tril(factors, -1).any()
     assert_allclose(held, np.einsum("kii,i->k", precisions, floor))
     given[1, -1, -1] = -1e9
-    assert np.isnan(update.factorise(given, counts, floor, 0.0)[2]).tolist() == [False, True, False]
+    assert np.isnan(update.factorise(given, counts, 0 * floor, 0.0)[2]).tolist() == [
+        False,
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize("d", [1, 2, 5, 30])
@@ -78,12 +83,33 @@ def test_eigen_turns_equal_variances():
     assert_allclose(axes.eigen(np.array([[[1, 0.5], [0.5, 1]]]))[0], [[1.5, 0.5]])
 
 
-def test_anderson_finds_the_fixed_point_of_a_linear_map():
-    rates, fixed = np.array([0.99, 0.5, 0.8]), np.array([10.0, 1, 2])
-    aims = fixed + rates ** np.arange(5)[:, None]
-    outputs = fixed + rates * (aims - fixed)
-    leap = anderson.leap(outputs, aims, 4, 5, (1, 1), np.ones((1, 1)))
-    assert np.abs(outputs[4] + leap - fixed)[1:].max() < 0.05 * np.abs(outputs[4] - fixed).max()
+def test_quasi_newton_finds_the_fixed_point_of_a_linear_map():
+    """With exact line searches, BFGS takes as many steps as a quadratic has dimensions."""
+    slack, metric, point = 1 - np.array([0.99, 0.5, 0.8]), np.array([1.0, 4, 9]), np.ones(3)
+    moves, changes = np.zeros((2, 4, 3))
+    for pairs in range(3):
+        step = -slack * point
+        way = quasi_newton.direction(moves, changes, pairs, pairs, metric, step)[0]
+        moves[pairs + 1] = way * (way * metric * step).sum() / (way * metric * slack * way).sum()
+        point, changes[pairs + 1] = point + moves[pairs + 1], slack * moves[pairs + 1]
+    assert_allclose(point, 0, atol=1e-10)
+
+
+def test_the_clamp_raises_only_conditional_variances_below_the_floor():
+    rows = np.random.default_rng(0).normal(size=(3, 50))
+    rows = np.r_[rows, rows[:1] + rows[1:2], np.zeros((1, 50))]
+    given = (rows @ rows.T)[None]
+    covariances, factors, _ = update.factorise(given, np.ones(1), np.full(5, 0.1), 0.0, True)
+    assert_allclose(covariances - given, [np.diag([0, 0, 0, 0.1, 0.1])], atol=1e-12)
+    assert_allclose(factors[0] @ factors[0].T, np.linalg.inv(covariances[0]), atol=1e-10)
+
+
+@pytest.mark.parametrize("size", [4096, 4100, 70_001])
+def test_a_digest_shows_every_edit(size):
+    values = np.random.default_rng(0).normal(size=size)
+    edits = [values, values * 4, -values, values[::-1], np.roll(values, 32), np.abs(values)]
+    edits += [np.where(np.arange(size) == i, 1, values) for i in (0, size // 2, size - 1)]
+    assert len(set(map(digest, edits))) == len(edits) and digest(values.copy()) == digest(values)
 
 
 def test_width_follows_the_cpu():

@@ -188,3 +188,9 @@ def test_bad_columns():
     }.items():
         with pytest.raises(ValueError, match=message):
             model.condition(*arguments)
+
+
+def test_derived_models_do_not_share_their_noise():
+    model = GaussianMixture(random_state=0).fit(naive.blobs(sizes=(500,))[0])
+    for derive in lambda: model.condition([0], [0.0]), lambda: model.marginal([1]):
+        assert 0.6 < np.std([derive().sample()[0].item() for _ in range(150)]) < 1.4

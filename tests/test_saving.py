@@ -73,7 +73,7 @@ def rewrite(path, header=None, **changes):
 @pytest.mark.parametrize(
     ("message", "changes"),
     [
-        ("version 2, newer", {"header": {"version": 2}}),
+        ("version 99, newer", {"header": {"version": 99}}),
         ("not a gmmfast model", {"header": {"format": "other"}}),
         ("inconsistent", {"header": {"class": "os.system"}}),
         ("inconsistent.*means_", {"means_": None}),

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
 
 from gmmfast import GaussianMixture, select
 
@@ -106,10 +107,73 @@ def test_cells_that_cannot_be_fitted_say_why(reg_covar):
         ("n_components", {"n_components": []}),
         ("covariance_types", {"covariance_types": ["XYZ"]}),
         ("criterion", {"criterion": "best"}),
-        ("constant in column 4", {"X": np.c_[IRIS, np.ones(150)]}),
         ("No model can be chosen", {"X": IRIS[::40], "n_components": 2, "covariance_types": "VVV"}),
     ],
 )
 def test_bad_arguments(message, settings):
     with pytest.raises(ValueError, match=message):
         select(**{"X": IRIS} | settings)
+
+
+@pytest.mark.parametrize("d", [1, 2, 4])
+def test_a_few_rows_of_noise_are_not_many_clusters(d):
+    found = [
+        select(np.random.default_rng(seed).normal(size=(15, d)), random_state=0).best_.n_components
+        for seed in range(5)
+    ]
+    assert max(found) <= 3 and np.median(found) == 1
+
+
+def test_a_few_rows_in_clear_clusters_are_found():
+    X = naive.blobs(sizes=(5, 5, 5), gap=12.0)[0]
+    assert select(X, random_state=0).best_.n_components == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mass_of_zeros_is_one_component(seed):
+    X, labels = naive.blobs(seed, (100, 100, 100), d=1, gap=8.0)
+    best = select(X * (labels > 0)[:, None], random_state=0).best_
+    assert best.n_components == 3 and best.collapsed_.sum() == 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X: np.c_[X, np.full(len(X), 5.0)],
+        lambda X: np.c_[X, X.sum(1)],
+        lambda X: np.c_[X, np.arange(len(X)) % 100 == 0],
+        lambda X: X[np.random.default_rng(0).integers(len(X), size=len(X))],
+    ],
+    ids=["constant", "collinear", "flag", "repeated rows"],
+)
+def test_what_carries_no_clusters_adds_none(change):
+    X = change(naive.blobs(sizes=(100, 100, 100), gap=6.0)[0])
+    assert select(X, range(1, 7), random_state=0).best_.n_components == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_winner_is_no_worse_than_any_plain_fit(seed):
+    rng = np.random.default_rng(seed)
+    X = (rng.normal(size=(500, 4)) * [0.1, 0.1, 0.15, 2] + [0, 0.5, 1, 3])[
+        np.arange(500), rng.integers(4, size=500)
+    ][:, None]
+    result = select(X, random_state=seed)
+    plain = {k: GaussianMixture(k, random_state=0).fit(X).bic(X) for k in range(1, 6)}
+    assert result.best_.bic(X) < min(plain.values()) + 0.5
+    assert not result.table_[0]["screened"] and result.table_[0]["converged"]
+    assert not any(row["converged"] and row["screened"] for row in result.table_)
+
+
+def test_a_winner_that_has_not_converged_warns():
+    with pytest.warns(ConvergenceWarning, match="winner"):
+        result = select(naive.blobs(gap=2.5)[0], 3, "VVV", max_iter=1, random_state=0)
+    assert not result.table_[0]["converged"]
+
+
+def test_select_leaves_the_start_method_open(python):
+    script = """
+        import multiprocessing, gmmfast
+        gmmfast.select([[0], [1], [3], [4], [9], [7]], [1])
+        print(multiprocessing.get_start_method(allow_none=True))
+    """
+    assert python(script) == "None"

@@ -94,3 +94,47 @@ def test_a_column_that_starts_to_vary_gets_its_own_scale():
     rows[:9000, 2] = 0
     model = feed(GaussianMixture(2, half_life=500, random_state=0), rows, [100])
     assert_allclose(model.covariances_[:, 2, 2], 1e-12, rtol=0.2)
+
+
+@pytest.mark.parametrize("weight", [1e4, 1e-4])
+@pytest.mark.parametrize("cls", [GaussianMixture, BayesianGaussianMixture])
+def test_the_unit_of_the_weights_does_not_end_the_warm_up(weight, cls):
+    rows, labels = naive.blobs(sizes=(100, 80, 60), gap=9.0)
+    model = cls(n_components=3, random_state=0)
+    for batch in np.split(rows, 120):
+        model.partial_fit(batch, sample_weight=np.full(2, weight))
+    assert naive.mislabelled(labels, model.predict(rows)) == 0
+    assert_allclose(model.n_samples_seen_, 240 * weight)
+
+
+@pytest.mark.parametrize("half_life", [1e9, 1e4])
+def test_a_small_component_outlives_batches_without_it(half_life):
+    rows = naive.blobs(sizes=(100_000, 100_000, 6), gap=30.0)[0]
+    model = GaussianMixture(3, half_life=half_life, random_state=0).fit(rows)
+    means = model.means_
+    assert_allclose(feed(model, rows[rows[:, 1] < 9][:2000], [50]).means_, means, atol=0.05)
+
+
+@pytest.mark.parametrize("size", [1, 37, 5000])
+@pytest.mark.parametrize("kind", [*naive.LAYOUTS, "VEV", "bayesian"])
+def test_a_cluster_that_arrives_late_gets_a_component(kind, size):
+    rows, labels = naive.blobs(size, (12_000, 600, 600), gap=10.0)
+    order = np.argsort(labels)
+    rows, labels = rows[order], labels[order]
+    model = GaussianMixture(3, covariance_type=kind, random_state=0)
+    if kind == "bayesian":
+        model = BayesianGaussianMixture(n_components=3, random_state=0)
+    feed(feed(model, rows[:12_000], [3000]), rows[12_000:], [size])
+    assert naive.mislabelled(labels, model.predict(rows)) < 0.002
+
+
+def test_outliers_do_not_cost_a_cluster_its_component():
+    rows, labels = naive.blobs(sizes=(10_000, 10_000, 10_000), gap=6.0)
+    rows[10_000::1500] -= 12
+    model = feed(GaussianMixture(3, random_state=0), rows, [200])
+    assert naive.mislabelled(labels, model.predict(rows)) < 0.005
+
+
+def test_a_flag_that_is_first_set_late_keeps_its_floor():
+    rows = np.c_[naive.blobs(sizes=(10_000, 10_000))[0], np.arange(20_000) % 9500 == 9499]
+    assert feed(GaussianMixture(2, random_state=0), rows, [500]).score_samples(rows).min() > -40

@@ -45,9 +45,9 @@ def units(rng):
 
 
 def sheared(rng):
-    X, labels = around(rng, 9 * np.eye(3, 8), 300)
-    turn = special_ortho_group(8, seed=rng).rvs
-    return X @ turn() * np.geomspace(1, 1000, 8) @ turn(), labels
+    X, labels = around(rng, 6 * np.eye(2, 10), 300)
+    turn = special_ortho_group(10, seed=rng).rvs
+    return X @ turn() * np.geomspace(1, 1000, 10) @ turn(), labels
 
 
 def tail(rng):
@@ -62,6 +62,11 @@ def plateau(rng):
 def rare(rng):
     centres = np.array([[0, 0, 0], [10, 0, 0], [0, 12, 0], [0, 12, 9]])
     return around(rng, centres, [70_000, 30_000, 120, 40])
+
+
+def remote(rng):
+    """Two small clusters so far out that one sampled row of each takes a k-means centre."""
+    return around(rng, [[0, 0], [9, 0], [0, 900], [9, 909]], [60_000, 40_000, 50, 50])
 
 
 def speck(rng):
@@ -96,7 +101,19 @@ def wine(rng):
 
 FAMILIES = {
     draw.__name__: Family(draw)
-    for draw in (overlapping, uneven, grid, shapes, units, sheared, tail, plateau, rare, speck)
+    for draw in (
+        overlapping,
+        uneven,
+        grid,
+        shapes,
+        units,
+        sheared,
+        tail,
+        plateau,
+        rare,
+        remote,
+        speck,
+    )
 } | {
     "flag": Family(beside(lambda rng, n: rng.random(n) < 0.002)),
     "one_hot": Family(beside(lambda rng, n: rng.multinomial(1, [0.5, 0.3, 0.19, 0.01], n))),

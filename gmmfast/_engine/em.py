@@ -28,9 +28,9 @@ class Fit(NamedTuple):
 
     def collapsed(self, objective: Likelihood) -> np.ndarray:
         """(K,) bool: see `Likelihood.collapsed`."""
-        if self.stats is None or not self.mixture.held.size:
+        if self.stats is None:
             return np.zeros(len(self.mixture.weights), bool)
-        return objective.collapsed(self.stats, self.mixture)
+        return objective.collapsed(self.stats)
 
 
 def run(
@@ -41,13 +41,14 @@ def run(
     if max_iter == 0:
         return Fit(start, None, [], False)
     mixture, weight = start, data.survey.weight
-    for _ in range(3 * max_iter):  # an accelerated pace leaves some steps off the record
+    while True:
         before = pace.last_bound
         step = Step(objective, mixture, accumulate(data, mixture), weight)
         if pace.judge(step) and report:
             report(len(pace.bounds), step.bound, step.bound - before)
-        if pace.converged or len(pace.bounds) == max_iter:
+        if pace.converged or len(pace.bounds) >= max_iter:
             break
         mixture = pace.next_mixture()
     assert pace.kept is not None
-    return Fit(pace.kept.updated(), pace.kept.stats, pace.bounds, pace.converged)
+    mixture = pace.kept.mixture if pace.at_peak else pace.kept.updated()
+    return Fit(mixture, pace.kept.stats, pace.bounds, pace.converged)

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from .data import columns
 from .data.sources import Source, column_name
 from .mixture import IllDefinedError, Mixture, shape_of
 from .pace import Accelerated, Pace, tolerance
+from .ranking import Ranking
 from .starts import classic, repair, search
 from .stats import Stats
 from .updates.likelihood import Likelihood
@@ -50,7 +52,7 @@ def check_observed(data: Source, where: str = "") -> None:
 
 def begin(
     data: Source, objective: Likelihood, n_components: int, start: Start,
-    random: np.random.RandomState,
+    random: np.random.RandomState, stops_early: bool = False,
 ) -> tuple[Mixture, Stats | None]:  # fmt: skip
     """The first mixture, and the statistics behind it unless all of it was given."""
     (method, weights, means, covariances), layout = start, objective.layout
@@ -63,7 +65,7 @@ def begin(
     elif means is not None:
         stats = classic.around_means(data, objective, means)
     else:
-        stats = search.automatic(data, objective, n_components, random)
+        stats = search.automatic(data, objective, n_components, random, stops_early)
     if covariances is None:
         found = objective.update(stats)
     else:
@@ -71,7 +73,7 @@ def begin(
     if weights is not None:
         found = Mixture.build(
             layout, weights, found.means, found.covariances, found.factors
-        )._replace(held=found.held)
+        )._replace(is_estimate=found.is_estimate)
     return found if means is None else found._replace(means=means), stats
 
 
@@ -81,18 +83,42 @@ def converge(
 ) -> em.Fit:  # fmt: skip
     """Plain EM for a numeric `tol`. For "auto", accelerated EM that does not rest on a saddle."""
     if not isinstance(tol, str):
+        objective = replace(objective, is_monotone=objective.regulariser.is_automatic)
         return em.run(data, objective, start, Pace(tol, last_bound), max_iter, report)
     n_components, d = start.means.shape
     tol = tolerance(data.size, objective.covariance.n_parameters(n_components, d))
     tol *= objective.bound_per_row(data.survey.weight)
     fit = em.run(data, objective, start, Accelerated(tol, last_bound), max_iter, report)
-    with suppress(IllDefinedError):
-        while fit.converged and (left := max_iter - len(fit.bounds)):
-            if (stats := repair.parted_twins(data, objective, fit)) is None:
-                break
-            again = em.run(data, objective, objective.update(stats), Accelerated(tol), left)
-            before, after = (f.collapsed(objective).sum() for f in (fit, again))
-            if again.bound < fit.bound + tol or after > before:
-                break
-            fit = again._replace(bounds=fit.bounds + [b for b in again.bounds if b > fit.bound])
+    while fit.converged and (way_on := _way_on(data, objective, fit, tol, max_iter)):
+        if len(fit.bounds) == max_iter:
+            return fit._replace(converged=False)
+        pace = Accelerated(tol, fit.bound)
+        pace.bounds = fit.bounds
+        fit = em.run(data, objective, way_on, pace, max_iter, report)
     return fit
+
+
+def _way_on(
+    data: Source, objective: Likelihood, fit: em.Fit, tol: float, max_iter: int
+) -> Mixture | None:
+    """A better mixture that EM's own steps would take very long to reach, or never.
+
+    It counts as one iteration, as an accepted jump does.
+    """
+    for stats in repair.escapes(data, objective, fit):
+        with suppress(IllDefinedError):
+            start = objective.update(stats)
+            trial = em.run(data, objective, start, Accelerated(tol), max_iter)
+            if trial.bound > fit.bound + tol and is_better(trial, fit, data, objective):
+                return trial.mixture
+    return None
+
+
+def is_better(fit: em.Fit, other: em.Fit, data: Source, objective: Likelihood) -> bool:
+    """By the one rule that ranks fits. Rounding does not break a tie."""
+    ranking, nats = (
+        Ranking(data, objective),
+        data.survey.weight / objective.bound_per_row(data.survey.weight),
+    )
+    new, old = (ranking.earned(f.bound * nats, f.mixture, f.stats) for f in (fit, other))
+    return new > old + 1e-14 * abs(old)

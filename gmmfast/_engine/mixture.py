@@ -56,6 +56,20 @@ def squared(factors: np.ndarray) -> np.ndarray:
     return times_transpose(factors, factors) if is_matrix else factors**2
 
 
+def log_dets(factors: np.ndarray, d: int) -> np.ndarray:
+    """log det of each covariance, from its precision factor in any layout."""
+    return -2 * d * np.log(diagonals(factors)).mean(1)
+
+
+def misfits(factors: np.ndarray, scatters: np.ndarray, counts: np.ndarray, d: int) -> np.ndarray:
+    """log det C + trace(inverse(C) S) - d, for covariances C and rows of covariance S.
+
+    It is -2 times the mean log density of those rows, less a constant; log det S where C is S.
+    """
+    traces = (squared(factors) * scatters).reshape(len(factors), -1).sum(1) / counts
+    return log_dets(factors, d) + traces * (d / factors.shape[1]) - d
+
+
 def inverse_factors(matrices: np.ndarray) -> np.ndarray:
     """Upper triangular U with U U' = inverse(matrix), in the same layout."""
     _, factors, held = factorise(matrices, np.ones(len(matrices)), np.zeros(matrices.shape[1]), 0.0)
@@ -78,7 +92,7 @@ class Mixture(NamedTuple):
     covariances: np.ndarray  # see `shape_of`
     factors: np.ndarray  # upper triangular U, with U U' = inverse(covariance)
     log_weights: np.ndarray  # (K,): the E step's constants; log(weights), except for Bayes
-    held: np.ndarray = np.empty(0)  # from an update: trace(precision @ regulariser)
+    is_estimate: bool = False  # an M step made these covariances, so they are regularised
     state: Any = None  # what the update that made this wants back: axes, or a posterior
 
     @classmethod
@@ -98,11 +112,6 @@ class Mixture(NamedTuple):
     @property
     def is_square(self) -> bool:
         return self.factors.ndim == 3
-
-    @property
-    def is_valid(self) -> bool:
-        """Whether an update found every covariance positive definite."""
-        return not math.isnan(sum(self.held.tolist()))
 
     def precision_diagonals(self) -> np.ndarray:
         factors = self.factors

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from .._kernels import anderson
-from .mixture import Mixture, diagonals
-from .stats import Stats
-from .updates.likelihood import Likelihood
+from .._kernels import quasi_newton
+from .mixture import Mixture, diagonals, per_component
+from .stats import Stats, outer
+from .updates.likelihood import LEAST_SHARE, Likelihood
 
-_MEMORY = 7  # steps that an extrapolation combines
+_MEMORY = 7  # moves that the curvature is learnt from; 12 saves under 5% of the passes
 _WINDOW = 3  # steps whose gains are summed to judge convergence
 
 
@@ -19,7 +19,7 @@ class Step:
     def __init__(
         self, objective: Likelihood, mixture: Mixture, stats: Stats, weight: float
     ) -> None:
-        self.objective, self.mixture, self.stats = objective, mixture, stats
+        self.objective, self.mixture, self.stats, self.weight = objective, mixture, stats, weight
         self._updated: Mixture | None = None
         self.bound = objective.bound(stats, mixture, self.updated, weight)
 
@@ -35,7 +35,8 @@ class Pace:
     def __init__(self, tol: float, last_bound: float = -math.inf) -> None:
         self.tol, self.last_bound, self.converged = tol, last_bound, False
         self.bounds: list[float] = []
-        self.kept: Step | None = None  # its update is the answer so far
+        self.kept: Step | None = None  # the last on the record
+        self.at_peak = False  # the kept step's update is worse than the mixture it began from
 
     def judge(self, step: Step) -> bool:
         """Take in a step; return whether it went on the record."""
@@ -52,91 +53,120 @@ class Pace:
 def tolerance(size: float, n_parameters: int) -> float:
     """The gain per row that is not worth waiting for, with `size` observations.
 
-    A fit beats the true parameters by n_parameters / 2 nats through chance alone, so a small part
-    of that is lost in the noise. With few parameters the part is far smaller still: one slow
-    direction is then a plateau worth crossing, and the last digits take only a few jumps.
+    A fit beats the true parameters by half a nat a parameter through chance alone, so 0.02 is lost
+    in the noise. With few parameters, one slow direction can hide several nats behind steps that
+    gain 1e-3, and steps are cheap: the cube leaves 1 fit in 200 over 0.1 nats short of where plain
+    EM ends, and ten times as much leaves 15.
     """
-    nats = 0.02 * n_parameters * min(1.0, n_parameters / 400) ** 1.5
-    return max(min(nats, 0.01 * max(1.0, size / 1000) ** 2) / size, 1e-10)
+    nats = min(0.02 * n_parameters, (n_parameters / 250) ** 3)
+    return max(min(nats / size, 2e-4), 1e-11)
 
 
 class Accelerated(Pace):
-    """Anderson acceleration, until the gain still to come is below `tol`.
+    """Quasi-Newton steps, until the last few have together gained less than `tol`.
 
     It extrapolates statistics and not parameters, so that every mixture is an M step's output and
-    obeys the model's constraints. A jump that lowers the bound is dropped.
+    obeys the model's constraints. A step that would lower the bound is not taken.
     """
 
     def __init__(self, tol: float, last_bound: float = -math.inf) -> None:
         super().__init__(tol, last_bound)
-        self._outputs = self._aims = np.empty((0, 0))  # rings: see `anderson.History`
-        self._newest, self._steps = 0, -1  # the first step has no aim
-        self._before: Step | None = None
-        self._jumped = self._fell = False
-        self._push = 1.0  # times the last move, for a jump along it
+        self._moves = self._changes = np.empty((0, 0))  # rings: see `quasi_newton.History`
+        self._newest = self._pairs = self._refusals = 0
+        self._aim: np.ndarray | None = None  # the point that the mixture under trial is from
+        self._point = self._step = self._direction = np.empty(0)
+        self._length, self._push, self._slope, self._jumped = 1.0, 1.0, 0.0, False
 
     def judge(self, step: Step) -> bool:
         gain = step.bound - self.last_bound
         if gain < 0 and self._jumped:
-            self._steps, self._push = 1, 1.0
+            # Back to the top of the parabola through both bounds, with the slope at the first.
+            rise = (
+                self._slope * self._length * step.objective.bound_per_row(step.weight) / step.weight
+            )
+            self._length *= min(0.5, max(0.1, rise / (2 * (rise - gain))))
+            self._refusals += 1
             return False
-        if gain < 0 and self._fell:
-            # With a regulariser, or at rounding level, EM itself can lose likelihood. The peak
-            # was the mixture that the kept step began from.
-            self.kept, self.converged = self._before or self.kept, True
+        if gain < 0 and self.kept and (self.kept.mixture.is_estimate or -gain < self.tol):
+            # Rounding, or a numeric `reg_covar`, can make EM's own step lose.
+            self.converged = self.at_peak = True
             return False
-        self._before, self._fell = self.kept, gain < 0
-        if self._fell:  # a start or a jump can be less regularised than any update
-            self.bounds[:] = [bound for bound in self.bounds if bound <= step.bound]
-            self._steps = min(self._steps, 0)
         super().judge(step)
-        self.converged = abs(gain) < 1e-4 * self.tol or self._gain_to_come() < self.tol
-        if not self._outputs.size:
-            size = sum(field.size for field in step.stats[2:])
-            self._outputs, self._aims = np.empty((2, _MEMORY, size))
-        self._newest, self._steps = (self._newest + 1) % _MEMORY, min(self._steps + 1, _MEMORY)
-        _packed(step.stats, self._outputs[self._newest])
+        recent = (
+            self.bounds[-1] - self.bounds[-1 - _WINDOW]
+            if len(self.bounds) > 2 * _WINDOW
+            else math.inf
+        )
+        self.converged = abs(gain) < 1e-3 * self.tol or recent < self.tol
+        self._refusals = 0
+        if self._aim is not None and not self.converged:
+            self._learn(step, self._aim)
         return True
 
-    def _gain_to_come(self) -> float:
-        """The tail of a geometric series through the last two windows' gains; at least the last.
-
-        On a plateau the gains do not shrink, and the tail is long however small they are.
-        """
-        if len(self.bounds) <= 2 * _WINDOW:
-            return math.inf
-        first, middle, last = self.bounds[-1 - 2 * _WINDOW :: _WINDOW]
-        rate = min((last - middle) / max(middle - first, 1e-300), 0.99)
-        return (last - middle) * max(1.0, 3 * rate / (1 - rate))
+    def _learn(self, step: Step, point: np.ndarray) -> None:
+        em_step, metric = _point_of(step.stats) - point, _metric(step)
+        if not self._moves.size:
+            self._moves, self._changes = np.empty((2, _MEMORY, len(point)))
+        else:
+            self._newest, self._pairs = (self._newest + 1) % _MEMORY, min(self._pairs + 1, _MEMORY)
+            np.subtract(point, self._point, self._moves[self._newest])
+            np.subtract(self._step, em_step, self._changes[self._newest])
+        self._point, self._step = point, em_step
+        self._direction, is_concave = quasi_newton.direction(
+            self._moves, self._changes, self._newest, self._pairs, metric, em_step
+        )
+        # Where the likelihood curves upwards, as it does on the way out of a saddle, speed up.
+        self._length = self._push = 1.0 if is_concave else 2 * self._push
+        self._slope = float((self._direction * metric * em_step).sum())
 
     def next_mixture(self) -> Mixture:
         assert self.kept is not None
-        step, self._jumped, newest = self.kept, False, self._newest
-        output, aim = self._outputs[newest], self._aims[(newest + 1) % _MEMORY]
-        if self._steps > 1:
-            shape, variances = step.stats.means.shape, diagonals(step.mixture.covariances)
-            leap = anderson.leap(self._outputs, self._aims, newest, self._steps, shape, variances)
-            if leap is None:
-                leap = (output - self._outputs[newest - 1]) * self._push
-                self._push *= 1.15
-            for _ in range(3):
-                stats = _unpacked(output + leap, step.stats)
-                if min(stats.counts.tolist()) >= 0 and diagonals(stats.scatters).min() >= 0:
-                    mixture = step.objective.estimate(stats, step.mixture)
-                    if mixture.is_valid:
-                        np.add(output, leap, aim)
-                        self._jumped = True
-                        return mixture
-                leap *= 0.4
-        aim[:] = output
+        step, self._jumped = self.kept, False
+        if self._refusals > 1 or not self._slope > 0:
+            self._pairs, self._push = 0, 1.0
+        for _ in range(3 * bool(self._pairs)):
+            aim = (
+                self._point + self._length * self._direction + max(1 - self._length, 0) * self._step
+            )
+            stats = _stats_at(aim, step.stats)
+            if diagonals(stats.scatters).min() >= 0 and (
+                mixture := step.objective.estimate(stats, step.mixture)
+            ):
+                self._aim, self._jumped = aim, True
+                return mixture
+            self._length *= 0.3
+        self._aim = _point_of(step.stats)
         return step.updated()
 
 
-def _packed(stats: Stats, out: np.ndarray) -> None:
-    np.concatenate((stats.counts, stats.means.ravel(), stats.scatters.ravel()), out=out)
+def _sizes(counts: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """The weight behind each scatter."""
+    return per_component(counts if len(like) == len(counts) else counts.sum(keepdims=True), like)
 
 
-def _unpacked(values: np.ndarray, like: Stats) -> Stats:
+def _counts(stats: Stats) -> np.ndarray:
+    return np.maximum(stats.counts, LEAST_SHARE * stats.counts.sum())
+
+
+def _point_of(stats: Stats) -> np.ndarray:
+    counts = _counts(stats)
+    covariances = stats.scatters / _sizes(counts, stats.scatters)
+    return np.concatenate((np.log(counts), stats.means.ravel(), covariances.ravel()))
+
+
+def _stats_at(point: np.ndarray, like: Stats) -> Stats:
     n_components, end = len(like.counts), len(like.counts) + like.means.size
-    means, scatters = values[n_components:end], values[end:].reshape(like.scatters.shape)
-    return Stats(0.0, False, values[:n_components], means.reshape(like.means.shape), scatters)
+    counts = np.exp(point[:n_components] - point[:n_components].max())
+    counts *= like.counts.sum() / counts.sum()
+    scatters = point[end:].reshape(like.scatters.shape) * _sizes(counts, like.scatters)
+    return Stats(0.0, False, counts, point[n_components:end].reshape(like.means.shape), scatters)
+
+
+def _metric(step: Step) -> np.ndarray:
+    """In it no column's units count."""
+    counts, precisions = _counts(step.stats), 1 / diagonals(step.mixture.covariances)
+    d = step.stats.means.shape[1]
+    with np.errstate(over="ignore"):
+        seconds = outer(precisions, step.stats.scatters) * (d / precisions.shape[1] / 2)
+        firsts = counts[:, None] * precisions * np.ones(d)
+        return np.concatenate((counts, firsts.ravel(), (seconds * _sizes(counts, seconds)).ravel()))

@@ -46,6 +46,7 @@ class Question(NamedTuple):
     names: Sequence[str] | None = None
     refuses_gaps: str | None = None  # the name of what does
     normalised: bool = True
+    packings: dict[Any, np.ndarray] | None = None  # see `Gaussians`
 
 
 def refuse_gaps(who: str, X: np.ndarray | None = None, names: Sequence[str] | None = None) -> None:
@@ -75,7 +76,9 @@ def _answer_with_gaps(question: Question, block: Block, out: np.ndarray | None) 
 
 def _answer(question: Question, block: Block, out: np.ndarray | None = None) -> float:
     mixture, kind, X = question.mixture, question.kind, block.X
-    gaussians = mixture.gaussians._replace(normalised=question.normalised)
+    gaussians = mixture.gaussians._replace(
+        normalised=question.normalised, packings=question.packings
+    )
     is_single = X.dtype.char == "f" and (out is None or out.dtype.char != "d")
     first_try = real_for(mixture, len(X), is_single and block.weights is None)
     for real in dict.fromkeys([first_try, "float64"]):

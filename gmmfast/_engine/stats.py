@@ -41,6 +41,30 @@ class Stats(NamedTuple):
             counts, means, self.scatters + other.scatters + between,
         )  # fmt: skip
 
+    def only(self, kept: np.ndarray) -> "Stats":
+        """With the other components empty."""
+        shares = per_component(kept[: len(self.scatters)], self.scatters)
+        return self._replace(counts=self.counts * kept, scatters=self.scatters * shares)
+
+    def emptied(self, into: int, out_of: int) -> "Stats":
+        """With one component's rows given to another."""
+        every = np.arange(len(self.counts))
+        given, rest = self.take(every * 0 + out_of).only(every == into), self.only(every != out_of)
+        if len(self.scatters) < len(every):
+            given, rest = (
+                given._replace(scatters=0 * self.scatters),
+                rest._replace(scatters=self.scatters),
+            )
+        return rest.merge(given._replace(log_likelihood=0.0))
+
+    def pooled(self) -> "Stats":
+        """Of all the components as one."""
+        total, heaviest = self.counts.sum(keepdims=True), self.means[self.counts.argmax()]
+        mean = heaviest + (self.counts[:, None] * (self.means - heaviest)).sum(0) / total
+        offsets = (self.means - mean) * np.sqrt(self.counts)[:, None]
+        scatter = self.scatters.sum(0) + outer(offsets, self.scatters).sum(0)
+        return self._replace(counts=total, means=mean[None], scatters=scatter[None])
+
     def scaled(self, factor: float) -> "Stats":
         """As if every row's weight were multiplied by `factor`."""
         return self._replace(

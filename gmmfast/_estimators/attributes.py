@@ -1,43 +1,93 @@
-"""Between a `Mixture` and the fitted attributes, which are the only copy of the parameters.
+"""Between a `Mixture` and the fitted attributes, which have the last word on the parameters.
 
 Users assign and edit those attributes. `covariances_` and `precisions_cholesky_` say the same
 thing twice, so whichever changed last is believed, and the other is derived from it.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._engine.mixture import IllDefinedError, Mixture, inverse, shape_of, squared
 from .._engine.updates.covariance import TYPES
+from .._kernels.digest import digest
 
 TWINS = ("covariances_", "precisions_cholesky_")
+PARAMETERS = ("weights_", "means_", *TWINS)
 
 
-def fingerprint(value: Any) -> bytes:
-    """Changes when the values do: an exact sum of the bits along all but the first axis."""
+def _fingerprint(value: Any) -> tuple[Any, ...]:
     array = np.asarray(value)
-    if array.dtype.char not in "fd" or array.ndim < 2:
-        return repr(value).encode() if array.dtype == object else array.tobytes()
-    if array.nbytes <= 4096:
-        return array.tobytes()
-    return array.view(f"u{array.itemsize}").reshape(len(array), -1).sum(1).tobytes()
+    return array.shape, array.dtype.char, repr(value) if array.dtype == object else digest(array)
 
 
-def note_assignment(model: Any, name: str | None) -> None:
+class Reading(NamedTuple):
+    """The parameters as they were when they were last looked at."""
+
+    prints: dict[str, tuple[Any, ...]]
+    newer: str | None  # the twin to believe; None if they agree
+    mixture: Mixture | None = None  # built and checked from them, once it has been needed
+    packings: dict[Any, np.ndarray] | None = None  # of that mixture
+
+
+class Watch:
+    """Follows edits to one model's parameters. It changes in place, so that scoring leaves the
+    model's own attributes alone."""
+
+    def __init__(self, prints: dict[str, tuple[Any, ...]], newer: str | None) -> None:
+        self.reading, self.touched = Reading(prints, newer), TWINS[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Watch, self.reading[:2], {"touched": self.touched}
+
+    def look(self, state: dict[str, Any]) -> Reading:
+        prints, reading = _prints(state), self.reading
+        if prints != reading.prints:
+            edited = [twin for twin in TWINS if prints.get(twin) != reading.prints.get(twin)]
+            newer = self.touched if len(edited) == 2 else edited[0] if edited else reading.newer
+            reading = self.reading = Reading(prints, newer)
+        return reading
+
+
+class Twin:
+    """An attribute that notes its use, since an edit in place begins by getting the array."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None:
+            return self
+        if self.name not in (state := vars(model)):
+            raise AttributeError(f"{type(model).__name__!r} object has no attribute {self.name!r}")
+        _watch(state).touched = self.name
+        return state[self.name]
+
+    def __set__(self, model: Any, value: Any) -> None:
+        vars(model)[self.name] = value
+        note_assignment(model, self.name)
+
+    def __delete__(self, model: Any) -> None:
+        self.__get__(model)
+        del vars(model)[self.name]
+
+
+def _prints(state: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
+    return {name: _fingerprint(state[name]) for name in PARAMETERS if name in state}
+
+
+def _watch(state: dict[str, Any]) -> Watch:
+    return state.get("_watch") or Watch({}, None)
+
+
+def note_assignment(model: Any, newer: str | None) -> None:
     """Record which twin is the newer; None says that they agree."""
-    state = vars(model)
-    state["_twins"] = (name, *(fingerprint(state.get(twin, 0)) for twin in TWINS))
+    vars(model)["_watch"] = Watch(_prints(vars(model)), newer)
 
 
-def newer_twin(state: dict[str, Any]) -> str | None:
-    """The twin to believe; None if they agree."""
-    name, *prints = state.get("_twins", (None, b"", b""))
-    for twin, recorded in zip(TWINS[::-1], prints[::-1], strict=True):
-        if twin in state and fingerprint(state[twin]) != recorded:  # edited in place
-            return twin
-    return name
+def look(model: Any) -> Reading:
+    return _watch(vars(model)).look(vars(model))
 
 
 def public_shape(layout: str, n_components: int, d: int) -> tuple[int, ...]:
@@ -46,24 +96,42 @@ def public_shape(layout: str, n_components: int, d: int) -> tuple[int, ...]:
     return {"tied": shape[1:], "spherical": shape[:1]}.get(layout, shape)
 
 
-def _array(model: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.asarray(getattr(model, name), np.float64, order="C")
-    if array.shape != shape:
+def _array(model: Any, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    state = vars(model)
+    array = np.array(state[name] if name in state else getattr(model, name), float, order="C")
+    if shape is not None and array.shape != shape:
         raise ValueError(
             f"{name} has shape {array.shape}, but means_ and covariance_type="
             f"{model.covariance_type!r} call for {shape}."
         )
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
     return array
 
 
+def reading(model: Any) -> Reading:
+    """With the mixture that the attributes describe now."""
+    layout, now = TYPES[model.covariance_type].layout, look(model)
+    if now.mixture is None or now.mixture.layout != layout:
+        now = now._replace(mixture=_mixture(model, layout, now.newer), packings={})
+        _watch(vars(model)).reading = now
+    return now
+
+
 def read(model: Any) -> Mixture:
-    """The mixture that the attributes describe now."""
-    layout, means = TYPES[model.covariance_type].layout, np.asarray(model.means_, float, order="C")
+    """The mixture that the attributes describe now. It must not be edited."""
+    mixture = reading(model).mixture
+    assert mixture is not None
+    return mixture
+
+
+def _mixture(model: Any, layout: str, newer: str | None) -> Mixture:
+    means = _array(model, "means_")
     if means.ndim != 2:
         raise ValueError(f"means_ must have shape (n_components, n_features), not {means.shape}.")
     public, shape = public_shape(layout, *means.shape), shape_of(layout, *means.shape)
-    weights, newer = _array(model, "weights_", means.shape[:1]), newer_twin(model.__dict__)
-    if not (min(listed := weights.tolist()) >= 0 and 0 < sum(listed) < math.inf):
+    weights = _array(model, "weights_", means.shape[:1])
+    if not (weights.min() >= 0 and 0 < weights.sum() < math.inf):
         raise ValueError(f"weights_ must be finite, not negative and not all zero: {weights}.")
     if newer is None:
         covariances, factors = (_array(model, twin, public).reshape(shape) for twin in TWINS)

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from functools import cache
+from functools import cache, partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -13,7 +13,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from .._engine import predictions, queries
-from .._engine.data.sources import Rows, Source
+from .._engine.data.sources import Rows, Source, counted
 from .._engine.fitting import Start
 from .._engine.mixture import Mixture
 from .._engine.updates.covariance import TYPES
@@ -22,7 +22,7 @@ from .._engine.updates.regulariser import Regulariser
 from .._kernels import threads
 from .._kernels.elementary import LN2
 from . import attributes, fitting, hooks, persistence, streaming
-from .inputs import as_source, library_of
+from .inputs import answer_like, as_source, library_of
 
 _AUTO = StrOptions({"auto"})
 CONSTRAINTS = {
@@ -42,17 +42,14 @@ class MixtureEstimator(BaseMixture):
 
     _sklearn_class: ClassVar[type]
     _refuses_gaps: ClassVar[str | None] = None
-    _drops_components: ClassVar[bool] = False
     _bound_name: ClassVar[str]
     # For subclasses whose __init__ was written for scikit-learn's class.
     n_jobs: int | None = None
     progress: bool = False
     half_life: float | None = None
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        if name in attributes.TWINS:
-            attributes.note_assignment(self, name)
+    covariances_: Any = attributes.Twin()
+    precisions_cholesky_: Any = attributes.Twin()
 
     @classmethod
     @cache  # inspecting the signature at each fit costs as much as two iterations on small data
@@ -74,9 +71,12 @@ class MixtureEstimator(BaseMixture):
     def _objective(self, regulariser: Regulariser) -> Likelihood:
         return Likelihood(TYPES[self.covariance_type], regulariser)
 
+    def _scored(self, mixture: Mixture) -> Mixture:
+        """The mixture to score with, given the one in the attributes."""
+        return mixture
+
     def _read(self) -> Mixture:
-        """The mixture to score with."""
-        return attributes.read(self)
+        return self._scored(attributes.read(self))
 
     def _write(self, mixture: Mixture, dtype: Any) -> None:
         attributes.write(self, mixture, dtype)
@@ -101,7 +101,8 @@ class MixtureEstimator(BaseMixture):
             The rows. NaN is a missing value.
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts. Zero leaves a row out.
+            How many times each row counts. Zero leaves a row out. Weights whose squares sum to less
+            than they do, such as shares of one, count as (sum of w)^2 / sum of w^2 rows in all.
         init_labels : array-like of shape (n_samples,), default=None
             A partition to start from, in place of `init_params` and `warm_start`: component k
             starts on the rows labelled k.
@@ -170,12 +171,17 @@ class MixtureEstimator(BaseMixture):
         return self
 
     def _question(self, data: Source, kind: str) -> predictions.Question:
-        mixture = self._read()
+        *_, mixture, packings = attributes.reading(self)
+        assert mixture is not None
         if mixture.means.shape[1] != data.d:
             raise ValueError(f"X has {data.d} features, but means_ has {mixture.means.shape[1]}.")
-        if not isinstance(data, Rows):  # a lazy answer must not see later edits to the attributes
-            mixture = copy.deepcopy(mixture)
-        return predictions.Question(mixture, kind, data.names, self._refuses_gaps)
+        return predictions.Question(
+            self._scored(mixture),
+            kind,
+            data.names,
+            self._refuses_gaps,
+            packings=packings if isinstance(data, Rows) else None,
+        )
 
     def _per_row(self, X: Any, kind: str, sklearn_method: str) -> Any:
         if not hasattr(self, "means_"):  # on a single row, the full check is a tenth of the call
@@ -185,16 +191,23 @@ class MixtureEstimator(BaseMixture):
         data = as_source(self, X)
         is_single = data.is_single and getattr(self.means_, "dtype", None) == np.float32
         with threads.limit(self.n_jobs):
-            return predictions.per_row(data, self._question(data, kind), "f" if is_single else "d")
+            question = self._question(data, kind)
+            return answer_like(
+                X,
+                data,
+                partial(predictions.per_row, question=question, dtype="f" if is_single else "d"),
+            )
 
     def _total(self, X: Any, sample_weight: Any, kind: str = "likelihood") -> tuple[float, float]:
         """The weighted sum of log densities, and the sum of the weights."""
         check_is_fitted(self)
         if kind == "likelihood" and hooks.overridden(self, (*hooks.SCORING, "score_samples")):
             densities = self.score_samples(X)
-            mean, weight = np.average(densities, weights=sample_weight, returned=True)
-            return float(mean * weight), float(weight)
-        data = as_source(self, X, sample_weight)
+            mean = np.average(densities, weights=sample_weight)
+            weights = None if sample_weight is None else np.asarray(sample_weight, float)
+            weight = counted(Rows(densities[:, None], weights)).survey.weight
+            return float(mean * weight), weight
+        data = counted(as_source(self, X, sample_weight))
         weight = data.n if sample_weight is None else data.survey.weight
         with threads.limit(self.n_jobs):
             return predictions.total(data, self._question(data, kind)), weight
@@ -280,10 +293,10 @@ class MixtureEstimator(BaseMixture):
             mixture=unweighted, refuses_gaps="mahalanobis", normalised=False
         )
         with threads.limit(self.n_jobs):
-            distances = predictions.per_row(data, question)
-        distances *= -2 * LN2
-        distances += 0.0  # no negative zero
-        return distances
+            joints = answer_like(X, data, partial(predictions.per_row, question=question))
+        joints *= -2 * LN2
+        joints += 0.0  # no negative zero
+        return joints
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Draw independent rows.
@@ -324,7 +337,7 @@ class MixtureEstimator(BaseMixture):
     def _consistent_state(self) -> dict[str, Any]:
         """Copies of the public fitted attributes, with any edit carried to its twin."""
         model = copy.copy(self)
-        if attributes.newer_twin(self.__dict__):
+        if attributes.look(self).newer:
             attributes.write(model, attributes.read(self))
         fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and k[0] != "_"}
         return copy.deepcopy(fitted)
@@ -369,8 +382,10 @@ class MixtureEstimator(BaseMixture):
         ours = cls(
             **{k: copy.deepcopy(getattr(model, k)) for k in cls._sklearn_class().get_params()}
         )
-        fitted = {k: v for k, v in vars(model).items() if k.endswith("_") or k == "_twins"}
+        fitted = {k: v for k, v in vars(model).items() if k.endswith("_") or k == "_watch"}
         ours.__dict__.update(copy.deepcopy(fitted))
+        if "_watch" not in fitted:
+            attributes.note_assignment(ours, None)
         ours.__dict__.update(ours._consistent_state())
         attributes.note_assignment(ours, None)
         ours.__dict__.setdefault("collapsed_", np.zeros(len(ours.means_), bool))

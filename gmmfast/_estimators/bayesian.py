@@ -56,7 +56,6 @@ covariance_prior_
 
     _sklearn_class = sklearn_module.BayesianGaussianMixture
     _refuses_gaps = "BayesianGaussianMixture"
-    _drops_components = True
     _bound_name = "lower bound"
     _parameter_constraints = _sklearn_class._parameter_constraints | CONSTRAINTS
 
@@ -122,8 +121,7 @@ covariance_prior_
         )  # fmt: skip
         return Variational(TYPES[self.covariance_type], regulariser, prior)
 
-    def _read(self) -> Mixture:
-        mixture = attributes.read(self)
+    def _scored(self, mixture: Mixture) -> Mixture:
         fields = self.weight_concentration_, self.mean_precision_, self.degrees_of_freedom_
         posterior = Posterior(*(np.array(field, float, ndmin=1) for field in fields))
         log_weights = posterior.log_weights(mixture.means.shape[1])
@@ -137,7 +135,7 @@ covariance_prior_
         """Always float64, as scikit-learn's class returns."""
         if (posterior := mixture.state) is None:  # a warm start with no iterations
             return
-        concentration, self.mean_precision_, degrees = posterior
+        concentration, self.mean_precision_, degrees, _ = posterior
         self.weight_concentration_ = (
             tuple(concentration) if concentration.ndim == 2 else concentration
         )

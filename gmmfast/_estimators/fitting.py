@@ -11,8 +11,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from .._engine import em, fitting
-from .._engine.data.sources import Source
+from .._engine.data.sources import Source, counted
 from .._engine.predictions import refuse_gaps
+from .._engine.starts import search
 from .._engine.updates import regulariser
 from .._engine.updates.covariance import TYPES
 from .._engine.updates.likelihood import Likelihood
@@ -90,13 +91,16 @@ def best_fit(
 ) -> em.Fit:  # fmt: skip
     """The best of `n_init` fits, or the continuation of the model's own."""
     random, best = check_random_state(random_state), None
+    stops_early = not isinstance(model.tol, str) or model.max_iter < search.SETTLING_STEPS
     with _reporter(model) as report:
         for attempt in range(1 if is_warm or start.method == "labels" else model.n_init):
             model._print_verbose_msg_init_beg(attempt)
             if is_warm:
                 mixture, stats, last = model._continued(data.d), None, float(model.lower_bound_)
             else:
-                mixture, stats = fitting.begin(data, objective, model.n_components, start, random)
+                mixture, stats = fitting.begin(
+                    data, objective, model.n_components, start, random, stops_early
+                )
                 last = -math.inf
             fit = fitting.converge(
                 data, objective, mixture, model.tol, model.max_iter, report, last
@@ -105,18 +109,18 @@ def best_fit(
                 model._print_verbose_msg_init_end(fit.bound, fit.converged)
             else:
                 fit = fit._replace(stats=stats)
-            if best is None or not model.max_iter or _is_better(fit, best, objective, start):
+            if best is None or not model.max_iter or _is_better(fit, best, data, objective, start):
                 best = fit
     assert best is not None
     return best
 
 
-def _is_better(fit: em.Fit, best: em.Fit, objective: Likelihood, start: fitting.Start) -> bool:
-    """Among automatic starts, a restart does not win by collapsing a component either."""
-    if start.method == "auto":
-        new, old = (f.collapsed(objective).sum() for f in (fit, best))
-        if new != old:
-            return bool(new < old)
+def _is_better(
+    fit: em.Fit, best: em.Fit, data: Source, objective: Likelihood, start: fitting.Start
+) -> bool:
+    """With scikit-learn's start and regulariser, restarts are compared as it compares them."""
+    if start.method == "auto" or objective.regulariser.is_automatic:
+        return fitting.is_better(fit, best, data, objective)
     return fit.bound > best.bound + 1e-14 * abs(best.bound)  # rounding does not break a tie
 
 
@@ -132,13 +136,15 @@ def store(
         lower_bounds_=fit.bounds,
         collapsed_=fit.collapsed(objective),
         n_samples_seen_=data.survey.weight,
+        _typical_weight=data.survey.typical,
         _regulariser=objective.regulariser,
         _stream=None,
     )
 
 
-def fit(model: "MixtureEstimator", data: Source, has_labels: bool) -> None:
-    check_data(model, data)
+def fit(model: "MixtureEstimator", given: Source, has_labels: bool) -> None:
+    check_data(model, given)
+    data = counted(given)
     check_enough(model, data)
     start = model._start(data.d, has_labels)
     objective = objective_for(model, data)
@@ -151,4 +157,4 @@ def fit(model: "MixtureEstimator", data: Source, has_labels: bool) -> None:
             ConvergenceWarning,
             stacklevel=3,
         )
-    store(model, best, objective, data)
+    store(model, best, objective, given)

@@ -2,6 +2,8 @@
 
 import math
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,17 +13,22 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from .._engine import predictions, queries
+from .._engine.data.sources import Source
 from .._engine.fitting import Start
 from .._engine.mixture import Mixture, squared
 from .._engine.updates.covariance import TYPES
 from .._kernels import threads
 from . import attributes, hooks, parameters
 from .base import CONSTRAINTS, MixtureEstimator
-from .inputs import as_source, column_positions, shaped_like
+from .inputs import as_source, by_partition, column_positions, is_lazy_frame, shaped_like
 
 
 class CollapseWarning(UserWarning):
     """A criterion was asked of a fit that only the regulariser holds up."""
+
+
+def _part(impute: Callable[[Source], np.ndarray], i: int, data: Source) -> np.ndarray:
+    return impute(data)[:, i]
 
 
 class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
@@ -184,9 +191,8 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         if np.any(getattr(self, "collapsed_", False)):
             warnings.warn(
                 f"Components {np.flatnonzero(self.collapsed_).tolist()} have collapsed: the "
-                f"regulariser, not the data, sets their likelihood, so this {name} is falsely low. "
-                "Use fewer components or a simpler covariance_type, drop constant or collinear "
-                "columns, or let gmmfast.select choose.",
+                f"regulariser, not the data, sets their likelihood, so this {name} may be too low. "
+                "Use fewer components or a simpler covariance_type, or let gmmfast.select choose.",
                 CollapseWarning,
                 stacklevel=3,
             )
@@ -257,18 +263,32 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         hooks.refuse(self, {"impute": True}, hooks.SCORING)
         data = as_source(self, X)
         with threads.limit(self.n_jobs):
-            both = predictions.impute(data, self._question(data, "").mixture, bool(return_std))
+            impute = partial(
+                predictions.impute,
+                mixture=self._question(data, "").mixture,
+                with_std=bool(return_std),
+            )
+            if is_lazy_frame(X):
+                parts = [
+                    by_partition(X, data, partial(_part, impute, i), X.columns)
+                    for i in range(1 + bool(return_std))
+                ]
+                return tuple(parts) if return_std else parts[0]
+            both = impute(data)
         filled = shaped_like(X, both[:, 0])
         return (filled, shaped_like(X, both[:, 1])) if return_std else filled
 
     def _derived(self, mixture: Mixture, columns: np.ndarray) -> Self:
-        """A model of some columns. It keeps the constraints that a part of a matrix inherits."""
+        """A model of some columns. It keeps the constraints that a part of a matrix inherits.
+
+        It has no seed: with a copy of this model's, all such models would draw the same noise.
+        """
         hooks.refuse(self, {"marginal and condition": True}, hooks.SCORING)
         kind = self.covariance_type
         inherited = kind in ("EII", "VII", "EEI", "VEI", "VVI", "EEE", "VEE", "VVV")
         model = clone(self).set_params(
             covariance_type=kind if inherited else mixture.layout,
-            weights_init=None, means_init=None, precisions_init=None,
+            weights_init=None, means_init=None, precisions_init=None, random_state=None,
         )  # fmt: skip
         if hasattr(self, "feature_names_in_"):
             model.feature_names_in_ = self.feature_names_in_[columns]

@@ -1,11 +1,14 @@
 """From whatever the user passes to a checked data source, without loading or copying it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import _check_sample_weight, check_array, validate_data
 
 from .._engine.data.sources import Rows, Source
+from .._kernels import threads
 
 
 def library_of(X: Any) -> str:
@@ -17,6 +20,14 @@ def _unmasked(X: Any) -> np.ndarray:
 
 
 def _checked(estimator: Any, X: Any, reset: bool, min_rows: int) -> np.ndarray:
+    state = vars(estimator)
+    is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in "fd" and X.size > 0
+    if is_plain and len(X) >= min_rows and "feature_names_in_" not in state:
+        # scikit-learn would pass it, and take as long as all the rest of a small call.
+        if reset:
+            state["n_features_in_"] = X.shape[1]
+        if state.get("n_features_in_") == X.shape[1]:
+            return X
     if np.ma.isMaskedArray(X):
         X = _unmasked(X)
     elif library_of(X) == "pandas" and X.ndim == 2 and any(t == "O" for t in X.dtypes):
@@ -52,14 +63,72 @@ def _labels(labels: Any, n_components: int) -> Any:
     return np.ascontiguousarray(labels, np.int64)
 
 
+def is_lazy_frame(X: Any) -> bool:
+    return library_of(X) == "dask" and hasattr(X, "to_dask_array")
+
+
+def _floats(frame: Any) -> np.ndarray:
+    """Of a pandas frame or series, which is one partition."""
+    dtype = np.float32 if np.all(frame.dtypes == np.float32) else np.float64
+    return frame.astype(dtype).to_numpy()
+
+
+def _side_by_side(*parts: Any) -> np.ndarray:
+    return np.column_stack([_floats(part) for part in parts])
+
+
+def _share_rows(frame: Any, vector: Any) -> bool:
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return vector.ndim == 1 and are_co_aligned(frame.expr, vector.expr)
+
+
+def _dask_arrays(X: Any, *vectors: Any) -> list[Any]:
+    """Two collections from one frame are separate graphs, which a shuffle leaves in different
+    orders. So vectors from the frame of X are taken from the same partitions, in one array."""
+    joined = [v for v in vectors if is_lazy_frame(X) and is_lazy_frame(v) and _share_rows(X, v)]
+    arrays = [_dask_array(each) for each in (X, *vectors)]
+    if joined:
+        d = len(X.columns)
+        whole = X.map_partitions(_side_by_side, *joined, meta=np.empty((0, d + len(joined))))
+        columns = {id(vector): whole[:, d + j] for j, vector in enumerate(joined)}
+        others = [columns.get(id(v), array) for v, array in zip(vectors, arrays[1:], strict=True)]
+        return [whole[:, :d].astype(arrays[0].dtype), *others]
+    return arrays
+
+
 def _dask_array(X: Any) -> Any:
     if library_of(X) != "dask":
         return X
-    if not hasattr(X, "to_dask_array"):
+    if not is_lazy_frame(X):
         return X.map_blocks(_unmasked) if np.ma.isMaskedArray(X._meta) else X
-    dtypes = list(X.dtypes) if X.ndim == 2 else [X.dtype]
-    dtype = np.float32 if all(t == np.float32 for t in dtypes) else np.float64
-    return X.astype(dtype).to_dask_array()
+    return X.astype(_floats(X._meta).dtype).to_dask_array()
+
+
+def _on_partition(
+    partition: Any, answer: Callable[[Source], np.ndarray], names: Any, columns: Any
+) -> Any:
+    import pandas as pd
+
+    with threads.limit(1):  # the scheduler owns the cores
+        values = answer(Rows(_floats(partition), names=names))
+    if values.ndim == 1:
+        return pd.Series(values, partition.index)
+    return pd.DataFrame(values, partition.index, columns)
+
+
+def by_partition(
+    X: Any, data: Source, answer: Callable[[Source], np.ndarray], columns: Any = None
+) -> Any:
+    """A lazy series or frame that shares its partitions with the Dask frame X, so that its rows
+    stay beside their own."""
+    function = partial(_on_partition, answer=answer, names=data.names, columns=columns)
+    return X.map_partitions(function, meta=function(X._meta))
+
+
+def answer_like(X: Any, data: Source, answer: Callable[[Source], Any]) -> Any:
+    """An answer for each row of X, whose source is `data`."""
+    return by_partition(X, data, answer) if is_lazy_frame(X) else answer(data)
 
 
 def as_source(
@@ -74,11 +143,13 @@ def as_source(
         X = _checked(estimator, X, reset, min_rows)
     names = getattr(estimator, "feature_names_in_", None)
     if labels is not None:
-        labels = _labels(labels, estimator.n_components)
+        checked = _labels(labels, estimator.n_components)
+        labels = labels if library == "dask" and is_lazy_frame(labels) else checked
     if library == "dask":
         from .._engine.data.dask_source import DaskRows
 
-        return DaskRows(_dask_array(X), _dask_array(sample_weight), labels, names)
+        X, sample_weight, labels = _dask_arrays(X, sample_weight, labels)
+        return DaskRows(X, sample_weight, labels, names)
     if labels is not None and len(labels) != X.shape[0]:
         raise ValueError(f"init_labels has {len(labels)} entries, but X has {X.shape[0]} rows.")
     if sample_weight is not None:
@@ -95,10 +166,6 @@ def shaped_like(X: Any, values: Any) -> Any:
     library = library_of(X)
     if library == "pandas":
         return type(X)(values, index=X.index, columns=X.columns)
-    if library == "dask":
-        from dask.dataframe import from_dask_array
-
-        return from_dask_array(values, columns=list(X.columns), index=X.index)
     return type(X)(values, schema=X.columns, orient="row") if library == "polars" else values
 
 

@@ -71,6 +71,6 @@ def mixture(given_weights: Any, means: Any, covariances: Any, covariance_type: s
         )
         spreads = np.sqrt(diagonals(result.covariances))
         units = spreads[:, :, None] * spreads[:, None] if result.is_square else spreads**2
-        if not (np.abs(found.covariances - result.covariances) <= 1e-3 * units).all():
+        if not found or (np.abs(found.covariances - result.covariances) > 1e-3 * units).any():
             raise ValueError(f"The covariances do not obey the constraints of {model.name}.")
     return result

@@ -18,7 +18,7 @@ from . import attributes, parameters, streaming
 if TYPE_CHECKING:
     from .base import MixtureEstimator
 
-FORMAT, VERSION = "gmmfast", 1
+FORMAT, VERSION = "gmmfast", 2
 _REQUIRED = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
 
 
@@ -77,6 +77,7 @@ def save(model: "MixtureEstimator", path: str | os.PathLike[str]) -> None:
     fitted = model._consistent_state()
     chosen, stream = getattr(model, "_regulariser", None), streaming.current_stream(model)
     state = {
+        "typical_weight": getattr(model, "_typical_weight", 1.0),
         "regulariser": chosen and chosen._asdict(),
         "stream": stream and stream.stats and stream._asdict() | {"stats": stream.stats._asdict()},
     }
@@ -137,6 +138,7 @@ def _restore(header: dict[str, Any], arrays: Any) -> Any:
     model.__dict__.update({key: value for key, value in fitted.items() if key[-1] == "_" != key[0]})
     attributes.note_assignment(model, None)
     chosen, stream = state["regulariser"], state["stream"]
+    model._typical_weight = float(state.get("typical_weight", 1.0))  # version 1 has none
     model._regulariser = chosen and Regulariser(**chosen)
     model._stream = stream and Stream(**stream | {"stats": Stats(**stream["stats"])})
     model._stream_stamp = streaming.stamp(model)

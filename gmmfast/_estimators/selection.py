@@ -2,14 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from .._engine.data.sources import column_name
+from .._engine.data.sources import counted
 from .._engine.fitting import check_memory
 from .._engine.selection import Grid
 from .._engine.updates.covariance import MODELS, TYPES
@@ -44,8 +46,9 @@ class Selection:
         The fitted winner.
     table_ : list of dict
         A row for each cell, best first: ``covariance_type``, ``n_components``, the criterion under
-        its own name, ``log_likelihood`` (a sum), ``n_parameters``, ``converged`` and ``reason``. A
-        cell that collapsed or failed has a reason, and NaN for its criterion.
+        its own name, ``log_likelihood`` (a sum), ``n_parameters``, ``converged``, ``screened``
+        and ``reason``. A screened cell had only a short fit, so its criterion may be far too high.
+        A cell that cannot win has a reason, and NaN for its criterion.
     criterion : str
     at_edge_ : bool
         Whether the winner has the most components tried, or the fewest if that is not one.
@@ -63,7 +66,7 @@ class Selection:
             f"{best.n_components} component{'s' * (best.n_components > 1)}",
             *[_EDGE.format(best.n_components)] * self.at_edge_,
             repr(Table(self.table_[:5])),
-            f"{len(self.table_)} cells in table_, of which {excluded} collapsed or failed.",
+            f"{len(self.table_)} cells in table_, of which {excluded} cannot win.",
         ]
         return "\n".join(lines)
 
@@ -97,13 +100,13 @@ def select(
 ) -> Selection:
     """Fit every covariance model at every number of components, and choose by a criterion.
 
-    The leading cells are searched hardest and fitted to convergence. The others get a quick fit, so
-    their criteria may be somewhat too high. Warns if the winner is at the edge of the range.
+    The leading cells are searched hardest and fitted to convergence. The others are only screened,
+    as the table says. Warns if the winner has not converged, or is at the edge of the range.
 
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-        Anything that `GaussianMixture.fit` takes, with no constant column.
+        Anything that `GaussianMixture.fit` takes.
     n_components : int or iterable of int, default=range(1, 10)
     covariance_types : "all", str or iterable of str, default="all"
         "all" is the 14 models from EII to VVV.
@@ -119,8 +122,6 @@ def select(
     selection : Selection
         With the fitted winner in ``best_`` and every cell in ``table_``.
     """
-    from tqdm.auto import tqdm
-
     sizes, names = _grid_axes(n_components, covariance_types)
     if criterion not in ("bic", "aic", "icl"):
         raise ValueError(f"criterion must be 'bic', 'aic' or 'icl', got {criterion!r}.")
@@ -132,7 +133,8 @@ def select(
     if max_iter < 1:
         raise ValueError("select needs max_iter of at least 1.")
     with threads.limit(n_jobs):
-        data = as_source(best, X, sample_weight, reset=True, min_rows=2)
+        given = as_source(best, X, sample_weight, reset=True, min_rows=2)
+        data = counted(given)
         models = list(dict.fromkeys(TYPES[name] for name in names))
         for model in models:
             check_memory(model.layout, min(sizes[-1], data.n), data.d)
@@ -140,13 +142,14 @@ def select(
         grid = Grid(
             data, models, sizes, criterion, reg_covar, max_iter, check_random_state(random_state)
         )
-        if grid.described.constant.any():
-            column = column_name(int(grid.described.constant.argmax()), data.names)
-            raise ValueError(f"X is constant in {column}, on which models collapse. Drop it.")
-        with tqdm(
-            total=len(models) * len(sizes), desc="select", unit=" cells", disable=not progress
-        ) as bar:
-            cells = grid.fit(bar.update)
+        with ExitStack() as stack:
+            report: Callable[[int], Any] = int
+            if progress:  # even a disabled bar fixes multiprocessing's start method
+                from tqdm.auto import tqdm
+
+                bar = tqdm(total=len(models) * len(sizes), desc="select", unit=" cells")
+                report = stack.enter_context(bar).update
+            cells = grid.fit(report)
         table = Table(
             {
                 "covariance_type": name,
@@ -155,6 +158,7 @@ def select(
                 "log_likelihood": cell.log_likelihood,
                 "n_parameters": model.n_parameters(size, data.d),
                 "converged": bool(cell.fit and cell.fit.converged),
+                "screened": cell.is_screened,
                 "reason": cell.reason,
             }
             for (model, size), cell in cells.items()
@@ -165,7 +169,14 @@ def select(
         if winner.reason or winner.fit is None:
             raise ValueError(f"No model can be chosen, as every cell is excluded:\n{table!r}")
         best.set_params(n_components=size, covariance_type=table[0]["covariance_type"])
-        fitting.store(best, winner.fit, grid.objectives[model], data)
+        fitting.store(best, winner.fit, grid.objectives[model], given)
+    if not winner.fit.converged:
+        warnings.warn(
+            f"The winner did not converge in max_iter={max_iter} iterations, so another cell may "
+            "be better. Increase max_iter.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
     at_edge = len(sizes) > 1 and (size == sizes[-1] or size == sizes[0] > 1)
     if at_edge:
         warnings.warn(_EDGE.format(size), stacklevel=2)

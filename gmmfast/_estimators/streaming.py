@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from .._engine import em, online
-from .._engine.data.sources import Rows, Source
+from .._engine.data.sources import Rows, Source, counted, row_weight
 from .._engine.fitting import check_observed
 from .._engine.passes import accumulate, implied_stats
 from .._engine.updates import regulariser
@@ -17,12 +17,10 @@ from . import attributes, fitting
 if TYPE_CHECKING:
     from .base import MixtureEstimator
 
-_PARAMETERS = ("weights_", "means_", *attributes.TWINS)
 
-
-def stamp(model: "MixtureEstimator") -> bytes:
+def stamp(model: "MixtureEstimator") -> Any:
     """Changes when the user edits a parameter, which outdates the stream's statistics."""
-    return b"".join(attributes.fingerprint(getattr(model, name, 0)) for name in _PARAMETERS)
+    return attributes.look(model).prints
 
 
 def current_stream(model: "MixtureEstimator") -> online.Stream | None:
@@ -42,12 +40,13 @@ def _resumed(model: "MixtureEstimator", batch: Source) -> online.Stream:
         chosen = regulariser.choose(model.reg_covar, batch, mixture.layout)
         model._regulariser = chosen
     seen = getattr(model, "n_samples_seen_", None) or float(_warm_up_rows(model, batch.d))
-    stats = implied_stats(mixture, seen)
-    stats = stats.scaled(min(1.0, (model.half_life or math.inf) / math.log(2) / seen))
-    return online.Stream(stats, seen, np.empty((0, batch.d)), np.empty(0), 0, 0)
+    typical = getattr(model, "_typical_weight", 1.0)
+    remembered = (model.half_life or math.inf) / math.log(2) * row_weight(typical)
+    stats = implied_stats(mixture, min(seen, remembered))
+    return online.Stream(stats, seen, np.empty((0, batch.d)), np.empty(0), 0, 0, typical)
 
 
-def _search(model: "MixtureEstimator", rows: Rows, seed: int) -> em.Fit:
+def _search(model: "MixtureEstimator", rows: Source, seed: int) -> em.Fit:
     """A whole fit of the rows kept so far."""
     start = model._start(rows.d, False)
     if rows.n < model.n_components:
@@ -69,29 +68,41 @@ def partial_fit(model: "MixtureEstimator", batch: Source, is_fitted: bool) -> No
         X, weights = online.keep(stream, batch, enough, model.half_life)
         rows = Rows(X, weights, names=batch.names)
         seed = stream.seed if stream else int(check_random_state(model.random_state).randint(2**31))
-        is_enough = rows.n >= enough or batch.size > enough
+        is_enough = rows.n >= enough or batch.survey.rows > enough
         if stream is None or is_enough or rows.n >= 2 * stream.searched:
             if is_enough:
                 check_observed(rows, f" in the first {enough} rows, which a stream starts from")
-            mixture, seen = _search(model, rows, seed).mixture, stream.seen if stream else 0.0
+            mixture, seen = (
+                _search(model, counted(rows), seed).mixture,
+                stream.seen if stream else 0.0,
+            )
             # The earlier rows only: `absorb` adds the batch itself, in full.
             stats = (
                 accumulate(Rows(stream.rows, stream.weights), mixture)
                 if stream and len(stream.rows)
                 else None
             )
-            stream = online.Stream(stats, seen, X, weights, rows.n, seed)
+            stream = online.Stream(
+                stats, seen, X, weights, rows.n, seed, stream.typical if stream else 1.0
+            )
         stream = stream._replace(rows=X, weights=weights)
         if is_enough:
             stream = stream._replace(rows=X[:0].copy(), weights=np.empty(0), searched=0)
     chosen = model._regulariser
-    if stream.stats is not None:
-        chosen = chosen.refreshed(stream.stats)
+    if chosen.is_automatic:
+        chosen = regulariser.refreshed(chosen, mixture, batch)
     if not isinstance(model.reg_covar, str):
         chosen = regulariser.choose(model.reg_covar, batch, mixture.layout)
     objective = model._objective(chosen)
-    stream, mixture, bound = online.absorb(stream, batch, objective, mixture, model.half_life)
-    if model.half_life and not model._drops_components:
-        stream = online.rewarmed(stream, enough)
-    fitting.store(model, em.Fit(mixture, stream.stats, [bound], False), objective, batch, dtype)
-    model.__dict__.update(n_samples_seen_=stream.seen, _stream=stream, _stream_stamp=stamp(model))
+    stream, mixture, bound = online.absorb(
+        stream, batch, objective, mixture._replace(is_estimate=False), model.half_life
+    )
+    assert stream.stats is not None
+    in_rows = stream.stats.scaled(1 / row_weight(stream.typical))
+    fitting.store(model, em.Fit(mixture, in_rows, [bound], False), objective, batch, dtype)
+    model.__dict__.update(
+        n_samples_seen_=stream.seen,
+        _typical_weight=stream.typical,
+        _stream=stream,
+        _stream_stamp=stamp(model),
+    )

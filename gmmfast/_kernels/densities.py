@@ -8,13 +8,16 @@ y = sqrt(log2(e) / 2) U'(x - mean).
 import math
 from collections.abc import Callable
 
-from .elementary import LN2, dot, fill
+from .elementary import LN2, add_multiple, dot, fill
 from .jit import Kernel
 from .simd import F64, Cell, Int, Pointer, Value, cases, loop, maximum, micro, when
-from .tiles import Sweep, Tile
+from .tiles import Sweep, Tile, packet_rows
 
 BLOCK = 3  # whitened outputs at a time: with 4 registers of rows, 12 accumulators
 _TO_BITS = math.sqrt(0.5 / LN2)
+# Whitening before the mean is subtracted saves work, and loses digits in proportion to the mean's
+# distance from the origin. Beyond this many sd, which lose four, it is subtracted first.
+_FAR = 1e4
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -30,8 +33,8 @@ def head_width(d: Int) -> Int:
 
 
 @micro
-def _pack_triangle(factor: Pointer, mean: Pointer, origin: Pointer, d: Int, out: Pointer) -> None:
-    """For each block of outputs: their shifts -U'(mean - origin), then their weights by input."""
+def _pack_triangle(factor: Pointer, mean: Pointer, d: Int, out: Pointer) -> None:
+    """For each block of outputs: their shifts -U' mean, then their weights by input."""
     at = Cell(0)
 
     def block(j: Int, width: int) -> None:
@@ -40,7 +43,7 @@ def _pack_triangle(factor: Pointer, mean: Pointer, origin: Pointer, d: Int, out:
             for a in range(width):
                 slot = at + (i + 1) * width + a
                 out[slot] = factor[i * d + j + a] * _TO_BITS
-                shifts[a] -= out[slot].to(F64) * (mean[i] - origin[i])
+                shifts[a] -= out[slot].to(F64) * mean[i]
         for a in range(width):
             out[at + a] = shifts[a]
         at.set(at + (j + width + 1) * width)
@@ -82,9 +85,10 @@ def _whiten(x: Pointer, d: Int, head: int, panel: Pointer, use: Callable[..., No
 
 
 @micro
-def _full_joint(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) -> None:
-    """out[s] = panel[0] - |whitened row s|^2."""
-    constant = panel[0]
+def _full_joint(
+    x: Pointer, padded: Int, d: Int, constant: Value, triangle: Pointer, out: Pointer
+) -> None:
+    """out[s] = constant - |whitened row s|^2."""
     for head in cases(head_width(d), range(1, BLOCK + 1)):
         for s in loop(0, padded, x.packet):
 
@@ -94,7 +98,7 @@ def _full_joint(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) -
                     joint = joint - y * y
                 out.store(s + part, joint)
 
-            _whiten(x + s * d, d, head, panel + 1, subtract_squares)
+            _whiten(x + s * d, d, head, triangle, subtract_squares)
 
 
 @micro
@@ -182,7 +186,8 @@ def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
 
 @micro
 def _set_constant(job: Sweep, k: Int, diagonal: Pointer, step: Int) -> None:
-    """From U's diagonal: c_k = log2(w_k det(U) / (2 pi)^(d/2)), and whether the mean is near."""
+    """From U's diagonal: c_k = log2(w_k det(U) / (2 pi)^(d/2)), and how near the mean is."""
+    offset, distance = job.offsets + k * job.d, Cell(diagonal.scalar(0))
     constant, reach = Cell(job.log_weights[k]), Cell(diagonal.scalar(0))
     centre, product = job.centres + k * job.wide, Cell(diagonal.scalar(1))
     for j in loop(0, job.d):
@@ -191,6 +196,11 @@ def _set_constant(job: Sweep, k: Int, diagonal: Pointer, step: Int) -> None:
             constant += product.apply("log")
             product.set(1)
         reach.set(maximum((centre[j] * diagonal[j * step]).apply("fabs"), reach))
+        offset[j] = job.means[k * job.d + j] - job.origin[j]
+        distance.set(maximum((offset[j] * diagonal[j * step]).apply("fabs"), distance))
+    with when(distance > _FAR):
+        job.is_far[k] = 1.0
+        fill(offset, job.d, 0.0)
     constant += product.apply("log") - diagonal.scalar(job.d) * _HALF_LOG_2PI
     job.panels[k * job.panel_size] = constant * (1 / LN2) * job.normalised
     with when(reach < job.near):
@@ -198,19 +208,52 @@ def _set_constant(job: Sweep, k: Int, diagonal: Pointer, step: Int) -> None:
         fill(centre, job.d, 0.0)
 
 
+@micro
+def _from_mean(job: Sweep, tile: Tile, k: Int) -> None:
+    """The tile's rows less a far component's mean, in `work`."""
+    d, packet = job.d, tile.x.packet
+    for j in loop(0, d):
+        offset = job.means[k * d + j] - job.origin[j]
+        for at in loop(j * packet, tile.padded * d, d * packet):
+            tile.work.store(at, tile.x.load(at, packet) - offset)
+
+
 @Kernel
 def prepare_full(job: Sweep, k: int, worker: int) -> None:
     d = job.d
     factor = job.factors + k * d * d
     _set_constant(job, k, factor, d + 1)
-    _pack_triangle(factor, job.means + k * d, job.origin, d, job.panels + k * job.panel_size + 1)
+    _pack_triangle(factor, job.offsets + k * d, d, job.panels + k * job.panel_size + 1)
 
 
 @Kernel
 def full(job: Sweep, tile: Tile) -> None:
     for k in range(job.n_components):
         panel = job.panels + k * job.panel_size
-        _full_joint(tile.x, tile.padded, job.d, panel, tile.joint + k * job.pitch)
+        x = tile.x
+        if job.is_far[k]:
+            _from_mean(job, tile, k)
+            x = tile.work
+        _full_joint(x, tile.padded, job.d, panel[0], panel + 1, tile.joint + k * job.pitch)
+
+
+@Kernel
+def full_by_row(job: Sweep, tile: Tile) -> None:
+    """In float64, with lanes along the features: for far fewer rows than a packet."""
+    d, y, packet = job.d, tile.work, packet_rows(tile.x)
+    for k in range(job.n_components):
+        factor, joint = job.factors + k * d * d, tile.joint + k * job.pitch
+        for s in range(tile.rows):
+            fill(y, d, 0.0)
+            for i in range(d):
+                delta = tile.x[i * packet + s] - (job.means[k * d + i] - job.origin[i])
+                first = i - i % 8  # U is zero below its diagonal, and whole vectors are faster
+                add_multiple(y + first, factor + i * d + first, delta, d - first)
+            fill(
+                joint + s,
+                tile.padded - s,
+                job.panels[k * job.panel_size] - dot(y, y, d) * 0.5 / LN2,
+            )
 
 
 @Kernel
@@ -219,13 +262,13 @@ def prepare_tied(job: Sweep, k: int, worker: int) -> None:
     d, panel = job.d, job.panels + k * job.panel_size
     if k == 0:
         triangle = job.panels + job.n_components * job.panel_size
-        _pack_triangle(job.factors, job.origin, job.origin, d, triangle)
+        _pack_triangle(job.factors, job.offsets + job.n_components * d, d, triangle)
     _set_constant(job, k, job.factors, d + 1)
     panel[1] = 1.0
     for j in range(d):
         whitened = 0.0
         for i in range(j + 1):
-            whitened += job.factors[i * d + j] * (job.means[k * d + i] - job.origin[i])
+            whitened += job.factors[i * d + j] * job.offsets[k * d + i]
         panel[j + 2] = whitened * _TO_BITS
 
 
@@ -234,6 +277,11 @@ def tied(job: Sweep, tile: Tile) -> None:
     triangle = job.panels + job.n_components * job.panel_size
     _whiten_tile(tile.x, tile.padded, job.d, triangle, tile.work)
     _round_joint(job, tile, tile.work)
+    for k in range(job.n_components):
+        if job.is_far[k]:
+            _from_mean(job, tile, k)
+            x, constant = tile.work, job.panels[k * job.panel_size]
+            _full_joint(x, tile.padded, job.d, constant, triangle, tile.joint + k * job.pitch)
 
 
 @Kernel
@@ -242,14 +290,18 @@ def prepare_diagonal(job: Sweep, k: int, worker: int) -> None:
     _set_constant(job, k, job.factors + k * d, 1)
     for j in range(d):
         panel[2 * j + 1] = job.factors[k * d + j] * _TO_BITS
-        panel[2 * j + 2] = panel[2 * j + 1] * (job.origin[j] - job.means[k * d + j])
+        panel[2 * j + 2] = -panel[2 * j + 1] * job.offsets[k * d + j]
 
 
 @Kernel
 def diagonal(job: Sweep, tile: Tile) -> None:
     for k in range(job.n_components):
         panel = job.panels + k * job.panel_size
-        _diagonal_joint(tile.x, tile.padded, job.d, panel, tile.joint + k * job.pitch)
+        x = tile.x
+        if job.is_far[k]:
+            _from_mean(job, tile, k)
+            x = tile.work
+        _diagonal_joint(x, tile.padded, job.d, panel, tile.joint + k * job.pitch)
 
 
 @Kernel

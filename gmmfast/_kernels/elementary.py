@@ -92,6 +92,15 @@ def add_to(out: Pointer, source: Pointer, count: Int) -> None:
 
 
 @micro
+def add_multiple(out: Pointer, source: Pointer, multiple: Value, count: Int) -> None:
+    """out[:count] += source[:count] * multiple."""
+    whole = count - count % out.lanes
+    for start, stop, lanes in (0, whole, out.lanes), (whole, count, 1):
+        for i in loop(start, stop, lanes):
+            out.increase(i, source.load(i, lanes) * multiple)
+
+
+@micro
 def dot(a: Pointer, b: Pointer, count: Int) -> Value:
     """sum(a[:count] * b[:count])."""
     width = 2 * a.lanes

@@ -248,7 +248,7 @@ def row_work(shape: tuple[int, ...], square: bool) -> int:
 
 
 def _run(X: np.ndarray, weights: np.ndarray | None, gaussians: Gaussians, task: int) -> GapSweep:
-    _, means, factors, log_weights, _ = gaussians
+    _, means, factors, log_weights, *_ = gaussians
     (n_components, d), n, full = means.shape, len(X), factors.ndim == 3
     groups, square = -(-n_components // WIDTH), d * d if full else d
 

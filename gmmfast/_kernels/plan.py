@@ -26,12 +26,13 @@ DENSITIES = {
 
 
 class Plan(NamedTuple):
-    fields: tuple[Any, ...]  # of a `Sweep`, from `origin` on
+    fields: tuple[Any, ...]  # of a `Sweep`, from `scratch` on
     program: np.ndarray  # its five phases, on one worker
     work: float  # multiply-adds, roughly
     parallel_phases: tuple[int, ...]  # those with enough work to share
     slabs: int
-    shared_bytes: int
+    places: list[int]  # in the packed mixture, of the fields from `origin` to `panels`
+    packed_bytes: int
     scratch_bytes: int  # for each worker
     sums_size: int
     scatter_shape: tuple[int, ...]
@@ -67,7 +68,7 @@ def _dense_share(order: int | None, d: int, lanes: int) -> float:
 
 def _fields(**values: Any) -> tuple[Any, ...]:
     names = tiles.Sweep._fields
-    return tuple(values[name] for name in names[names.index("origin") :])
+    return tuple(values[name] for name in names[names.index("scratch") :])
 
 
 @lru_cache(maxsize=1024)
@@ -95,10 +96,9 @@ def plan_for(
     triangle = densities.triangle_size(d)
     panel_size = {"full": triangle + 1, "diag": 2 * d + 1, None: 0}.get(layout, d + 2)
     panels_size = n_components * panel_size + triangle * (layout == "tied")
-    sizes = 0, d, n_components * wide, n_components, panels_size
-    origin, centres, is_near, panels, scratch = accumulate(
-        _round_up(s * itemsize, 64) for s in sizes
-    )
+    offsets_size = (n_components + 1) * d * 8 // itemsize
+    sizes = 0, d, n_components * wide, n_components, n_components, offsets_size, panels_size
+    *places, packed_bytes = accumulate(_round_up(s * itemsize, 64) for s in sizes)
     spare_size = n_components * pitch * (order == moments.SPHERICAL)
     scratch_size = (7 + n_components + 3 * wide) * pitch + spare_size  # as `Tile` lists them
     scratch_size += _round_up(2 * n_components, packet) + lanes * packet
@@ -111,9 +111,11 @@ def plan_for(
     products = moments.product_table(order or 0, d * shares, wide)
 
     prepare, density = DENSITIES.get(layout or "", (None, None))
+    if layout == "full" and n <= 2 and d >= 64 and real == "float64":  # 3 times as fast at d = 256
+        density = densities.full_by_row
     calls = [stage.address(real) for stage in (density, *stages) if stage]
     fields = _fields(
-        origin=origin, centres=centres, is_near=is_near, panels=panels, scratch=scratch,
+        scratch=0,
         stages=np.array([tiles.pack.address(real, stored.name), *calls], np.int64),
         n_stages=1 + len(calls), n=n, d=d, n_components=n_components, wide=wide, slabs=slabs,
         tile_rows=tile_rows, pitch=pitch, panel_size=panel_size, scratch_size=scratch_size,
@@ -139,7 +141,8 @@ def plan_for(
         work=work,
         parallel_phases=tuple(phase for phase, large in is_large.items() if large),
         slabs=slabs,
-        shared_bytes=scratch,
+        places=places,
+        packed_bytes=packed_bytes,
         scratch_bytes=scratch_size * itemsize,
         sums_size=slabs * slab_size,
         scatter_shape=(n_components, *shape.get(order or 0, (0,))),

@@ -111,7 +111,7 @@ class Value:
     __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", swap=True)
     __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")  # of non-negative integers
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
-    __and__, __or__ = _arithmetic("and_"), _arithmetic("or_")
+    __and__, __or__, __xor__ = map(_arithmetic, ("and_", "or_", "xor"))
     __lt__, __gt__, __ge__, equals = map(_comparison, ("<", ">", ">=", "=="))
 
     def __bool__(self) -> bool:

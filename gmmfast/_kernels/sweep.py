@@ -1,6 +1,6 @@
 """One pass over an array: the kernels' face to the engine."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Gaussians(NamedTuple):
     factors: np.ndarray = _NO_DOUBLES  # (K, d, d), (1, d, d), (K, d) or (K, 1)
     log_weights: np.ndarray = _NO_DOUBLES  # (K,)
     normalised: bool = True
+    packings: dict[Any, np.ndarray] | None = None  # for passes with no moments to reuse
 
 
 class Sums(NamedTuple):
@@ -56,7 +57,7 @@ def sweep(
     arithmetic and of `out`. `shares` is each component's expected weight per row; without it no
     row is skipped. See `tiles.Sweep` for the rest.
     """
-    layout, means, factors, log_weights, normalised = gaussians
+    layout, means, factors, log_weights, normalised, packings = gaussians
     n_components, d = means.shape
     if X.shape[1] != d or not X.flags.aligned:  # the kernels check no bounds
         raise ValueError(f"The kernels need aligned rows of {d} features, not {X.shape[1]}.")
@@ -65,11 +66,18 @@ def sweep(
     if workers > 1:
         for phase in plan.parallel_phases:
             program[4 * phase + threads.WORKERS] = workers
+    key = real, normalised, log_weights.tobytes()
+    packings = {} if packings is None or order is not None else packings
+    if (packed := packings.get(key)) is None:
+        packed = arena(plan.packed_bytes)
+    else:
+        program[:8] = 0  # the two phases that pack
+    start = -(-packed.ctypes.data // 64) * 64
     (row_bytes, column_bytes), address, means = X.strides, X.ctypes.data, means.ravel()
     totals, counts = np.zeros(2), np.empty(n_components)
     new_means, scatters = np.empty((n_components, d)), np.empty(plan.scatter_shape)
     job = (
-        arena(plan.shared_bytes + workers * plan.scratch_bytes),
+        arena(workers * plan.scratch_bytes),
         address, row_bytes // X.itemsize, column_bytes // X.itemsize, address, row_bytes,
         _NO_DOUBLES if weights is None else weights, 0 if weights is None else 1,
         log_weights, means, factors.ravel(), means if about is None else about.ravel(),
@@ -77,7 +85,11 @@ def sweep(
         plan.near if shares is not None and about is None else 0.0,
         given, _NO_INTEGERS if labels is None else labels, 0 if out is None else out.ctypes.data,
         totals, counts, new_means.ravel(), scatters.ravel(), np.empty(plan.sums_size),
+        *[start + place for place in plan.places],
     )  # fmt: skip
     threads.run_program(tiles.Sweep, job + plan.fields, program, workers)
+    if key not in packings:
+        packings.clear()
+        packings[key] = packed
     log_likelihood, inexact = totals.tolist()
     return Sums(log_likelihood, inexact > 0, counts, new_means, scatters)

@@ -45,11 +45,14 @@ class Sweep(NamedTuple):
     new_means: Doubles  # (K, d)
     scatters: Doubles
     sums: Doubles  # (slabs, slab_size)
+    # The mixture, packed.
+    origin: RealsAt  # (d,)
+    centres: RealsAt  # (K, wide): `about`, or zero if near
+    is_near: RealsAt  # (K,)
+    is_far: RealsAt  # (K,): see `densities._FAR`
+    offsets: DoublesAt  # (K + 1, d): the means, or zero if far; then zeros
+    panels: RealsAt  # (K + 1, panel_size): parameters in the order a micro-kernel reads them
     # The plan: working memory, then the geometry.
-    origin: Workspace  # (d,)
-    centres: Workspace  # (K, wide): `about`, or zero if near
-    is_near: Workspace  # (K,)
-    panels: Workspace  # (K + 1, panel_size): parameters in the order a micro-kernel reads them
     scratch: Workspace  # (workers, scratch_size)
     stages: Integers
     n_stages: int

@@ -19,24 +19,33 @@ class Update(NamedTuple):
     counts: Doubles  # (K,)
     floor: Doubles  # (d,)
     ridge: float
+    clamps: int  # 0 adds the floor; 1 adds only what a column's conditional variance lacks of it
     d: int
-    covariances: Doubles  # scatter / count * (1 + ridge I) + diag(floor)
+    covariances: Doubles  # scatter / count + diag(added)
     factors: Doubles  # upper triangular U with U U' = inverse(covariance); zeros on entry
-    held: Doubles  # (K,): trace(precision @ what was added); NaN if not positive definite
+    added: Doubles  # (K, d)
+    held: Doubles  # (K,): trace(precision @ diag(added)); NaN if not positive definite
 
 
 @Kernel
 def update_full(job: Update, k: int, worker: int) -> None:
+    """Cholesky's pivots are the columns' variances given the columns before them, so the clamp is
+    a modified Cholesky factorisation (Gill and Murray, 1974), at no extra cost."""
     d = job.d
     scatter, covariance = job.scatters + k * d * d, job.covariances + k * d * d
-    factor, scale = job.factors + k * d * d, 1.0 / job.counts[k]
+    factor, added, scale = job.factors + k * d * d, job.added + k * d, 1.0 / job.counts[k]
     # Cholesky's L takes the place of the covariance, with reciprocals on its diagonal.
     for i in range(d):
         row = covariance + i * d
         for j in range(i):
             other = covariance + j * d
             row[j] = (scatter[i * d + j] * scale - dot(row, other, j)) * other[j]
-        pivot = scatter[i * d + i] * scale * (1 + job.ridge) + job.floor[i] - dot(row, row, i)
+        variance, floor = scatter[i * d + i] * scale, job.floor[i]
+        pivot = variance - dot(row, row, i)
+        # An extrapolated scatter can be indefinite. That must not eat into the floor.
+        counted = pivot if job.clamps else min(pivot + 1e-13 * variance, 0.0)
+        added[i] = max(floor - counted, variance * job.ridge) if floor > 0 else 0.0
+        pivot += added[i]
         if not 0 < pivot < math.inf:
             job.held[k] = math.nan
             return
@@ -50,9 +59,8 @@ def update_full(job: Update, k: int, worker: int) -> None:
     for i in range(d):
         for j in range(d):
             covariance[i * d + j] = scatter[i * d + j] * scale
-        added = covariance[i * d + i] * job.ridge + job.floor[i]
-        covariance[i * d + i] += added
-        held += added * dot(factor + i * (d + 1), factor + i * (d + 1), d - i)
+        covariance[i * d + i] += added[i]
+        held += added[i] * dot(factor + i * (d + 1), factor + i * (d + 1), d - i)
     job.held[k] = held
 
 
@@ -61,22 +69,25 @@ def update_diagonal(job: Update, k: int, worker: int) -> None:
     held = 0.0
     for j in range(job.d):
         at = k * job.d + j
-        job.covariances[at] = variance = job.scatters[at] / job.counts[k] + job.floor[j]
+        variance = job.scatters[at] / job.counts[k]
+        job.added[at] = added = max(job.floor[j] - variance * job.clamps, 0.0)
+        job.covariances[at] = variance = variance + added
         job.factors[at] = 1 / math.sqrt(variance)
-        held += job.floor[j] / variance if 0 < variance < math.inf else math.nan
+        held += added / variance if 0 < variance < math.inf else math.nan
     job.held[k] = held
 
 
 def factorise(
-    scatters: np.ndarray, counts: np.ndarray, floor: np.ndarray, ridge: float
+    scatters: np.ndarray, counts: np.ndarray, floor: np.ndarray, ridge: float, clamps: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Covariances, precision factors and `Update.held` from scatters (K, d, d) or (K, d)."""
     shape = scatters.shape
     n_components, d = shape[:2]
     out = covariances, factors, held = np.empty(shape), np.zeros(shape), np.empty(n_components)
     job = Update(
-        scatters.ravel(), counts, floor, ridge, d, covariances.ravel(), factors.ravel(), held
-    )
+        scatters.ravel(), counts, floor, ridge, int(clamps), d, covariances.ravel(),
+        factors.ravel(), np.empty(n_components * d), held,
+    )  # fmt: skip
     if len(shape) == 2:
         threads.run(job, update_diagonal.address(), n_components, 1)
         return out

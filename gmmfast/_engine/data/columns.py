@@ -1,4 +1,4 @@
-"""Each column's location and scale, measured so that gaps between clusters do not count."""
+"""Each column's location, scale and resolution. Gaps between clusters do not count."""
 
 from functools import partial
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import sampling
-from .sources import Block, Filled, Source
+from .sources import Block, Filled, Source, weights_of
 
 _SAMPLE_ROWS = 4096
 _WINDOW, _RUN = 4, 8  # distinct values in a typical spacing, and in the closest
@@ -14,35 +14,56 @@ _WINDOW, _RUN = 4, 8  # distinct values in a typical spacing, and in the closest
 
 class Columns(NamedTuple):
     middles: np.ndarray  # (d,): an observed value near the median
-    scales: np.ndarray  # (d,): about one sd for a Gaussian column; 1 for a constant one
+    scales: np.ndarray  # (d,): about one sd for a Gaussian column; zero for a constant one
     finest: np.ndarray  # (d,): the same where values lie closest, so that a narrow cluster counts
-    constant: np.ndarray  # (d,) bool
+    steps: np.ndarray  # (d,): the resolution, where values repeat: their least spacing; else zero
+    repeats: float  # that 19 rows in 20 do not exceed, beyond what rounding explains
+
+    @property
+    def constant(self) -> np.ndarray:
+        return self.scales == 0
+
+    @property
+    def units(self) -> np.ndarray:
+        """Scales to divide by."""
+        return np.where(self.constant, 1.0, self.scales)
 
 
-def local_scales(X: np.ndarray) -> np.ndarray:
-    """(3, d): middles, scales and finest scales of X's columns; zero where there is no spread.
+def measure(X: np.ndarray, weights: np.ndarray) -> Columns:
+    """Of rows in memory.
 
     The scale is a third of the length that the values occupy: the typical spacing of neighbouring
     distinct values, times their number. Outliers and the space between clusters, however wide,
-    are a few spacings among many. Values that differ only by rounding count as one.
+    are a few spacings among many. Values that differ only by floating-point error count as one.
     """
     ordered, every = np.sort(X.T, axis=1), np.arange(X.shape[1])  # NaN sorts last
-    middles = ordered[every, np.count_nonzero(ordered == ordered, axis=1) // 2]
+    observed = ordered == ordered
+    middles = ordered[every, np.count_nonzero(observed, axis=1) // 2]
     magnitudes = np.abs(ordered)
     rounding = 8 * np.finfo(float).eps * np.maximum(magnitudes, np.abs(middles)[:, None])
     is_new = np.ones(ordered.shape, bool)
     is_new[:, 1:] = np.diff(ordered) > rounding[:, 1:]
-    scales, finest = np.zeros((2, len(ordered)))
-    for j in every:
+    scales, finest, steps = np.zeros((3, len(ordered)))
+    distinct = np.count_nonzero(is_new, axis=1)
+    for j in np.flatnonzero(distinct > 1):
         values = ordered[j, is_new[j]]
-        if len(values) > 1:
-            window = _WINDOW if len(values) > 16 * _WINDOW else 1
-            widths = values[window:] - values[:-window]
-            middle = (len(widths) - 1) // 2
-            scales[j] = np.partition(widths, middle)[middle] / window * (len(values) - 1) / 3
-            run = min(_RUN, len(values) - 1)
-            finest[j] = (values[run:] - values[:-run]).min() / run * (len(values) - 1)
-    return np.array([middles, scales, np.clip(finest, 1e-8 * scales, scales)])
+        window = _WINDOW if len(values) > 16 * _WINDOW else 1
+        widths = values[window:] - values[:-window]
+        middle = (len(widths) - 1) // 2
+        scales[j] = np.partition(widths, middle)[middle] / window * (len(values) - 1) / 3
+        run = min(_RUN, len(values) - 1)
+        finest[j] = (values[run:] - values[:-run]).min() / run * (len(values) - 1)
+        steps[j] = np.diff(values).min()
+    # A column whose values fill its grid repeats them by rounding. One with room between them
+    # repeats them only where whole rows were counted several times.
+    j, repeats = distinct.argmax(), 1.0
+    has_ties = (distinct < observed.sum(1)) | (weights.max() >= 2)
+    if has_ties[j] and 3 * scales[j] > 2 * steps[j] * (distinct[j] - 1):
+        blend = np.nansum((X - middles) / np.where(scales > 0, scales, 1) * np.sqrt(2 + every), 1)
+        counts = np.bincount(np.unique(blend, return_inverse=True)[1], weights)
+        repeats = max(float(np.sort(counts)[(len(counts) - 1) * 95 // 100]), 1.0)
+    finest = np.clip(finest, 1e-8 * scales, scales)
+    return Columns(middles, scales, finest, steps * has_ties, repeats)
 
 
 def _extremes(columns: np.ndarray, block: Block) -> np.ndarray:
@@ -54,16 +75,18 @@ def _extremes(columns: np.ndarray, block: Block) -> np.ndarray:
 def describe(data: Source) -> Columns:
     """From a fixed sample, so that it draws nothing from the user's random state."""
     if "columns" not in data.memo:
-        middles, scales, finest = local_scales(sampling.draw(data, _SAMPLE_ROWS, 0).X)
-        flat = np.flatnonzero(scales == 0)
+        sample = sampling.draw(data, _SAMPLE_ROWS, 0)
+        middles, scales, finest, steps, repeats = found = measure(sample.X, weights_of(sample))
+        flat = np.flatnonzero(found.constant)
         if len(flat) and data.size > _SAMPLE_ROWS:  # rare values may have missed the sample
             extremes = np.concatenate(data.map(partial(_extremes, flat), 1 << 16))
             low, high = np.fmin.reduce(extremes), np.fmax.reduce(extremes)
-            middles[flat] = np.where(np.isnan(middles[flat]), low, middles[flat])
-            scales[flat] = finest[flat] = local_scales(np.array([low, high]))[1]
-        constant = scales == 0
-        scales[constant] = finest[constant] = 1
-        data.memo["columns"] = Columns(np.nan_to_num(middles), scales, finest, constant)
+            usual = middles[flat] = np.where(np.isnan(middles[flat]), low, middles[flat])
+            rare = measure(np.array([low, usual, high]), np.full(3, 2.0))
+            scales[flat], finest[flat], steps[flat] = rare.scales, rare.finest, rare.steps
+        if repeats >= 2:
+            repeats *= data.survey.weight / sample.survey.weight
+        data.memo["columns"] = Columns(np.nan_to_num(middles), scales, finest, steps, repeats)
     return data.memo["columns"]
 
 

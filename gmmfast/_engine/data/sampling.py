@@ -48,11 +48,11 @@ def _draw_boosted(rate: float, seed: int, boost: Boost, block: Block) -> tuple[n
         boosts if block.weights is None else np.where(block.weights > 0, boosts * block.weights, 0)
     )
     rows, times = _pick(_points(weights.sum(), rate, [seed, block.first]), weights, len(weights))
-    return block.X[rows], times / boosts[rows]
+    return block.X[rows], times / boosts[rows], times
 
 
 def _gathered(data: Source, parts: list[tuple[np.ndarray, ...]]) -> Rows:
-    X, weights = (np.concatenate(arrays, dtype=float) for arrays in zip(*parts, strict=True))
+    X, weights = (np.concatenate([part[i] for part in parts], dtype=float) for i in range(2))
     return Rows(X, None if (weights == 1).all() else weights, names=data.names)
 
 
@@ -64,19 +64,25 @@ def everything(data: Source) -> Rows:
     return _gathered(data, data.map(_present))
 
 
-def draw(data: Source, size: int, seed: int, boost: Boost | None = None) -> Rows:
+def draw(data: Source, size: int, seed: int) -> Rows:
     """About `size` rows, weighted to stand for all; or all, if there are no more than that.
 
-    `boost` multiplies each row's chance of being drawn, and divides its weight. Without it, the
-    sample does not depend on how the rows are cut into blocks.
+    The sample does not depend on how the rows are cut into blocks.
     """
     if data.size <= size:
         return everything(data)
     rate, before = size / data.survey.weight, {}
-    if boost:
-        return _gathered(data, data.map(partial(_draw_boosted, rate, seed, boost), _BLOCK_ROWS))
     if data.is_weighted:
         firsts, totals = zip(*data.map(_weight, _BLOCK_ROWS), strict=True)
         before = dict(zip(firsts, accumulate(totals, initial=0.0), strict=False))
     points = _points(data.survey.weight, rate, [seed])
     return _gathered(data, data.map(partial(_draw, points, before), _BLOCK_ROWS))
+
+
+def draw_boosted(data: Source, size: int, seed: int, boost: Boost) -> tuple[Rows, np.ndarray]:
+    """A sample whose weights sum to about `size`, and how many times each row was drawn.
+
+    `boost` multiplies each row's chance of being drawn, and divides its weight.
+    """
+    parts = data.map(partial(_draw_boosted, size / data.survey.weight, seed, boost), _BLOCK_ROWS)
+    return _gathered(data, parts), np.concatenate([part[2] for part in parts], dtype=float)

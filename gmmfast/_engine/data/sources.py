@@ -29,12 +29,15 @@ class Survey(NamedTuple):
 
     rows: int  # of positive weight
     weight: float
+    typical: float  # sum of w^2 over sum of w: the weight of a row drawn by weight
     has_gaps: bool
     observed: np.ndarray | bool  # by column: whether some row of positive weight has a value
 
     def merge(self, other: "Survey") -> "Survey":
+        weight = self.weight + other.weight
+        share = other.weight / weight if weight else 0.0
         return Survey(
-            self.rows + other.rows, self.weight + other.weight,
+            self.rows + other.rows, weight, (1 - share) * self.typical + share * other.typical,
             self.has_gaps or other.has_gaps, self.observed | other.observed,
         )  # fmt: skip
 
@@ -58,15 +61,16 @@ def check_values(X: np.ndarray, names: Sequence[str] | None) -> bool:
 
 def _survey(names: Sequence[str] | None, block: Block) -> Survey:
     X, weights = block.X, block.weights
-    rows, weight = len(X), float(len(X))
+    rows, weight, typical = len(X), float(len(X)), 1.0
     if weights is not None:
         rows, weight = int(np.count_nonzero(weights)), float(weights.sum())
         if not (weights.min() >= 0 and math.isfinite(weight)):
             raise ValueError("sample_weight must be finite and not negative.")
+        typical = float(np.einsum("i,i->", weights / weight, weights)) if rows else 0.0
     if not check_values(X, names):
-        return Survey(rows, weight, False, rows > 0)
+        return Survey(rows, weight, typical, False, rows > 0)
     gaps = np.isnan(X if weights is None else X[weights > 0])
-    return Survey(rows, weight, bool(gaps.any()), ~gaps.all(0))
+    return Survey(rows, weight, typical, bool(gaps.any()), ~gaps.all(0))
 
 
 def readable(X: Any) -> np.ndarray:
@@ -130,7 +134,7 @@ class Source(ABC):
 
     @property
     def size(self) -> float:
-        """The number of observations: the total weight, unless weights are mere proportions."""
+        """The number of observations: the total weight, but at least the number of rows."""
         return max(self.survey.weight, self.survey.rows)
 
 
@@ -213,6 +217,49 @@ class Filled(Source):
         rows: int,
     ) -> Any:  # fmt: skip
         return self.source.transform(partial(_on_filled, function, self.values), shape, dtype, rows)
+
+
+class Scaled(Source):
+    """Another source with its weights divided by a unit."""
+
+    def __init__(self, source: Source, unit: float) -> None:
+        super().__init__(source.d, source.dtype, source.names)
+        self.source, self.unit, self.n, self.is_weighted = source, unit, source.n, True
+        survey = source.survey
+        self.memo["survey"] = survey._replace(
+            weight=survey.weight / unit, typical=survey.typical / unit
+        )
+
+    def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T], rows: int) -> T:
+        return self.source.reduce(partial(_on_scaled, function, self.unit), merge, rows)
+
+    def transform(
+        self, function: Callable[[Block, np.ndarray], object], shape: tuple[int, ...], dtype: Any,
+        rows: int,
+    ) -> Any:  # fmt: skip
+        return self.source.transform(function, shape, dtype, rows)
+
+
+def _on_scaled(function: Callable[[Block], T], unit: float, block: Block) -> T:
+    return function(block._replace(weights=weights_of(block) / unit))
+
+
+def row_weight(typical: float) -> float:
+    """The weight that counts as one row.
+
+    Weights are counts. But those whose squares sum to less than they do cannot be, and they stand
+    for (sum of w)^2 / sum of w^2 rows: Kish's effective sample size.
+    """
+    return typical if typical < 1 - 1e-9 else 1.0
+
+
+def counted(data: Source) -> Source:
+    """The source, with weights that are numbers of rows."""
+    if not data.is_weighted or (unit := row_weight(data.survey.typical)) == 1:
+        return data
+    if isinstance(data, Rows):
+        return Rows(data.X, weights_of(data) / unit, data.labels, data.names)
+    return Scaled(data, unit)
 
 
 def _on_filled(function: Callable[..., T], values: np.ndarray, block: Block, *out: Any) -> T:

@@ -98,7 +98,7 @@ def around_means(data: Source, objective: Likelihood, means: np.ndarray) -> Stat
     near it can still gain some.
     """
     complete, options = columns.without_gaps(data), []
-    for scales in None, columns.describe(data).scales:
+    for scales in None, columns.describe(data).units:
         stats = passes.nearest_stats(complete, passes.nearest(means, scales), objective.layout)
         row = data.survey.weight / data.size
         pooled = stats.scatters.sum(0) / data.survey.weight

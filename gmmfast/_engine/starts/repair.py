@@ -1,41 +1,39 @@
 """Moves that EM cannot make: split components, and merge others to pay for them."""
 
 import operator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from scipy.special import xlogy
 
 from ..._kernels.axes import eigen
-from ..._kernels.update import factorise
 from .. import em, predictions
+from ..data import sampling
 from ..data.sources import Block, Rows, Source
-from ..mixture import Mixture, diagonals, per_component, squared
+from ..mixture import Mixture, diagonals, log_dets, per_component, squared
 from ..pace import Pace
 from ..passes import accumulate
+from ..ranking import Evidence, Ranking
 from ..stats import Stats, outer
-from ..updates.covariance import TYPES
 from ..updates.likelihood import LEAST_SHARE, Likelihood
+from .subsample import Sample
 
-_GROWN_STEPS = 4
+_GROWN_STEPS = 6  # with 4, one fit in two misses a cluster of a 10 x 10 grid
 _NEIGHBOURS = 5
+_MERGES = 3
 
 
 def free_objective(objective: Likelihood) -> Likelihood:
     """Maximum likelihood in the layout that gives every component its own covariance."""
-    layout = "full" if objective.layout == "tied" else objective.layout
-    return Likelihood(TYPES[layout], objective.regulariser)
+    return Likelihood(objective.covariance.freed(), objective.regulariser)
 
 
-def optimism(counts: np.ndarray, d: int, layout: str) -> np.ndarray:
-    """By how much, in expectation, log det of a covariance from `counts` rows is too small."""
-    if layout == "tied":
-        return np.zeros(len(counts))
-    lost = np.arange(2, d + 2) if layout == "full" else np.full(d, 2 if layout == "diag" else 1)
-    return -np.log(np.maximum(1 - lost / np.maximum(counts, 1)[:, None], 0.02)).sum(1)
+def long_axes(mixture: Mixture, noise: np.random.RandomState) -> np.ndarray:
+    """(K, d): one sd along the direction in which each component is widest for the mixture.
 
-
-def _long_axes(mixture: Mixture, noise: np.random.RandomState) -> np.ndarray:
-    """(K, d): one sd along the direction in which each component is widest for the mixture."""
+    Along a random direction, the quality benchmark's uneven goes from 0 nats to 96.
+    """
     covariances, (n_components, d) = mixture.covariances, mixture.means.shape
     if not mixture.is_square:
         typical = np.exp((mixture.weights[:, None] * np.log(covariances)).sum(0))
@@ -55,6 +53,16 @@ def _long_axes(mixture: Mixture, noise: np.random.RandomState) -> np.ndarray:
     return axes / np.sqrt(np.square(np.einsum("ki,kij->kj", axes, mixture.factors)).sum(1))[:, None]
 
 
+def principal_axes(covariances: np.ndarray, d: int) -> np.ndarray:
+    """(K, d): one sd along the first principal axis of the correlations; if there are none, along
+    a diagonal."""
+    axes = np.sqrt(diagonals(covariances)) * np.ones(d)
+    if covariances.ndim == 2:
+        return axes * np.random.RandomState(0).choice([-1, 1], axes.shape) / np.sqrt(d)
+    values, vectors = eigen(covariances / outer(axes, covariances))
+    return axes * vectors[:, 0] * np.sqrt(values[:, :1])
+
+
 def split(stats: Stats, parents: np.ndarray, axes: np.ndarray) -> Stats:
     """Halve each parent along its axis; the second halves follow the other components."""
     grown = stats.take(np.concatenate([np.arange(len(stats.counts)), parents]))
@@ -67,17 +75,6 @@ def split(stats: Stats, parents: np.ndarray, axes: np.ndarray) -> Stats:
     # The axis is of the regularised covariance: where that holds it up, there is nothing to take.
     room = (diagonals(between) <= 0.7 * diagonals(scatters)).all(1)
     grown.scatters[halves] = scatters - between * per_component(room, scatters)
-    return grown
-
-
-def _born(data: Rows, mixture: Mixture, stats: Stats) -> Stats:
-    """With one more component: on the least likely row, shaped as the heaviest component is."""
-    densities = predictions.per_row(data, predictions.Question(mixture, "densities"))
-    row, like = data.X[densities.argmin()], stats.counts.argmax()
-    grown = stats.take(np.append(np.arange(len(stats.counts)), like))
-    grown.means[-1] = np.where(np.isnan(row), grown.means[-1], row)
-    grown.scatters[-1] /= grown.counts[-1]
-    grown.counts[-1] = 1
     return grown
 
 
@@ -96,24 +93,25 @@ def _block_overlap(mixture: Mixture, block: Block) -> np.ndarray:
     return np.reshape(sums, (2, size, size))
 
 
-def _worth(stats: Stats, free: Likelihood) -> np.ndarray:
-    """Each component's part of the expected complete log-likelihood, less what chance gave it."""
+def _overlap(data: Source, mixture: Mixture) -> np.ndarray:
+    rows = max(256, (1 << 18) // len(mixture.weights))
+    return data.reduce(partial(_block_overlap, mixture), operator.add, rows)
+
+
+def _worth(stats: Stats, evidence: Evidence, ranking: Ranking, among: Stats) -> np.ndarray:
+    """Each component's part of the expected complete log-likelihood, less what it did not earn."""
     counts, d = np.maximum(stats.counts, LEAST_SHARE), stats.means.shape[1]
-    floor, ridge, _ = free.regulariser
-    _, factors, held = factorise(stats.scatters, counts, floor, ridge)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        logs = np.log(diagonals(factors))
-        per_row = logs.mean(1) * d - optimism(counts, d, free.layout) / 2
-        # A direction with no spread would be worth 10 nats a row to a component on a few rows.
-        per_row -= np.where(counts < 2 * d + 2, 10 * held, 0)
-    return np.where(np.isnan(held), -1e30, counts * (np.log(counts) + per_row))
+    _, factors, held = ranking.regulariser.factorise(stats.scatters, counts)
+    per_row = np.log(counts) - (log_dets(factors, d) - held) / 2
+    return counts * per_row - ranking.unearned(factors, stats, evidence, among)
 
 
 def _merged_down(
-    stats: Stats, free: Likelihood, overlap: np.ndarray, n_components: int
+    stats: Stats, evidence: Evidence, ranking: Ranking, overlap: np.ndarray, n_components: int
 ) -> tuple[Stats, np.ndarray]:
     """Merge the cheapest neighbours until `n_components` remain. Also returns who went where."""
     overlap, home = overlap + overlap.swapaxes(1, 2), np.arange(len(stats.counts))
+    rows, among = evidence.rows, stats
     while (size := len(stats.counts)) > n_components:
         (meetings, entropy), every = overlap, np.arange(size)
         meetings[every, every] = -1
@@ -122,8 +120,11 @@ def _merged_down(
         a, b = np.divmod(np.unique(pairs), size)
         both = stats.take(a).merge(stats.take(b))
         pool = Stats(0.0, False, *map(np.concatenate, zip(stats[2:], both[2:], strict=True)))
-        worth = _worth(pool, free)
-        costs = worth[a] + worth[b] - worth[size:] + entropy[a, b]
+        rows = np.concatenate([rows, rows[a] + rows[b]])
+        worth = _worth(pool, evidence._replace(rows=rows), ranking, among)
+        costs = (
+            worth[a] + worth[b] - worth[size:] + entropy[a, b]
+        )  # without entropy, shapes: 0 to 5
         # Half of the merges that remain, on disjoint pairs; then the prices are out of date.
         source, goes_to, wanted = every.copy(), every.copy(), (size - n_components + 1) // 2
         for pair in np.argsort(costs, kind="stable")[: 2 * wanted - 1].tolist():
@@ -133,34 +134,42 @@ def _merged_down(
                 overlap[:, :, a[pair]] += overlap[:, :, b[pair]]
                 wanted -= 1
         kept = goes_to == every
-        stats, overlap = pool.take(source[kept]), overlap[:, kept][:, :, kept]
+        stats, rows, overlap = (
+            pool.take(source[kept]),
+            rows[source[kept]],
+            overlap[:, kept][:, :, kept],
+        )
         home = (np.cumsum(kept) - 1)[goes_to[home]]
     return stats, home
 
 
 def regrouped(
-    data: Rows, objective: Likelihood, fit: em.Fit, random: np.random.RandomState
+    sample: Sample, ranking: Ranking, fit: em.Fit, random: np.random.RandomState
 ) -> Stats | None:
-    """Split every component, add one where the fit is worst, let EM settle, and merge back to K.
+    """Split every component, let EM settle, and merge back to K.
 
     A component over two clusters stays split, and two on one cluster are merged, as many at once
     as there are. None if the merges only undid the splits.
     """
-    free, (n_components, d) = free_objective(objective), fit.mixture.means.shape
-    stats = fit.stats
-    if stats is None or free.layout != objective.layout:
+    free, (n_components, d) = (
+        Likelihood(ranking.model.freed(), ranking.regulariser),
+        fit.mixture.means.shape,
+    )
+    stats, data = fit.stats, sample.rows
+    if stats is None or free.layout != ranking.model.layout:
         stats = accumulate(data, fit.mixture, free.layout)
-    parents = np.flatnonzero(stats.counts >= (2 * d + 4 if free.layout == "full" else 6))
-    axes = _long_axes(free.update(stats), random)[parents]
-    start = free.update(_born(data, fit.mixture, split(stats, parents, axes)))
-    grown = em.run(data, free, start, Pace(0.0), _GROWN_STEPS)
-    rows = max(256, (1 << 18) // len(start.weights))
-    overlap = data.reduce(partial(_block_overlap, grown.mixture), operator.add, rows)
-    assert grown.stats is not None
-    merged, home = _merged_down(grown.stats, free, overlap, n_components)
-    if np.array_equal(home[:-1], np.concatenate([np.arange(n_components), parents])):
+    rows = sample.evidence(ranking, fit.mixture, stats).rows
+    parents = np.flatnonzero(rows >= 2 * free.covariance.rows_needed(d) + 2)
+    if not len(parents):
         return None
-    return merged.narrowed(objective.layout)
+    axes = long_axes(free.update(stats), random)[parents]
+    grown = em.run(data, free, free.update(split(stats, parents, axes)), Pace(0.0), _GROWN_STEPS)
+    stats, overlap = accumulate(data, grown.mixture), _overlap(data, grown.mixture)
+    evidence = sample.evidence(ranking, grown.mixture, stats)
+    merged, home = _merged_down(stats, evidence, ranking.freed(), overlap, n_components)
+    if np.array_equal(home, np.concatenate([np.arange(n_components), parents])):
+        return None
+    return merged.narrowed(ranking.model.layout)
 
 
 def parted_twins(data: Source, objective: Likelihood, fit: em.Fit) -> Stats | None:
@@ -171,7 +180,7 @@ def parted_twins(data: Source, objective: Likelihood, fit: em.Fit) -> Stats | No
     mixture, stats = fit.mixture, fit.stats
     assert stats is not None
     spreads = np.sqrt(diagonals(mixture.covariances)) * np.ones(mixture.means.shape)
-    twins, free = [], stats.counts * data.size >= 4 * data.survey.weight
+    twins, free = [], stats.counts * (data.size / data.survey.weight) >= 4
     for a in np.flatnonzero(free[:-1]):
         gaps = np.abs(mixture.means[a + 1 :] - mixture.means[a]) + np.abs(
             spreads[a + 1 :] - spreads[a]
@@ -187,14 +196,33 @@ def parted_twins(data: Source, objective: Likelihood, fit: em.Fit) -> Stats | No
     if unconstrained.layout != objective.layout:
         stats = accumulate(data, mixture, unconstrained.layout)
     pairs = stats.take(firsts).merge(stats.take(seconds))
-    spread = unconstrained.update(pairs)
-    axes = np.sqrt(diagonals(spread.covariances)) * np.ones(pairs.means.shape)
-    if spread.is_square:  # the first principal axis of each pair's correlations
-        values, vectors = eigen(spread.covariances / outer(axes, spread.covariances))
-        axes *= vectors[:, 0] * np.sqrt(values[:, :1])
-    else:
-        axes *= np.random.RandomState(0).choice([-1, 1], axes.shape) / np.sqrt(data.d)
+    axes = principal_axes(unconstrained.update(pairs).covariances, data.d)
     halves, stats = split(pairs, np.arange(len(twins)), axes), stats.take(np.arange(len(free)))
     for field, value in zip(stats[2:], halves[2:], strict=True):
         field[np.concatenate([firsts, seconds])] = value
     return stats.narrowed(objective.layout)
+
+
+def _merges(data: Source, objective: Likelihood, fit: em.Fit) -> Iterator[Stats]:
+    """With one of a pair emptied into the other, for the pairs that share rows the most."""
+    assert fit.stats is not None
+    stats, sample = fit.stats, sampling.draw(data, 4096, 0)
+    counts = stats.counts * (sample.survey.weight / data.survey.weight)
+    entropy = _overlap(sample, fit.mixture)[1]
+    # The entropy between two components, over what it would be if they were the same.
+    both = counts[:, None] + counts
+    most = xlogy(both, both) - xlogy(counts, counts) - xlogy(counts, counts)[:, None]
+    shared = np.triu(entropy + entropy.T, 1) / (most + 1)
+    live = stats.counts > 0.5
+    shared[~live] = shared[:, ~live] = 0
+    for pair in np.argsort(-shared, axis=None, kind="stable")[:_MERGES]:
+        if shared.flat[pair] > 0.01:
+            yield stats.emptied(*divmod(int(pair), len(counts)))
+
+
+def escapes(data: Source, objective: Likelihood, fit: em.Fit) -> Iterator[Stats]:
+    """Statistics to try once EM has come to rest."""
+    if (stats := parted_twins(data, objective, fit)) is not None:
+        yield stats
+    if objective.empties_components:
+        yield from _merges(data, objective, fit)

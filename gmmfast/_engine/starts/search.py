@@ -1,8 +1,11 @@
-"""The automatic start: a few candidates, the best of them repaired, on a bounded sample."""
+"""The automatic start: a few candidates, the best of them repaired, on a bounded sample.
 
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import NamedTuple
+Beside each heuristic stands the family of the quality benchmark that gets worse without it, with
+its mean gap in nats to the best known fit.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -10,168 +13,176 @@ from scipy.optimize import linear_sum_assignment
 from .. import em, passes, predictions
 from ..data import columns
 from ..data.sources import Rows, Source
-from ..mixture import IllDefinedError
 from ..pace import Accelerated, tolerance
+from ..ranking import Ranking
 from ..stats import Stats
 from ..updates.likelihood import Likelihood
 from . import kmeans, repair, views
-from .subsample import ALL_ROWS_UP_TO, subsample
+from .subsample import ALL_ROWS_UP_TO, Sample, subsample
 
-_TRIAL_STEPS, _SETTLING_STEPS, _FINISHING_STEPS = 6, 20, 40
-_MOST_REPAIRS = 8
-_SAME = 0.9  # partitions that agree this well lead to one optimum
+_TRIAL_STEPS = 6  # with 3, plateau doubles
+SETTLING_STEPS = 20  # for a leader, before it is compared: without, units_tied goes from 2.5 to 6.3
+_MOST_REPAIRS = 8  # with 1, grid goes from 0 to 3.4; with none, uneven goes from 0 to 221
+_SAME = 0.9  # partitions that agree this well lead to one maximum, so one run serves
+_CLOSE_NATS = 5.0  # on a sample. Without the play-off on all rows, plateau goes from 0 to 1.8
 _MOST_REPAIRED_ELEMENTS = 1 << 22  # of all covariances: a repair holds a dozen copies
 
 
 class Candidate(NamedTuple):
+    start: Stats
     fit: em.Fit
-    collapsed: int  # components
-    honest: float  # the bound, less what small and collapsed components gain by chance
+    earned: float  # per row: see `ranking`
 
 
 class Search:
-    """Short maximum-likelihood runs on one sample, and the rule that ranks them."""
+    """Short maximum-likelihood runs on one sample.
 
-    def __init__(self, rows: Rows, objective: Likelihood, described: columns.Columns) -> None:
-        self.rows, self.described = rows, described
-        self.objective = Likelihood(objective.covariance, objective.regulariser, cold_steps=4)
+    A numeric `reg_covar` serves here as a floor. Added, it would make each run's likelihood depend
+    on how much of it the run had evaded.
+    """
+
+    def __init__(self, sample: Sample, ranking: Ranking) -> None:
+        self.sample, self.rows, self.ranking = sample, sample.rows, ranking
+        self.objective = Likelihood(ranking.model, ranking.regulariser, cold_steps=4)
 
     def tolerance(self, n_components: int) -> float:
+        """Per row. It is never finer than the sample's noise on a model of ten parameters."""
         count = self.objective.covariance.n_parameters(n_components, self.rows.d)
         return max(tolerance(self.rows.size, count), 1e-4)
 
     def run(self, start: Stats | Candidate, steps: int, tol: float | None = None) -> Candidate:
-        objective, rows = self.objective, self.rows
+        objective, rows, weight = self.objective, self.rows, self.rows.survey.weight
         mixture = objective.update(start) if isinstance(start, Stats) else start.fit.mixture
         pace = Accelerated(tol or self.tolerance(len(mixture.weights)))
         fit = em.run(rows, objective, mixture, pace, steps)
         assert fit.stats is not None
-        collapsed = fit.collapsed(objective)
-        chance = repair.optimism(fit.stats.counts, rows.d, objective.layout)
-        if collapsed.any():  # count each direction with no spread as if it had a column's usual
-            floor = np.maximum(objective.regulariser.floor, 1e-300)
-            depth = max(np.log(self.described.scales**2 / floor).mean(), 0)
-            chance = chance + collapsed * np.maximum(fit.mixture.held, 1) * depth
-        honest = fit.bound - (fit.mixture.weights * chance).sum() / 2
-        return Candidate(fit, int(collapsed.sum()), honest)
+        evidence = self.sample.evidence(self.ranking, fit.mixture, fit.stats)
+        earned = self.ranking.earned(fit.bound * weight, fit.mixture, fit.stats, evidence)
+        return Candidate(start if isinstance(start, Stats) else start.start, fit, earned / weight)
+
+    def trials(self, starts: Iterable[Stats]) -> list[Candidate]:
+        return [self.run(stats.narrowed(self.objective.layout), _TRIAL_STEPS) for stats in starts]
 
     def settle(self, candidate: Candidate) -> Candidate:
-        return candidate if candidate.fit.converged else self.run(candidate, _SETTLING_STEPS, 1e-3)
+        return candidate if candidate.fit.converged else self.run(candidate, SETTLING_STEPS, 1e-3)
 
     def beats(self, challenger: Candidate, holder: Candidate) -> bool:
-        """Never by collapsing a component, nor by less than the runs can tell."""
+        """By more than the runs can tell."""
         margin = 2 * self.tolerance(len(holder.fit.mixture.weights))
-        if challenger.collapsed > holder.collapsed or challenger.honest < holder.honest + margin:
-            return False
-        return challenger.collapsed < holder.collapsed or challenger.fit.bound > holder.fit.bound
+        return challenger.earned > holder.earned + margin
+
+    def best_of(self, candidates: list[Candidate]) -> Candidate:
+        """The first, unless another beats it. Leaders are settled, in the list too."""
+        best = candidates[0] = self.settle(candidates[0])
+        for i, challenger in enumerate(candidates):
+            if challenger.earned > best.earned:
+                candidates[i] = self.settle(challenger)
+                best = candidates[i] if self.beats(candidates[i], best) else best
+        return best
 
     def repaired(self, best: Candidate, random: np.random.RandomState) -> Candidate:
         n_components, d = best.fit.mixture.means.shape
         if n_components * d * (d if best.fit.mixture.is_square else 1) > _MOST_REPAIRED_ELEMENTS:
             return best
-        with suppress(IllDefinedError):
-            for _ in range(min(_MOST_REPAIRS, (n_components + 1) // 2 if n_components > 3 else 1)):
-                stats = repair.regrouped(self.rows, self.objective, best.fit, random)
-                if stats is None or not self.beats(new := self.run(stats, 2 * _TRIAL_STEPS), best):
-                    break
-                best = new
+        for _ in range(min(_MOST_REPAIRS, n_components // 2)):
+            stats = repair.regrouped(self.sample, self.ranking, best.fit, random)
+            if stats is None or not self.beats(new := self.run(stats, _TRIAL_STEPS), best):
+                break
+            best = new
         return best
+
+    def best_from(self, starts: Iterable[Stats], random: np.random.RandomState) -> Candidate:
+        return self.settle(self.repaired(self.best_of(self.trials(starts)), random))
+
+    def shared_rows(self, a: Candidate, b: Candidate) -> np.ndarray:
+        first, second = (
+            predictions.per_row(self.rows, predictions.Question(candidate.fit.mixture, "labels"))
+            for candidate in (a, b)
+        )
+        return _table(first, second, self.rows.weights, len(a.start.counts))
+
+    def decided_on(self, data: Source, best: Candidate, others: list[Candidate]) -> Candidate:
+        """All the rows choose between different maxima that the sample cannot tell apart."""
+        finalists = [best]
+        for other in others:
+            is_close = (best.earned - other.earned) * self.rows.survey.weight < _CLOSE_NATS
+            if is_close and all(_agreement(self.shared_rows(other, f)) < _SAME for f in finalists):
+                finalists.append(other)
+        if len(finalists) == 1:
+            return best
+        whole, tol = Search(Sample(cast(Rows, data), None), self.ranking), _CLOSE_NATS / 10 / data.size
+        return max((whole.run(f, SETTLING_STEPS, tol) for f in finalists), key=lambda f: f.earned)
 
 
 def _table(a: np.ndarray, b: np.ndarray, weights: np.ndarray | None, size: int) -> np.ndarray:
     return np.bincount(a * size + b, weights, size * size).reshape(size, size)
 
 
-def _agreement(a: np.ndarray, b: np.ndarray, weights: np.ndarray | None, size: int) -> float:
+def _agreement(shared: np.ndarray) -> float:
     """The least share of any cluster that it has in common with one of the other partition."""
-    table = _table(a, b, weights, size) + 1e-300
+    table = shared + 1e-300
     return min((table.max(axis) / table.sum(axis)).min() for axis in (0, 1))
 
 
 def partitions(
-    rows: Rows, n_components: int, described: columns.Columns, random: np.random.RandomState
-) -> Iterator[Rows]:
-    """The rows labelled by k-means in each view. The first is scikit-learn's, seed for seed."""
+    rows: Rows, n_components: int, layout: str, described: columns.Columns,
+    random: np.random.RandomState,
+) -> Iterator[Stats]:  # fmt: skip
+    """Of k-means in each view. The first is scikit-learn's, seed for seed."""
     X = np.where(np.isnan(rows.X), described.middles, rows.X) if rows.survey.has_gaps else rows.X
     if "views" not in rows.memo:
-        raw = Rows(X, rows.weights)
-        standard = views.standardised(raw, described)
-        whitened = views.invariant(standard) if rows.d <= views.MOST_WHITENED_COLUMNS else None
-        found = [raw, standard, whitened, views.stretched(whitened or standard)]
-        rows.memo["views"] = [view for view in found if view]
+        rows.memo["views"] = views.of(Rows(X, rows.weights), described)
     seen: list[np.ndarray] = []
     # Among many components, the repair finds a small one at the edge sooner than a view does.
     for view in rows.memo["views"][: None if n_components <= 4 else -1]:
         exact = not seen and rows.size <= ALL_ROWS_UP_TO
         centres = kmeans.kmeans(view, n_components, random, *((300, 1e-4) if exact else (10, 1e-3)))
         labels = kmeans.assign(passes.nearest(centres), view.X)[0]
-        is_new = all(_agreement(labels, old, rows.weights, n_components) < _SAME for old in seen)
+        if all(_agreement(_table(labels, old, rows.weights, n_components)) < _SAME for old in seen):
+            members = np.zeros(n_components, int)
+            members[labels] = np.arange(rows.n)
+            yield passes.label_stats(Rows(X, rows.weights, labels), X[members], layout)
         seen.append(labels)
-        if is_new:
-            yield Rows(X, rows.weights, labels)
 
 
-def partition_stats(labelled: Rows, n_components: int, layout: str) -> Stats:
-    assert labelled.labels is not None
-    members = np.zeros(n_components, int)
-    members[labelled.labels] = np.arange(labelled.n)
-    return passes.label_stats(labelled, labelled.X[members], layout)
+def sample_for(
+    data: Source, n_components: int, layout: str, random: np.random.RandomState
+) -> Sample:
+    """The rows to search on. It draws from `random` only when they are a sample.
 
-
-def _in_order_of(rows: Rows, stats: Stats, winner: Candidate, other: Candidate) -> Stats:
-    """The winner's components, numbered as those of the other that share most rows with them."""
-    size = len(stats.counts)
-    theirs, ours = (
-        predictions.per_row(rows, predictions.Question(candidate.fit.mixture, "labels"))
-        for candidate in (other, winner)
-    )
-    shared = _table(theirs, ours, rows.weights, size)
-    return stats.take(linear_sum_assignment(shared, maximize=True)[1])
-
-
-def sample_for(data: Source, n_components: int, layout: str, random: np.random.RandomState) -> Rows:
-    """The rows to search on. It draws from `random` only when they are a sample."""
+    With 100 rows for each component, and not 300, grid goes from 0 to 6.9.
+    """
     seed = int(random.randint(2**31 - 1)) if data.size > ALL_ROWS_UP_TO else 0
-    per_component = max(100, max(30, data.d // 2) * data.d if layout in ("full", "tied") else 0)
-    rows = subsample(data, n_components, per_component, seed)
-    if rows.weights is not None and rows.survey.weight < rows.n:  # counts must mean rows
-        rows = Rows(rows.X, rows.weights * (rows.n / rows.survey.weight))
-    return rows
+    per_component = max(300, max(30, data.d // 2) * data.d if layout in ("full", "tied") else 0)
+    return subsample(data, n_components, per_component, seed)
 
 
 def automatic(
-    data: Source, objective: Likelihood, n_components: int, random: np.random.RandomState
-) -> Stats:
-    """Statistics to start EM from, scaled to the weight of all the data."""
+    data: Source, objective: Likelihood, n_components: int, random: np.random.RandomState,
+    stops_early: bool = False,
+) -> Stats:  # fmt: skip
+    """Statistics to start EM from, scaled to the weight of all the data.
+
+    If the fit `stops_early`, the search only chooses the start: its own steps are left out.
+    """
+    layout = objective.layout
     if n_components == 1:
-        return passes.overall(columns.without_gaps(data), objective.layout)
-    rows = sample_for(data, n_components, objective.layout, random)
-    search = Search(rows, objective, columns.describe(data))
-    starts = [
-        partition_stats(labelled, n_components, objective.layout)
-        for labelled in partitions(rows, n_components, search.described, random)
-    ]
-    candidates = []
-    for stats in starts:
-        with suppress(IllDefinedError):
-            candidates.append(search.run(stats, _TRIAL_STEPS))
-    stats = starts[0]
-    with suppress(IllDefinedError):  # then the first start goes on, and the fit says why it fails
-        if candidates:
-            stats = _best_of(search, candidates, random, data.size > 3 * rows.n)
-    return stats.scaled(data.survey.weight / stats.counts.sum())
-
-
-def _best_of(
-    search: Search, candidates: list[Candidate], random: np.random.RandomState, is_sample: bool
-) -> Stats:
-    first = best = candidates[0] = search.settle(candidates[0])
-    for challenger in candidates[1:]:
-        if challenger.honest > best.honest and search.beats(new := search.settle(challenger), best):
-            best = new
-    best = search.repaired(best, random)
-    if is_sample and not best.fit.converged:  # steps are cheaper here than on all the rows
-        best = search.run(best, _FINISHING_STEPS)
-    stats = best.fit.stats
+        return passes.overall(columns.without_gaps(data), layout)
+    sample = sample_for(data, n_components, layout, random)
+    search = Search(sample, Ranking(data, objective))
+    candidates = search.trials(
+        partitions(sample.rows, n_components, layout, columns.describe(data), random)
+    )
+    best = search.repaired(search.best_of(candidates), random)
+    if sample.draws and not stops_early:
+        best = search.decided_on(data, best, candidates)
+    stats, first = best.start if stops_early else best.fit.stats, candidates[0]
     assert stats is not None
-    return stats if best is first else _in_order_of(search.rows, stats, best, first)
+    if best.start is not first.start:  # number the components as the first candidate does
+        shared = search.shared_rows(first, best)
+        stats = stats.take(linear_sum_assignment(shared, maximize=True)[1])
+        if stops_early and _agreement(shared) > 0.75:  # no cluster is split or merged
+            stats = first.start
+    if sample.draws:  # scaled up, a component's few rows would pass for many
+        stats = search.objective.completed(stats)
+    return stats.scaled(data.survey.weight / stats.counts.sum())

@@ -8,21 +8,31 @@ from ..data import columns, sampling
 from ..data.sources import Rows, weights_of
 from ..passes import overall
 
-MOST_WHITENED_COLUMNS = 128  # the views below cost d^2 a row and d^3 besides
+_MOST_WHITENED_COLUMNS = 128  # the views below cost d^2 a row and d^3 besides
 _ROWS = 4096
-_ICA_STEPS = 4
+
+
+def of(raw: Rows, described: columns.Columns) -> list[Rows]:
+    """The rows as they are, which is scikit-learn's view; then the others.
+
+    Without the standardised view, the benchmark's wine goes from 23 nats to 64. Without the
+    invariant one, sheared goes from 0 to 20; without the stretched one, plateau from 0.5 to 3.4.
+    """
+    standard = standardised(raw, described)
+    whitened = invariant(standard) if raw.d <= _MOST_WHITENED_COLUMNS else None
+    return [view for view in (raw, standard, whitened, stretched(whitened or standard)) if view]
 
 
 def standardised(rows: Rows, described: columns.Columns) -> Rows:
     """No change of a column's units alters it."""
-    return Rows((rows.X - described.middles) / described.scales, rows.weights)
+    return Rows((rows.X - described.middles) / described.units, rows.weights)
 
 
 def invariant(standard: Rows) -> Rows | None:
     """No invertible linear map alters it. None if the rows span fewer than two directions.
 
     Whitening alone shrinks the direction that separates clusters. So the whitened rows are turned
-    to their least Gaussian axes (fourth moments, then a few FastICA steps), and each axis is
+    to their least Gaussian axes by fourth moments (Tyler et al., 2009), and each axis is
     weighted by how far its values are from a Gaussian's.
     """
     sample = sampling.draw(standard, _ROWS, 0)
@@ -37,26 +47,20 @@ def invariant(standard: Rows) -> Rows | None:
     weights = weights / weights.sum()
     fourth = times_transpose(z * (weights * np.square(z).sum(0)), z)
     turn = eigen((fourth + fourth.T)[None])[1][0]
-    by_row = np.ascontiguousarray(z.T)
-    for _ in range(_ICA_STEPS):
-        y = times_transpose(turn, by_row)
-        flat = 1 / np.sqrt(1 + y * y)
-        slopes = (flat * flat * flat * weights).sum(1)
-        turn = times_transpose(y * flat * weights, z) - slopes[:, None] * turn
-        (lengths,), (basis,) = eigen(times_transpose(turn, turn)[None])
-        root = (basis / np.maximum(lengths, 1e-30)[:, None] ** 0.25).T
-        turn = times_transpose(times_transpose(root, root), turn.T)  # the nearest rotation
-    turn *= _interest(times_transpose(turn, by_row), weights)[:, None]
+    turn *= _interest(times_transpose(turn, z.T), weights)[:, None]
     return Rows(times_transpose(standard.X, times_transpose(turn, whiten.T)), standard.weights)
 
 
 def stretched(view: Rows) -> Rows:
-    """Rows pushed out in proportion to their distance from the mean.
+    """Rows pushed out in proportion to their distance from the mean, on the side they skew to.
 
     k-means prefers clusters of equal size. Here it prefers a small one in the tail.
     """
     centred = view.X - np.average(view.X, axis=0, weights=view.weights)
-    radii = np.sqrt(np.einsum("ij,ij->i", centred, centred))
+    squares = np.einsum("ij,ij->i", centred, centred)
+    skew = np.einsum("i,ij->j", squares / max(squares.max(), 1e-300) * weights_of(view), centred)
+    skew /= max(np.abs(skew).max(), 1e-300)
+    radii = np.sqrt(squares) + np.einsum("ij,j->i", centred, skew) / max(np.linalg.norm(skew), 1)
     return Rows(centred * (radii / max(radii.max(), 1e-300))[:, None], view.weights)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
 from ..._kernels.update import factorise
-from ..mixture import Mixture, add_to_diagonals, diagonals, per_component, squared
+from ..mixture import Mixture, add_to_diagonals, log_dets, per_component, squared
 from ..stats import Stats, outer
 from .likelihood import LEAST_SHARE, Likelihood
 
@@ -31,6 +31,7 @@ class Posterior(NamedTuple):
     concentration: np.ndarray  # (K,), or the (2, K) Beta parameters of the sticks
     mean_precision: np.ndarray  # (K,)
     degrees: np.ndarray  # (K,), or (1,) if tied
+    raised: np.ndarray | float = 0.0  # trace(precision @ what the automatic floor added)
 
     def weights(self) -> np.ndarray:
         """Their expectations, normalised."""
@@ -54,17 +55,11 @@ class Posterior(NamedTuple):
         return expected + 0.5 * (log_det_gap - d / self.mean_precision)
 
 
-def _log_det(factors: np.ndarray, d: int) -> np.ndarray:
-    """log det U, in any layout."""
-    logs = np.log(diagonals(factors))
-    return logs.sum(1) * (d / logs.shape[1])
-
-
 @dataclass(frozen=True)
 class Variational(Likelihood):
     prior: Prior
 
-    def estimate(self, stats: Stats, previous: Mixture | None) -> Mixture:
+    def estimate(self, stats: Stats, previous: Mixture | None) -> Mixture | None:
         prior, (n_components, d) = self.prior, stats.means.shape
         total = stats.counts.sum()
         counts = np.maximum(stats.counts, LEAST_SHARE * total)
@@ -83,18 +78,21 @@ class Variational(Likelihood):
         if self.layout == "tied":  # the average of the components' posteriors
             scatters, sizes = scatters / n_components, total[None] / n_components
             between = between.mean(0, keepdims=True)
-        # The automatic floor also joins the prior, which is singular if the columns are collinear.
-        floor, ridge, is_automatic = self.regulariser
+        floor, _, is_automatic = self.regulariser
         scatters = prior.scatter + scatters + between
-        add_to_diagonals(scatters, (sizes + is_automatic)[:, None] * floor)
-        posterior = Posterior(concentration, mean_precision, prior.degrees + sizes)
-        covariances, factors, held = factorise(scatters, posterior.degrees, floor * 0, ridge)
-        mixture = Mixture(
+        if not is_automatic:  # scikit-learn adds it to the rows' covariance, not the posterior's
+            add_to_diagonals(scatters, sizes[:, None] * floor)
+        degrees = prior.degrees + sizes
+        covariances, factors, held = factorise(
+            scatters, degrees, floor * is_automatic, self.regulariser.ridge, True
+        )
+        if math.isnan(held.sum()):
+            return None
+        posterior = Posterior(concentration, mean_precision, degrees, held * (d / len(floor)))
+        return Mixture(
             self.layout, counts / total, means, covariances, factors, posterior.log_weights(d),
-            held, posterior,
+            True, posterior,
         )  # fmt: skip
-        held += (mixture.precision_diagonals() * floor).sum(1)
-        return mixture
 
     def bound(
         self, stats: Stats, before: Mixture, after: Callable[[], Mixture], weight: float
@@ -109,11 +107,13 @@ class Variational(Likelihood):
         shifts *= per_component(counts, shifts)
         scatters = stats.scatters + (shifts.sum(0) if self.layout == "tied" else shifts)
         trace = (squared(before.factors) * scatters).sum() * (d / scatters.shape[1])
-        constants = before.log_weights + _log_det(before.factors, d) - d / 2 * math.log(2 * math.pi)
+        constants = (
+            before.log_weights - (log_dets(before.factors, d) + d * math.log(2 * math.pi)) / 2
+        )
         entropy = stats.log_likelihood + trace / 2 - (counts * constants).sum()
 
-        concentration, mean_precision, degrees = posterior = after().state
-        log_det_scale = _log_det(after().factors, d) - d / 2 * np.log(degrees / 2)
+        concentration, mean_precision, degrees, raised = posterior = after().state
+        log_det_scale = (raised - log_dets(after().factors, d) - d * np.log(degrees / 2)) / 2
         wishart = degrees * log_det_scale + gammaln(posterior.half_degrees(d)).sum(1)
         if concentration.ndim == 2:
             dirichlet = betaln(*concentration).sum()
@@ -121,6 +121,13 @@ class Variational(Likelihood):
             dirichlet = gammaln(concentration).sum() - gammaln(concentration.sum())
         normal = -d / 2 * np.log(mean_precision).sum()
         return float(entropy + wishart.sum() * (n_components / len(wishart)) + dirichlet + normal)
+
+    @property
+    def empties_components(self) -> bool:
+        return True
+
+    def completed(self, stats: Stats) -> Stats:
+        return stats  # the prior supplies what few rows lack
 
     def bound_per_row(self, weight: float) -> float:
         return weight

@@ -102,6 +102,16 @@ class CovarianceModel(NamedTuple):
     layout: str  # the simplest that holds it
     estimate: Estimate | None  # None: scatter / count, which the update kernel does itself
 
+    def freed(self) -> "CovarianceModel":
+        """The model that gives every component its own covariance, of this one's shape."""
+        return TYPES["full" if self.layout == "tied" else self.layout]
+
+    def rows_needed(self, d: int) -> int:
+        """By a component, for its scatter to determine what is its own; by all, if tied."""
+        if self.layout in ("full", "tied") and self.name != "VEE":
+            return d + 1
+        return 2 if "V" in self.name else 0
+
     def n_parameters(self, n_components: int, d: int) -> int:
         """Free parameters of the whole mixture: weights, means, volumes, shapes and axes."""
         copies = {"I": 0, "E": 1, "V": n_components}

@@ -1,0 +1,49 @@
+"""A digest of an array at the speed of memory, to tell whether it has been edited."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from . import threads
+from .jit import Kernel
+from .records import Integers
+from .simd import Cell, Int, Pointer, loop, micro
+
+_LANES = 32  # on every CPU, so that a pickled digest stays valid
+_PIECE = 1 << 15  # words
+_ODD = 0x2545F4914F6CDD1D
+
+
+class Words(NamedTuple):
+    words: Integers
+    size: int
+    digests: Integers  # (pieces, _LANES)
+
+
+@micro
+def _mix(words: Pointer, size: Int, out: Pointer) -> None:
+    """Each step is one to one, so a change in one word always shows. The product carries a change
+    upwards and the shift downwards, so that several cancel only by a chance of 2^-64."""
+    state = Cell(words.splat(1, _LANES))
+    for i in loop(0, size, _LANES):
+        product = (state + words.load(i, _LANES)) * _ODD
+        state.set(product ^ (product >> 29))
+    out.store(0, state)
+
+
+@Kernel
+def mix(job: Words, piece: int, worker: int) -> None:
+    first = piece * _PIECE
+    _mix(job.words + first, min(job.size - first, _PIECE), job.digests + piece * _LANES)
+
+
+def digest(array: np.ndarray) -> bytes:
+    """Of a numeric array's bits. A small one is its own digest."""
+    if array.nbytes <= 1 << 15:
+        return array.tobytes()
+    raw = np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)
+    size = len(raw) // (8 * _LANES) * _LANES
+    pieces = -(-size // _PIECE)
+    job = Words(raw[: 8 * size].view(np.int64), size, np.empty(pieces * _LANES, np.int64))
+    threads.run(job, mix.address(), pieces, threads.workers_for(pieces, 8 * size))
+    return job.digests.tobytes() + raw[8 * size :].tobytes()
