@@ -53,10 +53,12 @@ def onedal(work, X):
 
     def fit():
         algorithm = daal4py.em_gmm(
-            work.k, fptype="double" if work.dtype == "float64" else "float",
-            maxIterations=ITERATIONS, accuracyThreshold=0.0,
+            work.k,
+            fptype="double" if work.dtype == "float64" else "float",
+            maxIterations=ITERATIONS,
+            accuracyThreshold=0.0,
             covarianceStorage="full" if is_full else "diagonal",
-        )  # fmt: skip
+        )
         result = algorithm.compute(X, start["weights_init"][None], start["means_init"], covariances)
         return result.goalFunction[0, 0] / work.n
 
@@ -121,10 +123,14 @@ def main(names, chart_path):
         rival = theirs / measure("onedal", name)[0] if has_rival else 0
         speeds[name] = theirs / seconds, rival
         cells = [
-            name, f"{work.n:,} x {work.d}, {work.k}", work.covariance, f"{theirs:.3g}",
-            f"{theirs / seconds:.1f}x", f"{rival:.1f}x" if rival else "-",
+            name,
+            f"{work.n:,} x {work.d}, {work.k}",
+            work.covariance,
+            f"{theirs:.3g}",
+            f"{theirs / seconds:.1f}x",
+            f"{rival:.1f}x" if rival else "-",
             f"{share_of_peak(work, seconds):.0%}",
-        ]  # fmt: skip
+        ]
         print("|", " | ".join(cells), "|", flush=True)
     print(f"\nGeometric mean: {statistics.geometric_mean(s for s, _ in speeds.values()):.1f}x")
     if chart_path:

@@ -16,18 +16,33 @@ ATTEMPTS = 3
 
 def run(*command):
     return subprocess.run(
-        command, cwd=Path(__file__).parent, text=True, check=False,
-        stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-    )  # fmt: skip
+        command,
+        cwd=Path(__file__).parent,
+        text=True,
+        check=False,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
 
 
 def slower_workloads(base, names):
     """Run `asv continuous` on these workloads, or on all."""
     pattern = r"hot_loop\.Guard" + (rf".*'({'|'.join(names)})'" if names else "")
     done = run(
-        sys.executable, "-m", "asv", "continuous", "--interleave-rounds", "--show-stderr",
-        "--no-only-changed", "--factor", str(FACTOR), "--bench", pattern, base, "HEAD",
-    )  # fmt: skip
+        sys.executable,
+        "-m",
+        "asv",
+        "continuous",
+        "--interleave-rounds",
+        "--show-stderr",
+        "--no-only-changed",
+        "--factor",
+        str(FACTOR),
+        "--bench",
+        pattern,
+        base,
+        "HEAD",
+    )
     table = [line for line in done.stdout.splitlines() if line.startswith("|")]
     slower = re.findall(r"^\| \+ .*Guard\.time_fit\('(\w+)'\)", done.stdout, re.MULTILINE)
     if not table or "failed" in "".join(table) or (done.returncode and not slower):

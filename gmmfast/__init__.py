@@ -6,8 +6,8 @@ from types import ModuleType
 from ._estimators.bayesian import BayesianGaussianMixture
 from ._estimators.gaussian import CollapseWarning, GaussianMixture
 from ._estimators.hooks import SKLEARN_DEFAULTS
+from ._estimators.loading import load
 from ._estimators.patching import patch_sklearn, unpatch_sklearn
-from ._estimators.persistence import load
 from ._estimators.precompile import precompile
 from ._estimators.selection import Selection, select
 

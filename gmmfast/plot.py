@@ -13,14 +13,14 @@ from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
-from ._engine import predictions, queries
-from ._engine.data import sampling
-from ._engine.data.sources import Rows
-from ._engine.mixture import Mixture, as_full
+from ._data import sampling
+from ._em import predictions
 from ._estimators import attributes
 from ._estimators.base import MixtureEstimator
 from ._estimators.inputs import as_source, column_positions
 from ._estimators.selection import Selection
+from ._model import queries
+from ._model.mixture import Mixture
 
 __all__ = ["components", "convergence", "density", "selection"]
 
@@ -49,7 +49,7 @@ class _View:
             raise ValueError(f"A picture shows one or two columns, not {len(self.columns)}.")
         self.is_line, self.rows = len(self.columns) == 1, None
         self.mixture: Mixture = queries.marginal(whole, self.columns)
-        self.covariances = as_full(self.mixture.covariances, *self.mixture.means.shape)
+        self.covariances = whole.layout.as_full(self.mixture.covariances, *self.mixture.means.shape)
         self.shown = np.flatnonzero(whole.weights > _LEAST_WEIGHT * whole.weights.max())
         if X is not None:
             data = as_source(model, X, sample_weight)
@@ -70,7 +70,7 @@ class _View:
         return np.linspace(np.nanmin(everything, 0), np.nanmax(everything, 0), size)
 
     def log_densities(self, points: np.ndarray) -> np.ndarray:
-        return predictions.per_row(Rows(points), predictions.Question(self.mixture, "densities"))
+        return predictions.of_rows(points, self.mixture, predictions.DENSITIES)
 
     def curve(self) -> np.ndarray:
         """Draw the histogram and the mixture's density; return the curve's points."""
@@ -92,9 +92,13 @@ class _View:
 
 
 def components(
-    model: MixtureEstimator, X: Any = None, *, columns: Any = None, sample_weight: Any = None,
+    model: MixtureEstimator,
+    X: Any = None,
+    *,
+    columns: Any = None,
+    sample_weight: Any = None,
     ax: Axes | None = None,
-) -> Axes:  # fmt: skip
+) -> Axes:
     """Points coloured by their responsibilities, with each component's 1 and 2 sd ellipses.
 
     For one column: a histogram, with a curve for each weighted component and one for their sum.
@@ -116,14 +120,14 @@ def components(
     mixture, colours = view.mixture, _colours(len(view.mixture.weights))
     if view.is_line:
         x = view.curve()
-        joints = np.exp2(predictions.per_row(Rows(x), predictions.Question(mixture, "joints")))
+        joints = np.exp2(predictions.of_rows(x, mixture, predictions.JOINTS))
         for k in view.shown:
             view.ax.plot(x[:, 0], joints[:, k], "--", color=colours[k], label=f"component {k}")
         if len(view.shown) <= 10:
             view.ax.legend(frameon=False)
         return view.ax
     if rows := view.rows:
-        resp = predictions.per_row(rows, predictions.Question(model._read(), "probabilities"))
+        resp = predictions.of_rows(rows.X, model._read(), predictions.PROBABILITIES)
         area = np.clip(4000 / rows.n, 3, 18)
         if rows.weights is not None:
             area = area * rows.weights / rows.weights.mean()
@@ -142,9 +146,13 @@ def components(
 
 
 def density(
-    model: MixtureEstimator, X: Any = None, *, columns: Any = None, sample_weight: Any = None,
+    model: MixtureEstimator,
+    X: Any = None,
+    *,
+    columns: Any = None,
+    sample_weight: Any = None,
     ax: Axes | None = None,
-) -> Axes:  # fmt: skip
+) -> Axes:
     """Filled contours of the log density, under the points; for one column, the density's curve.
 
     Parameters
@@ -170,8 +178,14 @@ def density(
     view.ax.figure.colorbar(filled, ax=view.ax, label="log density")
     if view.rows:
         x, y = view.rows.X[:, view.columns].T
-        view.ax.scatter(x, y, s=4, c="darkorange", linewidths=0,
-                        alpha=float(np.clip(1500 / view.rows.n, 0.15, 0.8)))  # fmt: skip
+        view.ax.scatter(
+            x,
+            y,
+            s=4,
+            c="darkorange",
+            linewidths=0,
+            alpha=float(np.clip(1500 / view.rows.n, 0.15, 0.8)),
+        )
     return view.ax
 
 

@@ -74,9 +74,12 @@ def start_from(weights, means, covariances, layout):
     """Settings that begin a fit at this mixture."""
     precisions = np.linalg.inv(covariances) if layout in ("full", "tied") else 1 / covariances
     return {
-        "n_components": len(weights), "covariance_type": layout, "weights_init": weights,
-        "means_init": means, "precisions_init": precisions,
-    }  # fmt: skip
+        "n_components": len(weights),
+        "covariance_type": layout,
+        "weights_init": weights,
+        "means_init": means,
+        "precisions_init": precisions,
+    }
 
 
 def blobs(seed=0, sizes=(300, 200, 100), d=2, gap=20.0):

@@ -169,6 +169,7 @@ def test_warm_start_refuses_another_shape():
 @pytest.mark.parametrize("init", ["auto", "kmeans", "k-means++", "random", "random_from_data"])
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
 @pytest.mark.parametrize("cls", CLASSES)
+@pytest.mark.stops_early
 def test_integer_weights_are_repeats_and_zero_is_absent(cls, layout, init):
     times = np.append(np.random.default_rng(0).integers(0, 4, len(X) - 1), 0)
     rows, repeated = np.where(times[:, None] == 0, [1e200, np.nan], X), np.repeat(X, times, axis=0)

@@ -30,6 +30,7 @@ def assert_same(got, want):
 
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
+@pytest.mark.stops_early
 def test_the_in_memory_answer(layout, gaps):
     rng = np.random.default_rng(0)
     rows, weights = (
@@ -44,6 +45,7 @@ def test_the_in_memory_answer(layout, gaps):
 
 @pytest.mark.parametrize("init", ["kmeans", "k-means++", "random_from_data"])
 @pytest.mark.parametrize("cls", [GaussianMixture, BayesianGaussianMixture])
+@pytest.mark.stops_early
 def test_starts(cls, init):
     def fit(rows, **arguments):
         return cls(n_components=3, init_params=init, tol=0, max_iter=3, random_state=0).fit(
@@ -54,6 +56,7 @@ def test_starts(cls, init):
     assert_same(fit(da.from_array(X, CHUNKS), init_labels=LABELS), fit(X, init_labels=LABELS))
 
 
+@pytest.mark.stops_early
 def test_schedulers_give_the_same_bits():
     fits = []
     for scheduler in "synchronous", "threads":
@@ -73,6 +76,7 @@ def test_sorted_data_and_select():
 
 
 @pytest.mark.parametrize("is_frame", [False, True])
+@pytest.mark.stops_early
 def test_predictions_are_lazy_with_unknown_lengths(is_frame):
     rows = np.where(np.arange(X.size).reshape(X.shape) % 17 == 0, np.nan, X)
     kept, lazy = ~(rows[:, 0] > 3), da.from_array(rows, CHUNKS)
@@ -92,6 +96,7 @@ def test_predictions_are_lazy_with_unknown_lengths(is_frame):
         assert answer.compute().index.equals(local.index)
 
 
+@pytest.mark.stops_early
 def test_bad_values_in_a_late_block():
     rows = X.copy()
     rows[-1, 2] = np.inf
@@ -106,6 +111,7 @@ def test_bad_values_in_a_late_block():
         model.fit(frame[frame.a > 1e9])
 
 
+@pytest.mark.stops_early
 def test_a_cluster_survives_a_killed_worker():
     want, local = started().fit(X), "127.0.0.1"
     addresses = {"dashboard_address": f"{local}:0", "worker_dashboard_address": f"{local}:0"}
@@ -131,6 +137,7 @@ def test_a_cluster_survives_a_killed_worker():
         assert len(killed) == 1
 
 
+@pytest.mark.stops_early
 def test_masks_scalar_weights_and_later_edits():
     masked = np.ma.masked_greater(X, 5)
     model = started().fit(da.from_array(masked, (500, 3)), sample_weight=2.0)
@@ -161,6 +168,7 @@ REORDERED = {
 
 
 @pytest.mark.parametrize("how", REORDERED)
+@pytest.mark.stops_early
 def test_the_columns_of_a_frame_stay_beside_each_other(how, tmp_path):
     frame = pd.DataFrame(X[:, :2], columns=["a", "b"])
     frame = frame.assign(key=frame.index % 9, w=np.exp(X[:, 2]) / 99, label=LABELS)

@@ -263,6 +263,7 @@ def test_all_the_rows_decide_between_close_maxima(seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.stops_early
 def test_plain_em_gains_nothing_after_convergence(seed):
     X = naive.blobs(seed, (400, 300, 300), gap=2.0)[0]
     model = fit(X, 4, seed, init_params="kmeans")
@@ -285,6 +286,7 @@ def test_the_bayesian_class_leaves_no_cluster_in_pieces(prior, seed):
 @pytest.mark.parametrize(
     "settings", [{"tol": 1e-2, "max_iter": 10}, {"tol": 1e-3}, {"max_iter": 2}]
 )
+@pytest.mark.stops_early
 def test_an_early_stop_is_not_undone_by_the_start(settings):
     rng = np.random.default_rng(0)
     X = np.r_[rng.gamma(0.6, 0.7, 3500), np.abs(rng.normal(3, 0.8, 1500))][:, None]
@@ -294,6 +296,7 @@ def test_an_early_stop_is_not_undone_by_the_start(settings):
 
 @pytest.mark.parametrize("kind", ["full", "diag", "VEV"])
 @pytest.mark.parametrize("reg_covar", ["auto", 0.05])
+@pytest.mark.stops_early
 def test_the_record_is_what_happened(kind, reg_covar):
     """A fit that is cut short has the beginning of the whole fit's record."""
     X = np.rint(np.random.default_rng(0).gamma(2, size=(400, 3)))

@@ -91,6 +91,7 @@ def test_a_column_flat_for_all_is_no_collapse_and_hides_none(kind, extra):
 
 @pytest.mark.parametrize("kind", ["full", "diag", "EVI", "VEE", "VVE", "EEV"])
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.stops_early
 def test_plain_steps_never_lose_under_the_automatic_regulariser(kind, dtype):
     for seed in SEEDS:
         rng = np.random.default_rng(seed)

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gmmfast import GaussianMixture
-from gmmfast._engine import passes
-from gmmfast._kernels import threads
+from gmmfast._em import estep
+from gmmfast._kernels import sweep, threads, workspace
 
 # (n, d, K): around packets of 8 to 64 rows, tiles of 64 to 512, blocks of 3 and 4 features, pairs
 # of components, and several slabs.
@@ -24,7 +24,7 @@ SHAPES = [
 
 @pytest.fixture(autouse=True)
 def _float32_on_any_size(monkeypatch):
-    monkeypatch.setattr(passes, "_SINGLE_FROM_ROWS", 0)
+    monkeypatch.setattr(estep, "_SINGLE_FROM_ROWS", 0)
 
 
 def one_step(n, d, n_components, layout, dtype, spread, weighted):
@@ -48,6 +48,7 @@ def one_step(n, d, n_components, layout, dtype, spread, weighted):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
 @pytest.mark.parametrize(("spread", "weighted"), [(1, False), (1, True), (9, False), (9, True)])
+@pytest.mark.stops_early
 def test_step_and_predictions(layout, dtype, spread, weighted):
     """A wide spread makes most responsibilities negligible, which takes the gathering path."""
     for shape in SHAPES:
@@ -61,6 +62,7 @@ def test_step_and_predictions(layout, dtype, spread, weighted):
 
 
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
+@pytest.mark.stops_early
 def test_a_starved_component_is_exact(layout):
     """Its responsibilities are all far below rounding of the others', yet they set its mean."""
     X = np.random.default_rng(0).normal(size=(2000, 3))
@@ -75,16 +77,22 @@ def test_a_starved_component_is_exact(layout):
 
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
 @pytest.mark.parametrize(("dtype", "tol"), [(np.float64, 1e-9), (np.float32, 1e-3)])
-def test_a_mean_that_moves_far_loses_no_digits(layout, dtype, tol):
+@pytest.mark.parametrize("has_gaps", [False, True])
+@pytest.mark.stops_early
+def test_a_mean_that_moves_far_loses_no_digits(layout, dtype, tol, has_gaps):
     X = np.random.default_rng(0).normal(size=(3000, 2)).astype(dtype)
     unit = {"full": np.eye(2)[None], "tied": np.eye(2), "diag": np.ones((1, 2))}
     far = naive.start_from(np.ones(1), np.full((1, 2), 1e6), unit.get(layout, np.ones(1)), layout)
-    model = GaussianMixture(max_iter=1, tol=0, reg_covar=0, **far).fit(X)
+    # A row of gaps takes the row-wise stages; with almost no weight, it changes nothing.
+    rows, weights = np.r_[X, X[:1] * np.nan], np.append(np.ones(3000), 1e-30 * has_gaps)
+    model = GaussianMixture(max_iter=1, tol=0, reg_covar=0, **far)
+    model.fit(rows, sample_weight=weights) if has_gaps else model.fit(X)
     want = naive.m_step(X, np.ones((3000, 1)), layout)
     naive.assert_same_mixture(naive.parameters(model), want, tol)
 
 
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
+@pytest.mark.stops_early
 def test_same_bits_for_any_number_of_workers(layout, monkeypatch):
     X, fits = np.random.default_rng(0).random((30_000, 5)), []
     for workers in 1, 2, 7:
@@ -100,3 +108,48 @@ def test_tiny_probabilities_keep_their_digits():
     model = GaussianMixture.from_parameters([0.5, 0.5], [[0], [1]], [1, 1], "spherical")
     x = np.linspace(-600, 0, 2001)[:, None]
     assert_allclose(model.predict_proba(x)[:, 1], 1 / (1 + np.exp(0.5 - x[:, 0])), rtol=1e-9)
+
+
+@pytest.mark.parametrize("layout", naive.LAYOUTS)
+@pytest.mark.stops_early
+def test_float32_fits_run_the_float32_kernels(layout, monkeypatch):
+    monkeypatch.undo()
+    reals, plan_for = [], sweep.plan_for
+    monkeypatch.setattr(sweep, "plan_for", lambda s, p: reals.append(p.real) or plan_for(s, p))
+    model, X, _ = one_step(40_000, 6, 5, layout, np.float32, 1, False)
+    assert reals[-1] == "float32"
+    reals.clear()
+    model.predict(X), model.predict_proba(X), model.score(X)
+    assert set(reals) == {"float32"}
+
+
+@pytest.fixture
+def canaries(monkeypatch):
+    """Fills the gap after every array of every workspace, and checks them all at the end."""
+    made, build = [], workspace.Blueprint.build
+
+    def guarded(blueprint):
+        space = build(blueprint)
+        gaps = [space.view(end, (workspace.GAP,), np.uint8) for _, end in blueprint.arrays]
+        for gap in gaps:
+            gap[:] = 0xFF  # NaN, so that a read shows too
+        made.extend(gaps)
+        return space
+
+    monkeypatch.setattr(workspace, "GAP", 256)
+    monkeypatch.setattr(workspace.Blueprint, "build", guarded)
+    sweep._blueprint.cache_clear()
+    yield
+    sweep._blueprint.cache_clear()
+    assert made and (np.array(made) == 0xFF).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("layout", naive.LAYOUTS)
+@pytest.mark.stops_early
+def test_no_kernel_leaves_its_scratch_memory(layout, dtype, canaries):
+    for shape, spread in zip(SHAPES, np.resize([1, 9], len(SHAPES)), strict=True):
+        model, X, _ = one_step(*shape, layout, dtype, spread, spread > 1)
+        X[::3, 0] = np.nan
+        assert np.isfinite(model.fit(X).impute(X)).all() and model.predict(X[:1]) >= 0
+    assert GaussianMixture(3, covariance_type=layout, random_state=0).fit(X[:, 1:6]).converged_

@@ -10,7 +10,7 @@ import zarr
 from numpy.testing import assert_allclose
 
 from gmmfast import GaussianMixture
-from gmmfast._engine.data import sources
+from gmmfast._data import sources
 
 
 def stored(kind, X, folder):
@@ -54,6 +54,7 @@ def test_a_file_is_read_in_chunks(kind, dtype, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
 @pytest.mark.parametrize("init", ["kmeans", "k-means++", "random", "random_from_data"])
+@pytest.mark.stops_early
 def test_blocks_give_the_answer_of_the_whole(layout, init, monkeypatch):
     X, weights = naive.blobs(gap=4.0)[0], np.arange(600) // 100 % 3
     model = GaussianMixture(
@@ -64,6 +65,7 @@ def test_blocks_give_the_answer_of_the_whole(layout, init, monkeypatch):
     naive.assert_same_mixture(naive.parameters(model.fit(X, sample_weight=weights)), want, 1e-9)
 
 
+@pytest.mark.stops_early
 def test_nothing_of_shape_n_by_k_is_made():
     X = np.random.default_rng(0).random((400_000, 2))
     model = GaussianMixture(64, init_params="random_from_data", max_iter=2).fit(X)

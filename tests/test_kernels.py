@@ -1,28 +1,30 @@
 """Micro-kernels and small kernels against their contracts; other CPUs and vector widths."""
 
 import platform
-from typing import NamedTuple
 
-import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gmmfast._kernels import axes, quasi_newton, target, update
+from gmmfast._kernels import axes, quasi_newton, target, threads
 from gmmfast._kernels.digest import digest
 from gmmfast._kernels.elementary import exp2_above, log2
-from gmmfast._kernels.records import RealsAt, call, record, record_type
-from gmmfast._kernels.simd import loop, micro
+from gmmfast._kernels.jit import emitted
+from gmmfast._kernels.records import Reals, Record, fields
+from gmmfast._kernels.simd import loop
+from gmmfast._kernels.update import Floor
+from gmmfast._kernels.workspace import Blueprint
+from gmmfast._model.layout import FULL
 
 
-class Values(NamedTuple):
-    x: RealsAt
-    out: RealsAt
+@fields
+class Values(Record):
+    x: Reals
+    out: Reals
     n: int
 
 
-@micro
-def exp2_and_log2(job) -> None:
+def exp2_and_log2(job, item):
     exp2, lanes = exp2_above(job.x.scalar(-100)), job.x.lanes
     for i in loop(0, job.n, lanes):
         job.out.store(i, exp2(0.0 - job.x.load(i, lanes)))
@@ -31,15 +33,10 @@ def exp2_and_log2(job) -> None:
 
 @pytest.mark.parametrize("real", ["float64", "float32"])
 def test_exp2_and_log2_are_within_a_few_ulp(real):
-    inner = numba.njit((record_type(Values, real, real),))(lambda job: exp2_and_log2(job))
-    (result,) = inner.overloads.values()
-    address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-
     x = np.append(np.geomspace(1e-9, 99.4, 4093), [1, 100, 1e30]).astype(real)
     out = np.empty((2, len(x)), real)
-    numba.njit(lambda *fields: call(address, record(fields)))(
-        x.ctypes.data, out.ctypes.data, len(x)
-    )
+    job = Values(n=len(x)).set(x=x, out=out)
+    threads.run(emitted(exp2_and_log2, Values).address(real), job, 1)
     exact, eps = x.astype(np.longdouble), np.finfo(real).eps
     assert_allclose(out[0, :-2], np.exp2(-exact[:-2]), rtol=4 * eps)
     assert_array_equal(out[0, -3:], [0.5, 0, 0])
@@ -54,18 +51,14 @@ def scatters(seed, count, d):
 @pytest.mark.parametrize("d", [1, 2, 7, 8, 9, 17, 70])
 def test_factorise(d):
     given, counts, floor = scatters(d, 3, d), np.array([1.0, 2, 5]), np.linspace(0.1, 1, d)
-    covariances, factors, held = update.factorise(given, counts, floor, 0.0)
+    covariances, factors, held, is_definite = FULL.factorise(given, counts, Floor(floor))
     assert_allclose(covariances, given / counts[:, None, None] + np.diag(floor))
     precisions = np.linalg.inv(covariances)
     assert_allclose(factors @ factors.transpose(0, 2, 1), precisions, atol=1e-13)
     assert not np.tril(factors, -1).any()
     assert_allclose(held, np.einsum("kii,i->k", precisions, floor))
     given[1, -1, -1] = -1e9
-    assert np.isnan(update.factorise(given, counts, 0 * floor, 0.0)[2]).tolist() == [
-        False,
-        True,
-        False,
-    ]
+    assert is_definite and not FULL.factorise(given, counts).is_definite
 
 
 @pytest.mark.parametrize("d", [1, 2, 5, 30])
@@ -89,7 +82,8 @@ def test_quasi_newton_finds_the_fixed_point_of_a_linear_map():
     moves, changes = np.zeros((2, 4, 3))
     for pairs in range(3):
         step = -slack * point
-        way = quasi_newton.direction(moves, changes, pairs, pairs, metric, step)[0]
+        history = quasi_newton.History(newest=pairs, pairs=pairs, ring=4, size=3)
+        way = quasi_newton.direction(history.set(moves=moves, changes=changes), metric, step)[0]
         moves[pairs + 1] = way * (way * metric * step).sum() / (way * metric * slack * way).sum()
         point, changes[pairs + 1] = point + moves[pairs + 1], slack * moves[pairs + 1]
     assert_allclose(point, 0, atol=1e-10)
@@ -99,7 +93,7 @@ def test_the_clamp_raises_only_conditional_variances_below_the_floor():
     rows = np.random.default_rng(0).normal(size=(3, 50))
     rows = np.r_[rows, rows[:1] + rows[1:2], np.zeros((1, 50))]
     given = (rows @ rows.T)[None]
-    covariances, factors, _ = update.factorise(given, np.ones(1), np.full(5, 0.1), 0.0, True)
+    covariances, factors, *_ = FULL.factorise(given, None, Floor(np.full(5, 0.1), clamps=True))
     assert_allclose(covariances - given, [np.diag([0, 0, 0, 0.1, 0.1])], atol=1e-12)
     assert_allclose(factors[0] @ factors[0].T, np.linalg.inv(covariances[0]), atol=1e-10)
 
@@ -110,6 +104,13 @@ def test_a_digest_shows_every_edit(size):
     edits = [values, values * 4, -values, values[::-1], np.roll(values, 32), np.abs(values)]
     edits += [np.where(np.arange(size) == i, 1, values) for i in (0, size // 2, size - 1)]
     assert len(set(map(digest, edits))) == len(edits) and digest(values.copy()) == digest(values)
+
+
+def test_a_record_refuses_a_field_that_it_lacks():
+    with pytest.raises(TypeError, match="no field 'm'"):
+        Blueprint().record(Values, n=1, m=2)
+    with pytest.raises(KeyError, match="m"):
+        Values().set(m=2)
 
 
 def test_width_follows_the_cpu():
@@ -130,9 +131,9 @@ def test_other_widths(python, width, environment):
         pytest.skip(f"the rest of the tests run at this width on {platform.machine()}")
     script = """
         import naive, numpy as np, test_em_step, test_missing, test_parity
-        from gmmfast._engine import passes
+        from gmmfast._em import estep
         from gmmfast._kernels import target
-        passes._SINGLE_FROM_ROWS = 0
+        estep._SINGLE_FROM_ROWS = 0
         for layout in naive.LAYOUTS:
             for dtype in np.float64, np.float32:
                 test_em_step.test_step_and_predictions(layout, dtype, 1, False)

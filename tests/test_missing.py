@@ -34,6 +34,7 @@ def by_the_formulas(X, weights, means, covariances):
 
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
 @pytest.mark.parametrize(("d", "n_components"), [(1, 2), (2, 1), (5, 19), (11, 3)])
+@pytest.mark.stops_early
 def test_one_step_matches_the_formulas(layout, d, n_components):
     rng = np.random.default_rng(d)
     parameters = naive.random_mixture(rng, n_components, d, layout)

@@ -9,8 +9,8 @@ from sklearn.cluster import KMeans
 
 import gmmfast
 from gmmfast import SKLEARN_DEFAULTS
-from gmmfast._engine.data.sources import Rows
-from gmmfast._engine.starts import kmeans
+from gmmfast._data.sources import Rows
+from gmmfast._search import kmeans
 
 INITS = ["kmeans", "k-means++", "random", "random_from_data"]
 X = naive.blobs(d=3, gap=3.0)[0]
@@ -37,6 +37,7 @@ def assert_same_fit(name, X, **settings):
 
 @pytest.mark.parametrize("init", INITS)
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
+@pytest.mark.stops_early
 def test_gaussian_mixture(layout, init):
     if layout == "tied" and init in ("k-means++", "random_from_data"):
         pytest.skip("scikit-learn's start is inflated here: see test_defaults")
@@ -53,23 +54,38 @@ def test_gaussian_mixture(layout, init):
 @pytest.mark.parametrize("prior", ["dirichlet_process", "dirichlet_distribution"])
 @pytest.mark.parametrize("init", INITS)
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
+@pytest.mark.stops_early
 def test_bayesian_mixture(layout, init, prior):
     if layout == "tied" and init in ("k-means++", "random_from_data"):
         pytest.skip("scikit-learn's start is inflated here: see test_defaults")
     assert_same_fit(
-        "BayesianGaussianMixture", X, n_components=5, covariance_type=layout, init_params=init,
-        weight_concentration_prior_type=prior, random_state=1,
-    )  # fmt: skip
+        "BayesianGaussianMixture",
+        X,
+        n_components=5,
+        covariance_type=layout,
+        init_params=init,
+        weight_concentration_prior_type=prior,
+        random_state=1,
+    )
 
 
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
+@pytest.mark.stops_early
 def test_bayesian_mixture_with_given_priors(layout):
     scatter = {"diag": [1.0, 2, 3], "spherical": 2.0}.get(layout, np.eye(3) + 0.2)
     assert_same_fit(
-        "BayesianGaussianMixture", X, n_components=4, covariance_type=layout, random_state=0,
-        weight_concentration_prior=0.01, mean_precision_prior=0.3, mean_prior=[1.0, 0, -1],
-        degrees_of_freedom_prior=6.5, covariance_prior=scatter, reg_covar=0.1,
-    )  # fmt: skip
+        "BayesianGaussianMixture",
+        X,
+        n_components=4,
+        covariance_type=layout,
+        random_state=0,
+        weight_concentration_prior=0.01,
+        mean_precision_prior=0.3,
+        mean_prior=[1.0, 0, -1],
+        degrees_of_freedom_prior=6.5,
+        covariance_prior=scatter,
+        reg_covar=0.1,
+    )
 
 
 @pytest.mark.parametrize("given", ["weights_init", "means_init", "precisions_init"])
@@ -81,6 +97,7 @@ def test_one_init_array(layout, given):
 
 
 @pytest.mark.parametrize("name", ["GaussianMixture", "BayesianGaussianMixture"])
+@pytest.mark.stops_early
 def test_warm_start(name):
     ours, theirs = assert_same_fit(
         name, X, n_components=3, max_iter=2, warm_start=True, random_state=0

@@ -63,6 +63,56 @@ def test_version_1_opens():
     assert model.partial_fit(centre).n_samples_seen_ == 5
 
 
+def saved_rows(n, first=0):
+    """The rows that the files in data/ were fitted to, from the first."""
+    i = np.arange(first, first + n)
+    return np.c_[np.sin(i * 1.7) + 9 * (i % 2), np.cos(i * 2.3)]
+
+
+def opened(version, name):
+    """The model, once all its fitted arrays are seen to be the file's."""
+    path = Path(__file__).parent / "data" / f"version{version}_{name}.npz"
+    model = gmmfast.load(path)
+    for key, value in np.load(path).items():
+        if key.endswith("_"):
+            assert_array_equal(getattr(model, key), value)
+    return model
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_saved_bayesian_model_opens(version):
+    model, rows = opened(version, "bayesian"), saved_rows(200)
+    assert_allclose(model.score_samples(rows), model.to_sklearn().score_samples(rows))
+    assert naive.mislabelled(np.arange(200) % 2, model.partial_fit(rows).predict(rows)) == 0
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stream_saved_in_its_warm_up_goes_on_with_its_rows(version):
+    model = opened(version, "warm_up").partial_fit(saved_rows(50, 40))
+    want = naive.m_step(saved_rows(90), np.eye(2)[np.arange(90) % 2])
+    naive.assert_same_mixture(naive.parameters(model), want, 1e-9, any_order=True)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stream_saved_after_its_warm_up_goes_on_with_its_statistics(version):
+    model = opened(version, "stream").partial_fit(saved_rows(1000, 9000))
+    recent = 1 - 0.9**3
+    weights = np.repeat([(1 - recent) / 9000, recent / 1000], [9000, 1000])[:, None]
+    want = naive.m_step(saved_rows(10_000), np.eye(2)[np.arange(10_000) % 2] * weights, "tied")
+    naive.assert_same_mixture(naive.parameters(model), want, 1e-9, any_order=True)
+
+
+@pytest.mark.parametrize("name", ["bayesian", "warm_up", "stream"])
+def test_the_names_in_the_format_stay_as_they_are(name, path):
+    def names(value):
+        return {k: names(v) for k, v in value.items()} if isinstance(value, dict) else None
+
+    opened(2, name).save(path)
+    stored = Path(__file__).parent / "data" / f"version2_{name}.npz"
+    new, old = (names(json.loads(str(np.load(file)["header"]))) for file in (path, stored))
+    assert new == old
+
+
 def rewrite(path, header=None, **changes):
     arrays = dict(np.load(path)) | changes
     arrays["header"] = json.dumps(json.loads(str(arrays["header"])) | (header or {}))

@@ -11,39 +11,35 @@ class Stages:
     timeout = 300
 
     def setup(self, name):
-        from gmmfast._kernels import moments, responsibilities, sweep, threads, update
+        from gmmfast._kernels import plan, responsibilities, sweep, threads
 
         model, self.X = WORKLOADS[name].fitted(3)
-        self.mixture, self.sweep, self.threads, self.update = model._read(), sweep, threads, update
-        self.normalise = responsibilities.normalise
-        self.moments = moments.full, moments.FULL
-        if name == "diag":
-            self.moments = moments.diagonal, moments.DIAGONAL
+        self.mixture, self.sweep, self.threads, self.plan = model._read(), sweep, threads, plan
+        self.layout, self.stages = self.mixture.layout, (responsibilities.normalise,)
 
-    def run(self, layout, *stages, order=None):
+    def run(self, *program):
         with self.threads.limit(1):
-            gaussians = self.mixture.gaussians._replace(layout=layout)
-            self.sweep.sweep(self.X, None, gaussians, stages, order, shares=self.mixture.weights)
+            gaussians, program = self.mixture.gaussians(), self.plan.Program(*program)
+            self.sweep.sweep(self.X, None, gaussians, program, shares=self.mixture.weights)
 
     def time_1_pack(self, name):
-        self.run(None)
+        self.run(None, ())
 
     def time_2_densities(self, name):
-        self.run(self.mixture.layout)
+        self.run(self.layout.density, ())
 
     def time_3_responsibilities(self, name):
-        self.run(self.mixture.layout, self.normalise)
+        self.run(self.layout.density, self.stages)
 
     def time_4_moments(self, name):
-        self.run(self.mixture.layout, self.normalise, self.moments[0], order=self.moments[1])
+        self.run(self.layout.density, self.stages, self.layout.moments)
 
     def time_update(self, name):
-        weights, floor = self.mixture.weights, np.zeros(self.X.shape[1])
-        self.update.factorise(self.mixture.covariances, weights, floor, 0.0)
+        self.layout.factorise(self.mixture.covariances)
 
     def time_kmeans(self, name):
-        from gmmfast._engine.data import sources
-        from gmmfast._engine.starts import kmeans
+        from gmmfast._data import sources
+        from gmmfast._search import kmeans
 
         size = len(self.mixture.weights)
         kmeans.kmeans(sources.Rows(self.X), size, np.random.RandomState(0), max_iter=5)

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._engine.mixture import IllDefinedError, Mixture, inverse, shape_of, squared
-from .._engine.updates.covariance import TYPES
+from .._em.covariance import TYPES
 from .._kernels.digest import digest
+from .._kernels.sweep import Packings
+from .._model.layout import IllDefinedError, Layout
+from .._model.mixture import Mixture, logarithms
 
-TWINS = ("covariances_", "precisions_cholesky_")
-PARAMETERS = ("weights_", "means_", *TWINS)
+FORMS = ("covariances_", "precisions_cholesky_")
+PARAMETERS = ("weights_", "means_", *FORMS)
 
 
 def _fingerprint(value: Any) -> tuple[Any, ...]:
@@ -26,9 +28,9 @@ class Reading(NamedTuple):
     """The parameters as they were when they were last looked at."""
 
     prints: dict[str, tuple[Any, ...]]
-    newer: str | None  # the twin to believe; None if they agree
+    newer: str | None  # the form to believe; None if they agree
     mixture: Mixture | None = None  # built and checked from them, once it has been needed
-    packings: dict[Any, np.ndarray] | None = None  # of that mixture
+    packings: Packings | None = None  # of that mixture
 
 
 class Watch:
@@ -36,7 +38,7 @@ class Watch:
     model's own attributes alone."""
 
     def __init__(self, prints: dict[str, tuple[Any, ...]], newer: str | None) -> None:
-        self.reading, self.touched = Reading(prints, newer), TWINS[1]
+        self.reading, self.touched = Reading(prints, newer), FORMS[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Watch, self.reading[:2], {"touched": self.touched}
@@ -44,13 +46,13 @@ class Watch:
     def look(self, state: dict[str, Any]) -> Reading:
         prints, reading = _prints(state), self.reading
         if prints != reading.prints:
-            edited = [twin for twin in TWINS if prints.get(twin) != reading.prints.get(twin)]
+            edited = [form for form in FORMS if prints.get(form) != reading.prints.get(form)]
             newer = self.touched if len(edited) == 2 else edited[0] if edited else reading.newer
             reading = self.reading = Reading(prints, newer)
         return reading
 
 
-class Twin:
+class Form:
     """An attribute that notes its use, since an edit in place begins by getting the array."""
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -82,18 +84,12 @@ def _watch(state: dict[str, Any]) -> Watch:
 
 
 def note_assignment(model: Any, newer: str | None) -> None:
-    """Record which twin is the newer; None says that they agree."""
+    """Record which form is the newer; None says that they agree."""
     vars(model)["_watch"] = Watch(_prints(vars(model)), newer)
 
 
 def look(model: Any) -> Reading:
     return _watch(vars(model)).look(vars(model))
-
-
-def public_shape(layout: str, n_components: int, d: int) -> tuple[int, ...]:
-    """scikit-learn's shape for covariances: ours without the shared axis."""
-    shape = shape_of(layout, n_components, d)
-    return {"tied": shape[1:], "spherical": shape[:1]}.get(layout, shape)
 
 
 def _array(model: Any, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
@@ -112,7 +108,7 @@ def _array(model: Any, name: str, shape: tuple[int, ...] | None = None) -> np.nd
 def reading(model: Any) -> Reading:
     """With the mixture that the attributes describe now."""
     layout, now = TYPES[model.covariance_type].layout, look(model)
-    if now.mixture is None or now.mixture.layout != layout:
+    if now.mixture is None or now.mixture.layout is not layout:
         now = now._replace(mixture=_mixture(model, layout, now.newer), packings={})
         _watch(vars(model)).reading = now
     return now
@@ -125,39 +121,34 @@ def read(model: Any) -> Mixture:
     return mixture
 
 
-def _mixture(model: Any, layout: str, newer: str | None) -> Mixture:
+def _mixture(model: Any, layout: Layout, newer: str | None) -> Mixture:
     means = _array(model, "means_")
     if means.ndim != 2:
         raise ValueError(f"means_ must have shape (n_components, n_features), not {means.shape}.")
-    public, shape = public_shape(layout, *means.shape), shape_of(layout, *means.shape)
+    public, shape = layout.public_shape(*means.shape), layout.shape(*means.shape)
     weights = _array(model, "weights_", means.shape[:1])
     if not (weights.min() >= 0 and 0 < weights.sum() < math.inf):
         raise ValueError(f"weights_ must be finite, not negative and not all zero: {weights}.")
     if newer is None:
-        covariances, factors = (_array(model, twin, public).reshape(shape) for twin in TWINS)
-        return Mixture.build(layout, weights, means, covariances, factors)
+        covariances, factors = (_array(model, form, public).reshape(shape) for form in FORMS)
+        return Mixture(layout, weights, means, covariances, factors, logarithms(weights))
     given = _array(model, newer, public).reshape(shape)
-    if newer == TWINS[0] and given.ndim == 3 and not is_symmetric(given):
+    if newer == FORMS[0] and not layout.is_symmetric(given):
         raise ValueError("covariances_ is not symmetric.")
     try:  # any F with F F' = precision serves as a factor, as it does in scikit-learn
-        covariances = given if newer == TWINS[0] else inverse(squared(given))
-        return Mixture.build(layout, weights, means, covariances)
+        if newer == FORMS[1]:
+            given = layout.squared(layout.inverse_factors(layout.squared(given)))
+        return Mixture.build(layout, weights, means, given)
     except IllDefinedError:
         raise ValueError(f"{newer} does not give positive definite covariances.") from None
 
 
-def is_symmetric(matrices: np.ndarray) -> bool:
-    """To float32's precision, in the units of each pair of columns."""
-    if matrices.tobytes() == matrices.swapaxes(1, 2).tobytes():
-        return True
-    spreads = np.sqrt(np.abs(matrices.diagonal(0, 1, 2)))
-    skew = np.abs(matrices - matrices.swapaxes(1, 2))
-    return bool((skew <= 1e-5 * spreads[:, :, None] * spreads[:, None]).all())
-
-
 def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
     """Set the attributes, as `dtype` if its range holds them."""
-    shape, precisions = public_shape(mixture.layout, *mixture.means.shape), squared(mixture.factors)
+    shape, precisions = (
+        mixture.layout.public_shape(*mixture.means.shape),
+        mixture.layout.squared(mixture.factors),
+    )
     if dtype != np.float64 and max(precisions.max(), mixture.covariances.max()) > 1e36:
         dtype = np.float64
     model.__dict__.update(

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.mixture import _bayesian_mixture as sklearn_module
 
-from .._engine.data.sources import Source
-from .._engine.mixture import Mixture
-from .._engine.passes import overall
-from .._engine.updates.bayes import Posterior, Prior, Variational
-from .._engine.updates.covariance import TYPES
-from .._engine.updates.regulariser import Regulariser
+from .._data.columns import Summary
+from .._em.bayes import Prior, Variational
+from .._em.covariance import TYPES
+from .._em.objective import Objective
+from .._em.passes import overall
+from .._kernels.update import Floor
+from .._model.mixture import Mixture, Posterior
 from . import attributes, parameters
 from .base import CONSTRAINTS, MixtureEstimator
 
@@ -84,46 +85,65 @@ covariance_prior_
         half_life: float | None = None,
     ) -> None:
         super().__init__(
-            n_components=n_components, covariance_type=covariance_type, tol=tol,
-            reg_covar=reg_covar, max_iter=max_iter, n_init=n_init, init_params=init_params,
+            n_components=n_components,
+            covariance_type=covariance_type,
+            tol=tol,
+            reg_covar=reg_covar,
+            max_iter=max_iter,
+            n_init=n_init,
+            init_params=init_params,
             weight_concentration_prior_type=weight_concentration_prior_type,
             weight_concentration_prior=weight_concentration_prior,
-            mean_precision_prior=mean_precision_prior, mean_prior=mean_prior,
-            degrees_of_freedom_prior=degrees_of_freedom_prior, covariance_prior=covariance_prior,
-            random_state=random_state, warm_start=warm_start, verbose=verbose,
+            mean_precision_prior=mean_precision_prior,
+            mean_prior=mean_prior,
+            degrees_of_freedom_prior=degrees_of_freedom_prior,
+            covariance_prior=covariance_prior,
+            random_state=random_state,
+            warm_start=warm_start,
+            verbose=verbose,
             verbose_interval=verbose_interval,
-        )  # fmt: skip
+        )
         self.n_jobs, self.progress, self.half_life = n_jobs, progress, half_life
 
-    def _set_priors(self, data: Source) -> None:
-        layout, d, stand_in = self.covariance_type, data.d, np.empty((0, data.d))
+    def _objective_for(self, summary: Summary) -> Objective:
+        data, floor, layout = (
+            summary.source,
+            self._regulariser(summary),
+            TYPES[self.covariance_type].layout,
+        )
+        d, stand_in = data.d, np.empty((0, data.d))
         self._check_weights_parameters()
         self._check_precision_parameters(stand_in)
         self.mean_precision_prior_ = self.mean_precision_prior or 1.0
-        whole = overall(data, "full" if layout == "tied" else layout)
+        whole = overall(data, layout.own)
         given = whole.means[0] if self.mean_prior is None else self.mean_prior
         self.mean_prior_ = parameters.array(given, (d,), "means")
         if self.covariance_prior is None:  # unbiased, as numpy.cov is
             scatter = whole.scatters[0] / whole.counts[0] * (data.size / max(data.size - 1, 1))
-            self.covariance_prior_ = scatter[0] if layout == "spherical" else scatter
-        elif layout == "spherical":
+            self.covariance_prior_ = scatter[0] if layout.is_round else scatter
+        elif layout.is_round:
             self.covariance_prior_ = parameters.array(
                 self.covariance_prior, (), "spherical covariance_prior"
             )[()]
         else:
             self._checkcovariance_prior_parameter(stand_in)
+        return self._objective(floor)
 
-    def _objective(self, regulariser: Regulariser) -> Variational:
+    def _objective(self, floor: Floor) -> Variational:
         prior = Prior(
             self.weight_concentration_prior_type == "dirichlet_process",
-            self.weight_concentration_prior_, self.mean_prior_, self.mean_precision_prior_,
-            self.degrees_of_freedom_prior_, np.array(self.covariance_prior_, float, ndmin=1),
-        )  # fmt: skip
-        return Variational(TYPES[self.covariance_type], regulariser, prior)
+            self.weight_concentration_prior_,
+            self.mean_prior_,
+            self.mean_precision_prior_,
+            self.degrees_of_freedom_prior_,
+            np.array(self.covariance_prior_, float, ndmin=1),
+        )
+        return Variational(TYPES[self.covariance_type], floor, prior)
 
     def _scored(self, mixture: Mixture) -> Mixture:
-        fields = self.weight_concentration_, self.mean_precision_, self.degrees_of_freedom_
-        posterior = Posterior(*(np.array(field, float, ndmin=1) for field in fields))
+        fields = self.mean_precision_, self.degrees_of_freedom_
+        concentration = np.array(self.weight_concentration_, float, ndmin=2)
+        posterior = Posterior(concentration, *(np.array(f, float, ndmin=1) for f in fields))
         log_weights = posterior.log_weights(mixture.means.shape[1])
         return mixture._replace(
             log_weights=parameters.array(
@@ -133,11 +153,11 @@ covariance_prior_
 
     def _write(self, mixture: Mixture, dtype: Any) -> None:
         """Always float64, as scikit-learn's class returns."""
-        if (posterior := mixture.state) is None:  # a warm start with no iterations
+        if (posterior := mixture.posterior) is None:  # a warm start with no iterations
             return
         concentration, self.mean_precision_, degrees, _ = posterior
         self.weight_concentration_ = (
-            tuple(concentration) if concentration.ndim == 2 else concentration
+            tuple(concentration) if posterior.is_process else concentration[0]
         )
-        self.degrees_of_freedom_ = degrees[0] if mixture.layout == "tied" else degrees
+        self.degrees_of_freedom_ = degrees[0] if mixture.layout.is_shared else degrees
         attributes.write(self, mixture._replace(weights=posterior.weights()))

@@ -12,12 +12,13 @@ from sklearn.mixture import _gaussian_mixture as sklearn_module
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from .._engine import predictions, queries
-from .._engine.data.sources import Source
-from .._engine.fitting import Start
-from .._engine.mixture import Mixture, squared
-from .._engine.updates.covariance import TYPES
+from .._data.sources import Source
+from .._em import predictions
+from .._em.covariance import TYPES
 from .._kernels import threads
+from .._model import queries
+from .._model.mixture import Mixture
+from .._search.fit import Start
 from . import attributes, hooks, parameters
 from .base import CONSTRAINTS, MixtureEstimator
 from .inputs import as_source, by_partition, column_positions, is_lazy_frame, shaped_like
@@ -122,11 +123,21 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         half_life: float | None = None,
     ) -> None:
         super().__init__(
-            n_components, covariance_type=covariance_type, tol=tol, reg_covar=reg_covar,
-            max_iter=max_iter, n_init=n_init, init_params=init_params, weights_init=weights_init,
-            means_init=means_init, precisions_init=precisions_init, random_state=random_state,
-            warm_start=warm_start, verbose=verbose, verbose_interval=verbose_interval,
-        )  # fmt: skip
+            n_components,
+            covariance_type=covariance_type,
+            tol=tol,
+            reg_covar=reg_covar,
+            max_iter=max_iter,
+            n_init=n_init,
+            init_params=init_params,
+            weights_init=weights_init,
+            means_init=means_init,
+            precisions_init=precisions_init,
+            random_state=random_state,
+            warm_start=warm_start,
+            verbose=verbose,
+            verbose_interval=verbose_interval,
+        )
         self.n_jobs, self.progress, self.half_life = n_jobs, progress, half_life
 
     def _start(self, d: int, has_labels: bool) -> Start:
@@ -138,16 +149,15 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         )
         if has_labels and all(value is not None for value in given):
             raise ValueError("init_labels has no effect when all three *_init arrays are given.")
-        return (
-            super()
-            ._start(d, has_labels)
-            ._replace(
-                weights=None if weights is None else parameters.weights(weights, shape[0]),
-                means=None if means is None else parameters.array(means, shape, "means"),
-                covariances=None
-                if precisions is None
-                else squared(parameters.matrices(precisions, layout, shape, "precision")[1]),
+        if precisions is not None:
+            precisions = layout.squared(
+                parameters.matrices(precisions, layout, shape, "precision")[1]
             )
+        return Start(
+            super()._start(d, has_labels).method,
+            None if weights is None else parameters.weights(weights, shape[0]),
+            None if means is None else parameters.array(means, shape, "means"),
+            precisions,
         )
 
     @classmethod
@@ -177,17 +187,19 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         self.n_components, self.n_features_in_ = mixture.means.shape
         attributes.write(self, mixture)
         self.__dict__.update(
-            converged_=True, n_iter_=0, lower_bound_=-math.inf, lower_bounds_=[],
+            converged_=True,
+            n_iter_=0,
+            lower_bound_=-math.inf,
+            lower_bounds_=[],
             collapsed_=np.zeros(self.n_components, bool),
-        )  # fmt: skip
+        )
         return self
 
     def _n_parameters(self) -> int:
         return TYPES[self.covariance_type].n_parameters(*np.shape(self.means_))
 
     def _criterion(self, name: str, X: Any, sample_weight: Any) -> float:
-        kind = "labelled likelihood" if name == "icl" else "likelihood"
-        total, weight = self._total(X, sample_weight, kind)
+        total, weight = self._total(X, sample_weight, predictions.answer_for(name))
         if np.any(getattr(self, "collapsed_", False)):
             warnings.warn(
                 f"Components {np.flatnonzero(self.collapsed_).tolist()} have collapsed: the "
@@ -265,7 +277,7 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         with threads.limit(self.n_jobs):
             impute = partial(
                 predictions.impute,
-                mixture=self._question(data, "").mixture,
+                query=self._query(data, predictions.PROBABILITIES),
                 with_std=bool(return_std),
             )
             if is_lazy_frame(X):
@@ -287,9 +299,12 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         kind = self.covariance_type
         inherited = kind in ("EII", "VII", "EEI", "VEI", "VVI", "EEE", "VEE", "VVV")
         model = clone(self).set_params(
-            covariance_type=kind if inherited else mixture.layout,
-            weights_init=None, means_init=None, precisions_init=None, random_state=None,
-        )  # fmt: skip
+            covariance_type=kind if inherited else mixture.layout.name,
+            weights_init=None,
+            means_init=None,
+            precisions_init=None,
+            random_state=None,
+        )
         if hasattr(self, "feature_names_in_"):
             model.feature_names_in_ = self.feature_names_in_[columns]
         return model._holding(mixture)
@@ -330,4 +345,6 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         if not len(rest):
             raise ValueError("Conditioning on every column leaves nothing to model.")
         values = parameters.array(np.atleast_1d(values), positions.shape, "values")
-        return self._derived(queries.conditional(mixture, positions, values), rest)
+        given = queries.marginal(mixture, positions)
+        (weights,) = predictions.of_rows(values[None], given, predictions.PROBABILITIES)
+        return self._derived(queries.conditional(mixture, positions, values, weights), rest)

@@ -13,16 +13,33 @@ SKLEARN_DEFAULTS = MappingProxyType(
 )
 
 SCORING = (
-    "_estimate_log_prob", "_estimate_log_weights", "_estimate_weighted_log_prob",
+    "_estimate_log_prob",
+    "_estimate_log_weights",
+    "_estimate_weighted_log_prob",
     "_estimate_log_prob_resp",
-)  # fmt: skip
+)
 FITTING = (
-    *SCORING, "_e_step", "_m_step", "_initialize", "_initialize_parameters", "_check_parameters",
-    "_compute_lower_bound", "_get_parameters", "_set_parameters", "_estimate_weights",
-    "_estimate_means", "_estimate_precisions", "_estimate_wishart_full", "_estimate_wishart_tied",
-    "_estimate_wishart_diag", "_estimate_wishart_spherical", "_check_weights_parameters",
-    "_check_means_parameters", "_check_precision_parameters", "_checkcovariance_prior_parameter",
-)  # fmt: skip
+    *SCORING,
+    "_e_step",
+    "_m_step",
+    "_initialize",
+    "_initialize_parameters",
+    "_check_parameters",
+    "_compute_lower_bound",
+    "_get_parameters",
+    "_set_parameters",
+    "_estimate_weights",
+    "_estimate_means",
+    "_estimate_precisions",
+    "_estimate_wishart_full",
+    "_estimate_wishart_tied",
+    "_estimate_wishart_diag",
+    "_estimate_wishart_spherical",
+    "_check_weights_parameters",
+    "_check_means_parameters",
+    "_check_precision_parameters",
+    "_checkcovariance_prior_parameter",
+)
 
 
 # Functions of scikit-learn's M step that programs replace in its module, for the same purpose.

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import _check_sample_weight, check_array, validate_data
 
-from .._engine.data.sources import Rows, Source
+from .._data.sources import Rows, Source
+from .._em.passes import LABELS
 from .._kernels import threads
 
 
@@ -132,9 +133,14 @@ def answer_like(X: Any, data: Source, answer: Callable[[Source], Any]) -> Any:
 
 
 def as_source(
-    estimator: Any, X: Any, sample_weight: Any = None, labels: Any = None, *,
-    reset: bool = False, min_rows: int = 1,
-) -> Source:  # fmt: skip
+    estimator: Any,
+    X: Any,
+    sample_weight: Any = None,
+    labels: Any = None,
+    *,
+    reset: bool = False,
+    min_rows: int = 1,
+) -> Source:
     """Check X against the estimator, or with `reset` record its columns there."""
     library = library_of(X)
     if library in ("dask", "zarr", "h5py"):
@@ -146,17 +152,17 @@ def as_source(
         checked = _labels(labels, estimator.n_components)
         labels = labels if library == "dask" and is_lazy_frame(labels) else checked
     if library == "dask":
-        from .._engine.data.dask_source import DaskRows
+        from .._data.dask_source import DaskRows
 
         X, sample_weight, labels = _dask_arrays(X, sample_weight, labels)
-        return DaskRows(X, sample_weight, labels, names)
+        return DaskRows(X, sample_weight, {} if labels is None else {LABELS: labels}, names)
     if labels is not None and len(labels) != X.shape[0]:
         raise ValueError(f"init_labels has {len(labels)} entries, but X has {X.shape[0]} rows.")
     if sample_weight is not None:
         sample_weight = _check_sample_weight(
             sample_weight, X, dtype=np.float64, ensure_non_negative=True
         )
-    return Rows(X, sample_weight, labels, names)
+    return Rows(X, sample_weight, {} if labels is None else {LABELS: labels}, names)
 
 
 def shaped_like(X: Any, values: Any) -> Any:

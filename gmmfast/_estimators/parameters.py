@@ -4,17 +4,16 @@ scikit-learn's checks of matrices are not used: they call LAPACK, whose threads 
 the fit, and their tolerances depend on the data's scale. The messages match theirs.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from sklearn.mixture._gaussian_mixture import _check_weights
 
-from .._engine.mixture import IllDefinedError, Mixture, diagonals, inverse_factors, shape_of
-from .._engine.passes import implied_stats
-from .._engine.updates.covariance import TYPES
-from .._engine.updates.likelihood import Likelihood
-from .._engine.updates.regulariser import Regulariser
-from .attributes import is_symmetric, public_shape
+from .._em.covariance import TYPES
+from .._em.objective import obeys
+from .._model.layout import IllDefinedError, Layout
+from .._model.mixture import Mixture
 
 
 def array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
@@ -38,19 +37,16 @@ def weights(value: Any, n_components: int) -> np.ndarray:
 
 
 def matrices(
-    value: Any, layout: str, shape: tuple[int, int], noun: str
+    value: Any, layout: Layout, shape: tuple[int, int], noun: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Covariances or precisions for means of `shape`, in the engine's shape, and U with U U' their
+    """Covariances or precisions for means of `shape`, in the layout's shape, and U with U U' their
     inverse."""
-    name = f"{layout} {noun}"
-    checked = array(value, public_shape(layout, *shape), name).reshape(shape_of(layout, *shape))
-    try:
-        factors = inverse_factors(checked)
-        if checked.ndim == 2 or is_symmetric(checked):
-            return checked, factors
-    except IllDefinedError:
-        pass
-    wanted = "positive" if checked.ndim == 2 else "symmetric, positive-definite"
+    name = f"{layout.name} {noun}"
+    checked = array(value, layout.public_shape(*shape), name).reshape(layout.shape(*shape))
+    with suppress(IllDefinedError):
+        if layout.is_symmetric(checked):
+            return checked, layout.inverse_factors(checked)
+    wanted = "symmetric, positive-definite" if layout.is_square else "positive"
     raise ValueError(f"'{name}' should be {wanted}")
 
 
@@ -59,18 +55,20 @@ def mixture(given_weights: Any, means: Any, covariances: Any, covariance_type: s
     model, shape = TYPES[covariance_type], np.shape(means)
     if len(shape) != 2 or 0 in shape:
         raise ValueError(f"means must have shape (n_components, n_features), but got {shape}.")
+    checked = weights(given_weights, shape[0]), array(means, shape, "means")
     result = Mixture.build(
-        model.layout, weights(given_weights, shape[0]), array(means, shape, "means"),
-        *matrices(covariances, model.layout, shape, "covariance"),
-    )  # fmt: skip
-    if model.estimate:  # covariances within the model are their own best estimate
-        stats = implied_stats(result._replace(weights=np.full(shape[0], 1 / shape[0])), 1.0)
-        plain = Likelihood(model, Regulariser(np.zeros(result.covariances.shape[1])))
-        found = plain.estimate(
-            stats, result._replace(state=None) if model.name[1:] == "VE" else None
-        )
-        spreads = np.sqrt(diagonals(result.covariances))
-        units = spreads[:, :, None] * spreads[:, None] if result.is_square else spreads**2
-        if not found or (np.abs(found.covariances - result.covariances) > 1e-3 * units).any():
-            raise ValueError(f"The covariances do not obey the constraints of {model.name}.")
+        model.layout, *checked, matrices(covariances, model.layout, shape, "covariance")[0]
+    )
+    if not obeys(result, model):
+        raise ValueError(f"The covariances do not obey the constraints of {model.name}.")
     return result
+
+
+def check_agreement(mixture: Mixture, dtype: np.dtype) -> None:
+    """That the factors are those of the covariances, to the rounding of `dtype`."""
+    layout, factors = mixture.layout, mixture.factors
+    if (layout.diagonals(factors) <= 0).any() or (layout.is_square and np.tril(factors, -1).any()):
+        raise ValueError("precisions_cholesky_ is not upper triangular with a positive diagonal")
+    terms = (layout.squared(factors) * mixture.covariances).reshape(*factors.shape[:2], -1)
+    if (np.abs(terms.sum(2) - 1) > 1e-6 + 1e3 * np.finfo(dtype).eps * np.abs(terms).sum(2)).any():
+        raise ValueError("covariances_ and precisions_cholesky_ disagree")

@@ -11,12 +11,13 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from .._engine.data.sources import counted
-from .._engine.fitting import check_memory
-from .._engine.selection import Grid
-from .._engine.updates.covariance import MODELS, TYPES
+from .._data.columns import Summary
+from .._data.sources import counted
+from .._em.covariance import MODELS, TYPES
 from .._kernels import threads
-from . import fitting
+from .._search.fit import check_enough, check_memory
+from .._search.grid import Choice, Grid
+from .base import number_or_none
 from .gaussian import GaussianMixture
 from .inputs import as_source
 
@@ -126,9 +127,13 @@ def select(
     if criterion not in ("bic", "aic", "icl"):
         raise ValueError(f"criterion must be 'bic', 'aic' or 'icl', got {criterion!r}.")
     best = GaussianMixture(
-        sizes[0], reg_covar=reg_covar, max_iter=max_iter, random_state=random_state, n_jobs=n_jobs,
+        sizes[0],
+        reg_covar=reg_covar,
+        max_iter=max_iter,
+        random_state=random_state,
+        n_jobs=n_jobs,
         progress=progress,
-    )  # fmt: skip
+    )
     best._validate_params()
     if max_iter < 1:
         raise ValueError("select needs max_iter of at least 1.")
@@ -138,10 +143,9 @@ def select(
         models = list(dict.fromkeys(TYPES[name] for name in names))
         for model in models:
             check_memory(model.layout, min(sizes[-1], data.n), data.d)
-        fitting.check_enough(best, data)
-        grid = Grid(
-            data, models, sizes, criterion, reg_covar, max_iter, check_random_state(random_state)
-        )
+        check_enough(data, sizes[0])
+        choice = Choice(models, sizes, criterion, number_or_none(reg_covar), max_iter)
+        grid = Grid(Summary(data), choice, check_random_state(random_state))
         with ExitStack() as stack:
             report: Callable[[int], Any] = int
             if progress:  # even a disabled bar fixes multiprocessing's start method
@@ -169,7 +173,7 @@ def select(
         if winner.reason or winner.fit is None:
             raise ValueError(f"No model can be chosen, as every cell is excluded:\n{table!r}")
         best.set_params(n_components=size, covariance_type=table[0]["covariance_type"])
-        fitting.store(best, winner.fit, grid.objectives[model], given)
+        best._store_fit(winner.fit, grid.problems[model].objective, given)
     if not winner.fit.converged:
         warnings.warn(
             f"The winner did not converge in max_iter={max_iter} iterations, so another cell may "

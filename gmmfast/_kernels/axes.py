@@ -5,22 +5,26 @@ columns differ in scale. For several it finds the common axes of the EVE and VVE
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from . import threads
 from .elementary import dot
 from .jit import Kernel
-from .records import Doubles
+from .records import Doubles, Record, fields
 from .simd import Int, Pointer, Value, loop, micro
 
+Turned = tuple[np.ndarray, np.ndarray]
+_MOST_SWEEPS = 30  # Jacobi converges quadratically, in under ten
 
-class Rotation(NamedTuple):
+
+@fields
+class Rotation(Record):
     """Each item turns one set of axes against `group` matrices."""
 
     scatters: Doubles  # (items, group, d, d)
-    counts: Doubles  # (group,); negative where volumes are equal
+    counts: Doubles  # (group,)
+    equal_volumes: int
     axes: Doubles  # (items, d, d), one axis a row: the start, and the result
     turned: Doubles  # (items, group, d, d): axes @ scatter @ axes'
     scratch: Doubles  # (items, d + group)
@@ -75,7 +79,7 @@ def rotate(job: Rotation, item: int, worker: int) -> None:
         gain = total = 0.0
         for k in range(group):
             strength[k] = job.counts[k] if group > 1 else 1.0
-            if strength[k] < 0:
+            if job.equal_volumes:
                 logs = 0.0
                 for j in range(d):
                     logs += math.log(turned[k * size + j * (d + 1)])
@@ -109,34 +113,31 @@ def rotate(job: Rotation, item: int, worker: int) -> None:
             break
 
 
-def _run(
-    scatters: np.ndarray, counts: np.ndarray, start: np.ndarray, sweeps: int, tolerance: float
-) -> tuple[np.ndarray, np.ndarray]:
-    items, group, d = len(start), len(counts), scatters.shape[-1]
+def _run(job: Rotation, scatters: np.ndarray, start: np.ndarray, sweeps: int) -> Turned:
+    items, group, d = len(start), job.group, scatters.shape[-1]
     axes, turned = np.array(start, order="C"), np.empty(scatters.shape)
+    job.set(d=d, scatters=scatters, axes=axes, turned=turned, scratch=np.empty(items * (d + group)))
     work = 4 * group * d**3
     batch = max(1, int(threads.WORK_PER_CALL / work / items))
     for done in range(0, sweeps, batch):
-        job = Rotation(
-            scatters.ravel(), counts, axes.ravel(), turned.ravel(), np.empty(items * (d + group)),
-            group, d, min(batch, sweeps - done), tolerance,
-        )  # fmt: skip
-        threads.run(job, rotate.address(), items, threads.workers_for(items, items * work))
+        job.sweeps = min(batch, sweeps - done)
+        threads.run(rotate.address(), job, items, threads.workers_for(items, items * work))
     return turned.diagonal(0, 1, 2).copy(), axes
 
 
-def eigen(scatters: np.ndarray, start: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def eigen(scatters: np.ndarray, start: np.ndarray | None = None) -> Turned:
     """Falling eigenvalues (K, d) and eigenvectors as rows (K, d, d) of semi-definite matrices."""
     if start is None:
         start = np.broadcast_to(np.eye(scatters.shape[-1]), scatters.shape)
-    values, axes = _run(scatters, np.ones(1), start, 30, 1e-22)
+    values, axes = _run(Rotation(group=1, tolerance=1e-22), scatters, start, _MOST_SWEEPS)
     order = np.arange(len(values))[:, None], np.argsort(-values, axis=1, kind="stable")
     return values[order], axes[order]
 
 
 def common_axes(
     scatters: np.ndarray, counts: np.ndarray | None, start: np.ndarray, sweeps: int
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Turned:
     """Scatters (K, d) along axes (1, d, d) that suit all K; without `counts`, at equal volume."""
-    counts = -np.ones(len(scatters)) if counts is None else counts
-    return _run(scatters, counts, start, sweeps, 1e-17)
+    job = Rotation(group=len(scatters), equal_volumes=counts is None, tolerance=1e-17)
+    job.set(counts=np.ones(len(scatters)) if counts is None else counts)
+    return _run(job, scatters, start, sweeps)

@@ -7,11 +7,12 @@ y = sqrt(log2(e) / 2) U'(x - mean).
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .elementary import LN2, add_multiple, dot, fill
 from .jit import Kernel
-from .simd import F64, Cell, Int, Pointer, Value, cases, loop, maximum, micro, when
-from .tiles import Sweep, Tile, packet_rows
+from .simd import F64, Cell, Int, Pointer, Value, cases, equal, loop, maximum, micro, when
+from .tiles import SPHERICAL, Sweep, Tile, packet_rows
 
 BLOCK = 3  # whitened outputs at a time: with 4 registers of rows, 12 accumulators
 _TO_BITS = math.sqrt(0.5 / LN2)
@@ -132,8 +133,8 @@ def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
     For means near the origin the distance is |x|^2 - 2 x.mean + |mean|^2, at half the work.
     """
     d, n_components, pitch, packet, lanes = job.d, job.n_components, job.pitch, x.packet, x.lanes
-    joint, spare, norms, padded = tile.joint, tile.spare, tile.peak, tile.padded
-    panels, size, keeps_distances = job.panels, job.panel_size, job.spare_size > 0
+    joint, spare, norms, padded = tile.joint, tile.distances, tile.peak, tile.padded
+    panels, size, keeps_distances = job.panels, job.panel_size, equal(job.order, SPHERICAL)
 
     def finish(k: Int, s: Int, distance: Value) -> None:
         with when(keeps_distances):
@@ -198,6 +199,7 @@ def _set_constant(job: Sweep, k: Int, diagonal: Pointer, step: Int) -> None:
         reach.set(maximum((centre[j] * diagonal[j * step]).apply("fabs"), reach))
         offset[j] = job.means[k * job.d + j] - job.origin[j]
         distance.set(maximum((offset[j] * diagonal[j * step]).apply("fabs"), distance))
+    job.is_far[k] = job.is_near[k] = 0.0
     with when(distance > _FAR):
         job.is_far[k] = 1.0
         fill(offset, job.d, 0.0)
@@ -316,3 +318,32 @@ def prepare_spherical(job: Sweep, k: int, worker: int) -> None:
 @Kernel
 def spherical(job: Sweep, tile: Tile) -> None:
     _round_joint(job, tile, tile.x)
+
+
+class Density(NamedTuple):
+    """A way to compute the joints."""
+
+    prepare: Kernel
+    stage: Kernel
+    panel_size: Callable[[int], int]  # for each component, from d
+    is_square: bool  # it costs d^2 for each component
+    has_triangle: bool = False  # one follows the panels, and costs d^2 for all
+    group: int = 1  # components whose panels are interleaved
+
+
+def _full_size(d: int) -> int:
+    return triangle_size(d) + 1
+
+
+def _diagonal_size(d: int) -> int:
+    return 2 * d + 1
+
+
+def _round_size(d: int) -> int:
+    return d + 2
+
+
+FULL_DENSITY = Density(prepare_full, full, _full_size, True)
+TIED_DENSITY = Density(prepare_tied, tied, _round_size, False, True)
+DIAGONAL_DENSITY = Density(prepare_diagonal, diagonal, _diagonal_size, False)
+SPHERICAL_DENSITY = Density(prepare_spherical, spherical, _round_size, False)

@@ -1,12 +1,10 @@
 """A digest of an array at the speed of memory, to tell whether it has been edited."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from . import threads
 from .jit import Kernel
-from .records import Integers
+from .records import Integers, Record, fields
 from .simd import Cell, Int, Pointer, loop, micro
 
 _LANES = 32  # on every CPU, so that a pickled digest stays valid
@@ -14,7 +12,8 @@ _PIECE = 1 << 15  # words
 _ODD = 0x2545F4914F6CDD1D
 
 
-class Words(NamedTuple):
+@fields
+class Words(Record):
     words: Integers
     size: int
     digests: Integers  # (pieces, _LANES)
@@ -44,6 +43,7 @@ def digest(array: np.ndarray) -> bytes:
     raw = np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)
     size = len(raw) // (8 * _LANES) * _LANES
     pieces = -(-size // _PIECE)
-    job = Words(raw[: 8 * size].view(np.int64), size, np.empty(pieces * _LANES, np.int64))
-    threads.run(job, mix.address(), pieces, threads.workers_for(pieces, 8 * size))
-    return job.digests.tobytes() + raw[8 * size :].tobytes()
+    digests = np.empty(pieces * _LANES, np.int64)
+    job = Words(size=size).set(words=raw[: 8 * size].view(np.int64), digests=digests)
+    threads.run(mix.address(), job, pieces, threads.workers_for(pieces, 8 * size))
+    return digests.tobytes() + raw[8 * size :].tobytes()

@@ -13,7 +13,8 @@ import numba
 from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
 
-from .records import record_type
+from .records import numba_type
+from .simd import micro
 from .target import CPU_FEATURES, CPU_NAME, REGISTER_BYTES
 
 # No fastmath: it would break the NaN checks. No reference counts: kernels allocate nothing.
@@ -71,11 +72,11 @@ def compiled(function: Any, signature: tuple[Any, ...], variant: str, **options:
     Each variant has a name, and so cache files, of its own: processes that save different
     signatures under one name can corrupt the index.
     """
-    twin = FunctionType(function.__code__, function.__globals__)
-    twin.__qualname__ = f"{function.__name__}_{variant}_{_digest()}"
-    dispatcher = numba.njit(**_SERIAL | options)(twin)
+    named = FunctionType(function.__code__, function.__globals__)
+    named.__qualname__ = f"{function.__name__}_{variant}_{_digest()}"
+    dispatcher = numba.njit(**_SERIAL | options)(named)
     with suppress(RuntimeError):  # no folder is writable: compile in memory
-        dispatcher._cache = _Cache(twin)
+        dispatcher._cache = _Cache(named)
     dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
@@ -86,33 +87,61 @@ def address_of(dispatcher: Any) -> int:
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
 
+_KERNELS: dict[str, "Kernel"] = {}
+
+
 class Kernel:
     """Decorates a serial ``@njit`` function of records and integers, which is called by address.
 
-    It must not raise: it reports through its arrays.
+    It must not raise: it reports through its records.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
-        self.function, self.__module__ = function, function.__module__
-        self._variants: dict[tuple[str, str], tuple[int, Any]] = {}
+        self.function, self.name = function, f"{function.__module__}.{function.__name__}"
+        self.variants: dict[tuple[str, str], tuple[int, Any]] = {}
+        _KERNELS[self.name] = self
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> tuple[Any, ...]:
         """Pickle by name: an address means nothing in another process."""
-        return self.function.__name__
+        return _named, (self.name,)
 
     def address(self, real: str = "float64", stored: str = "float64") -> int:
         """Of the variant that computes in dtype `real` on data of dtype `stored`."""
-        if (real, stored) not in self._variants:
+        if (real, stored) not in self.variants:
             with global_compiler_lock:
-                if (real, stored) not in self._variants:
-                    self._variants[real, stored] = self._compile(real, stored)
-        return self._variants[real, stored][0]
+                if (real, stored) not in self.variants:
+                    self.variants[real, stored] = self._compile(real, stored)
+        return self.variants[real, stored][0]
 
     def _compile(self, real: str, stored: str) -> tuple[int, Any]:
         signature = tuple(
-            numba.int64 if kind is int else record_type(kind, real, stored)
+            numba_type(kind, real, stored)
             for name, kind in self.function.__annotations__.items()
             if name != "return"
         )
         dispatcher = compiled(self.function, signature, f"{real}_{stored}", no_cpython_wrapper=True)
         return address_of(dispatcher), dispatcher
+
+
+def _named(name: str) -> Kernel:
+    return _KERNELS[name]
+
+
+def _body(first: object, second: object) -> None:
+    """Stands for the micro-kernel of an `emitted` kernel."""
+
+
+def _wrapper(first: object, second: object) -> None:
+    _body(first, second)
+
+
+def emitted(emit: Callable[..., None], first: type, second: type = int, **fixed: object) -> Kernel:
+    """A kernel of two arguments that is one micro-kernel, with these settings at compile time."""
+
+    def body(*symbols: object) -> None:
+        emit(*symbols, **fixed)
+
+    name = "_".join([emit.__module__.rpartition(".")[2], emit.__name__, *map(str, fixed.values())])
+    function = FunctionType(_wrapper.__code__, globals() | {"_body": micro(body)}, name)
+    function.__annotations__ = {"first": first, "second": second}
+    return Kernel(function)

@@ -11,17 +11,44 @@ mass. The sums then take one of three forms:
 delta is centre - x, because x86 reads only the second operand of a subtraction from memory.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 from llvmlite import ir
 
 from .densities import BLOCK, head_width
 from .elementary import LN2, add_to, epsilon
 from .jit import Kernel
-from .simd import I32, I64, Cell, Int, Pointer, Value, cases, loop, micro, minimum, when, where
-from .tiles import COUNT, FIRSTS, SLAB_HEADER, TRACE, UNUSED, Sweep, Tile
+from .simd import (
+    I32,
+    I64,
+    Cell,
+    Int,
+    Pointer,
+    Value,
+    cases,
+    equal,
+    loop,
+    micro,
+    minimum,
+    when,
+    where,
+)
+from .tiles import (
+    COUNT,
+    DIAGONAL,
+    FIRSTS,
+    FULL,
+    MEANS,
+    SLAB_HEADER,
+    SPHERICAL,
+    TRACE,
+    UNUSED,
+    Sweep,
+    Tile,
+)
 
-# Orders of moments: counts and means, with the trace, the diagonal or all of the scatter.
-MEANS, SPHERICAL, DIAGONAL, FULL = range(4)
 GRAM_ROWS = 4  # by 3 registers of columns: 12 accumulators
 # A mass this far under its expected share may have lost rows that mattered.
 STARVED = 1 / 64
@@ -38,8 +65,8 @@ class _Component:
         self.r, self.centre = tile.joint + k * job.pitch, job.centres + k * job.wide
         self.sums = tile.sums + SLAB_HEADER + k * job.component_size
         self.firsts, self.seconds = self.sums + FIRSTS, self.sums + FIRSTS + job.wide
-        self.kept_r, self.kept_at = tile.kept, (tile.kept + job.pitch).cast(I32)
-        self.masks = (tile.kept + 2 * job.pitch).cast(I64)
+        self.kept_r, self.kept_at = tile.kept, tile.kept_at.cast(I32)
+        self.masks = tile.masks
 
     def zeros(self, count: int, lanes: int) -> list[Cell]:
         return [Cell(self.x.splat(0, lanes)) for _ in range(count)]
@@ -52,7 +79,7 @@ def _weigh(job: Sweep, tile: Tile, k: Int) -> Int:
     What is dropped sums to less than epsilon times the component's expected mass.
     """
     c, weight, packet = _Component(job, tile, k, MEANS), tile.weight, tile.x.packet
-    cutoff = job.shares[k] * epsilon(c.x) * 0.5
+    cutoff = where(equal(job.only_counted, k + 1), math.inf, job.shares[k] * epsilon(c.x) * 0.5)
     (count,), kept, masks = c.zeros(1, packet), Cell(0), c.masks.cast(ir.IntType(packet))
     c.masks[(c.padded - 1) // 64] = 0
     for s in loop(0, c.padded, packet):
@@ -262,9 +289,9 @@ def _moments(job: Sweep, tile: Tile, order: int) -> None:
             shares = job.is_near[k] > 0
             tile.sharing[sharing] = k
             sharing += shares.to(I64, signed=False)
-            tile.sharing[n_components + k] = 1 - shares.to(I64, signed=False)
+            tile.is_dense[k] = 1 - shares.to(I64, signed=False)
         with when(threshold >= kept):
-            tile.sharing[n_components + k] = 0
+            tile.is_dense[k] = 0
             with when(kept > 0):
                 with when(transposed.equals(0)):
                     _transpose(c)
@@ -274,9 +301,9 @@ def _moments(job: Sweep, tile: Tile, order: int) -> None:
     with when(blocks > 0):
         _shared(job, tile, blocks)
     for at in loop(blocks, sharing):
-        tile.sharing[n_components + tile.sharing[at].to(I64)] = 1
+        tile.is_dense[tile.sharing[at].to(I64)] = 1
     for k in loop(0, n_components):
-        with when(tile.sharing[n_components + k] > 0):
+        with when(tile.is_dense[k] > 0):
             _dense(_Component(job, tile, k, order))
 
 
@@ -310,7 +337,7 @@ def first(job: Sweep, tile: Tile) -> None:
     if job.order == SPHERICAL:
         for k in range(job.n_components):
             at = k * job.pitch
-            trace = _weighted_sum(tile.joint + at, tile.spare + at, tile.padded)
+            trace = _weighted_sum(tile.joint + at, tile.distances + at, tile.padded)
             tile.sums[SLAB_HEADER + k * job.component_size + TRACE] += trace
 
 
@@ -326,8 +353,9 @@ def full(job: Sweep, tile: Tile) -> None:
 
 @Kernel
 def merge_likelihood(job: Sweep, item: int, worker: int) -> None:
+    job.log_likelihood, job.inexact = 0.0, 0
     for slab in range(job.slabs):
-        job.totals[0] += job.sums[slab * job.slab_size] * LN2
+        job.log_likelihood += job.sums[slab * job.slab_size] * LN2
 
 
 @Kernel
@@ -344,7 +372,7 @@ def merge(job: Sweep, k: int, worker: int) -> None:
     count, steps, seconds = sums[COUNT], sums + FIRSTS, sums + FIRSTS + wide
     job.counts[k] = count
     if count < STARVED * job.shares[k] * job.n:
-        job.totals[1] = 1.0
+        job.inexact = 1
     eps = epsilon(job.centres)
     least_kept = LEAST_KEPT_32 if eps > 1e-10 else LEAST_KEPT_64
     moved = 0.0
@@ -358,7 +386,7 @@ def merge(job: Sweep, k: int, worker: int) -> None:
             scatter = max(seconds[i * (wide + 1) if order == FULL else i] - shift, 0.0)
             job.scatters[(k * d + i) * d + i if order == FULL else k * d + i] = scatter
             if scatter < least_kept * shift and abs(step) > 4 * eps * abs(job.about[k * d + i]):
-                job.totals[1] = 1.0
+                job.inexact = 1
         if order == FULL:
             out = job.scatters + k * d * d
             for j in range(i):
@@ -366,4 +394,16 @@ def merge(job: Sweep, k: int, worker: int) -> None:
     if order == SPHERICAL:
         job.scatters[k] = max(sums[TRACE] - moved, 0.0) / d
         if sums[TRACE] - moved < least_kept * moved:
-            job.totals[1] = 1.0
+            job.inexact = 1
+
+
+class Moments(NamedTuple):
+    """A stage that adds to the slab's sums, and the order of what it adds."""
+
+    stage: Kernel
+    order: int
+    shares_products: bool = True
+
+
+MEAN_MOMENTS, SPHERICAL_MOMENTS = Moments(first, MEANS), Moments(first, SPHERICAL)
+DIAGONAL_MOMENTS, FULL_MOMENTS = Moments(diagonal, DIAGONAL), Moments(full, FULL)

@@ -5,18 +5,17 @@ is the likelihood's gradient in the complete data's Fisher metric, whose diagona
 The estimated curvature is always that of a maximum, so the method is not drawn to saddles.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from . import threads
 from .elementary import add_multiple
 from .jit import Kernel
-from .records import Doubles
+from .records import Doubles, Record, fields
 from .simd import Cell, Int, Pointer, Value, loop, micro
 
 
-class History(NamedTuple):
+@fields
+class History(Record):
     moves: Doubles  # (ring, size): from each point to the next
     changes: Doubles  # (ring, size): by how much EM's step shrank over that move
     metric: Doubles  # (size,)
@@ -59,15 +58,9 @@ def two_loops(job: History, item: int, worker: int) -> None:
             add_multiple(out, job.moves + at, coefficients[i] - back, size)
 
 
-def direction(
-    moves: np.ndarray, changes: np.ndarray, newest: int, pairs: int, metric: np.ndarray,
-    step: np.ndarray,
-) -> tuple[np.ndarray, bool]:  # fmt: skip
+def direction(history: History, metric: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, bool]:
     """Where the maximum lies from the newest point, and whether the last move curved like one."""
-    ring, size = moves.shape
-    out, scratch = np.zeros(size), np.ones(2 * ring)
-    job = History(
-        moves.ravel(), changes.ravel(), metric, step, out, scratch, newest, pairs, ring, size
-    )
-    threads.run(job, two_loops.address(), 1)
+    out, scratch = np.zeros(history.size), np.ones(2 * history.ring)
+    history.set(metric=metric, step=step, direction=out, scratch=scratch)
+    threads.run(two_loops.address(), history, 1)
     return out, bool(scratch[0] > 0)

@@ -1,43 +1,61 @@
-"""Named tuples that kernels receive by address, and calls to kernels by address.
+"""Records that kernels receive by address, and calls to kernels by address.
 
 A record is a row of 8-byte slots, so every kernel has the same machine signature. That lets one
 parallel shell run them all, and lets each stage of a pass be compiled once, alone, whatever it is
 combined with. In a kernel, an array field is a pointer to its first element.
 """
 
+import ctypes
 from functools import cache
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, TypeVar, get_args
 
 import numpy as np
 from numba import from_dtype, types
 from numba.core import cgutils
-from numba.core.imputils import lower_getattr_generic
+from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import models, register_model
 
 from .simd import I64, PointerType, builtin
 
-# Field kinds: what Python passes, and what the kernel sees a pointer to.
-Doubles = Annotated[Any, "array", "float64"]
-Integers = Annotated[Any, "array", "int64"]
-Arena = Annotated[Any, "array", "uint8"]  # from `arena`; if a record has one, it comes first
-Workspace = Annotated[Any, "offset", "real"]  # bytes into the arena
-RealsAt = Annotated[Any, "address", "real"]
-DoublesAt = Annotated[Any, "address", "float64"]
-StoredAt = Annotated[Any, "address", "stored"]  # the data, in the dtype that it came in
-
-_ALIGNMENT = 64
-_SCALARS = {int: types.int64, float: types.float64}
+# Array fields, by the dtype that a kernel sees. Any other field is an int, a float or a record.
+Doubles = Annotated[Any, "float64"]
+Integers = Annotated[Any, "int64"]
+Reals = Annotated[Any, "real"]  # the dtype of the arithmetic
+Stored = Annotated[Any, "stored"]  # the dtype that the data came in
 
 
-def arena(n_bytes: int) -> np.ndarray:
-    """Zeroed working memory. Offsets count from its first cache-line boundary."""
-    return np.zeros(n_bytes + _ALIGNMENT, np.uint8)
+class Record(ctypes.Structure):
+    """Fields are set by name. One that is left out is zero."""
+
+    def set(self, **values: object) -> Self:
+        """An array is stored as its address, and kept alive."""
+        kinds, alive = type(self).__annotations__, vars(self)
+        for name, value in values.items():
+            kind = kinds[name]
+            if isinstance(value, np.ndarray):
+                if kind is Doubles or kind is Integers:
+                    value = np.ascontiguousarray(value, kind.__metadata__[0])
+                alive[f"_{name}"], value = value, value.ctypes.data
+            setattr(self, name, value or 0)
+        return self
+
+
+R = TypeVar("R", bound=type[Record])
+
+
+def fields(kind: R) -> R:
+    """Decorates a record class: gives each annotation a slot."""
+    kind._fields_ = [
+        (name, ctypes.c_double if field is float else ctypes.c_int64)
+        for name, field in kind.__annotations__.items()
+    ]
+    return kind
 
 
 class RecordType(types.Type):
-    def __init__(self, label: str, fields: tuple[tuple[str, Any, bool], ...]) -> None:
-        self.fields = {name: (slot, *rest) for slot, (name, *rest) in enumerate(fields)}
+    def __init__(self, label: str, slots: dict[str, tuple[int, Any]]) -> None:
+        self.fields = slots
         super().__init__(label)
 
 
@@ -48,29 +66,18 @@ class _RecordModel(models.PrimitiveModel):
 
 
 @cache
-def record_type(fields: type, real: str, stored: str) -> RecordType:
-    """How a kernel that computes in `real`, on data of dtype `stored`, sees a named tuple."""
-
-    def seen(kind: Any) -> Any:
-        if kind in _SCALARS:
-            return _SCALARS[kind]
-        element = get_args(kind)[2]
-        dtype = {"real": real, "stored": stored}.get(element, element)
+def numba_type(kind: Any, real: str, stored: str) -> Any:
+    """How a kernel that computes in `real`, on data of dtype `stored`, sees a field."""
+    if kind in (int, float):
+        return types.int64 if kind is int else types.float64
+    if arguments := get_args(kind):
+        dtype = {"real": real, "stored": stored}.get(arguments[1], arguments[1])
         return PointerType(from_dtype(np.dtype(dtype)))
-
-    layout = [(name, seen(k), k is Workspace) for name, k in fields.__annotations__.items()]
-    return RecordType(f"{fields.__name__}_{real}_{stored}", tuple(layout))
-
-
-def passed_type(fields: type) -> Any:
-    """The Numba type of a named tuple as Python passes it: arrays are flat and contiguous."""
-
-    def passed(kind: Any) -> Any:
-        if kind in _SCALARS or get_args(kind)[1] != "array":
-            return _SCALARS.get(kind, types.int64)
-        return types.Array(from_dtype(np.dtype(get_args(kind)[2])), 1, "C", True)
-
-    return types.Tuple([passed(kind) for kind in fields.__annotations__.values()])
+    slots = {
+        name: (slot, numba_type(field, real, stored))
+        for slot, (name, field) in enumerate(kind.__annotations__.items())
+    }
+    return RecordType(f"{kind.__name__}_{real}_{stored}", slots)
 
 
 @infer_getattr
@@ -81,37 +88,25 @@ class _Fields(AttributeTemplate):
         return record.fields[name][1]
 
 
+def _slot(context: Any, builder: Any, record: RecordType, address: Any, name: str) -> Any:
+    slot, kind = record.fields[name]
+    word = builder.gep(builder.inttoptr(address, I64.as_pointer()), [I64(slot)])
+    return builder.bitcast(word, context.get_value_type(kind).as_pointer())
+
+
 @lower_getattr_generic(RecordType)
 def _read_field(context: Any, builder: Any, record: RecordType, address: Any, name: str) -> Any:
-    slot, kind, is_offset = record.fields[name]
-    slots = builder.inttoptr(address, I64.as_pointer())
-    word = builder.load(builder.gep(slots, [I64(slot)]))
-    if is_offset:
-        start = builder.add(builder.load(slots), I64(_ALIGNMENT - 1))
-        word = builder.add(word, builder.and_(start, I64(-_ALIGNMENT)))
-    convert = builder.inttoptr if isinstance(kind, PointerType) else builder.bitcast
-    return convert(word, context.get_value_type(kind))
+    return builder.load(_slot(context, builder, record, address, name))
 
 
-def record(fields: tuple[Any, ...]) -> int:
-    """In a kernel: write a tuple to the stack, and return its address."""
-    raise NotImplementedError("Only compiled code can call this.")
+@lower_setattr_generic(RecordType)
+def _write_field(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    record, given = signature.args
+    value = context.cast(builder, args[1], given, record.fields[name][1])
+    builder.store(value, _slot(context, builder, record, args[0], name))
 
 
-@builtin(record, lambda _: types.int64)
-def _write_record(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    kinds = signature.args[0]
-    slots = cgutils.alloca_once(builder, I64, size=len(kinds))
-    for slot, kind in enumerate(kinds):
-        value = builder.extract_value(args[0], slot)
-        if isinstance(kind, types.Array):
-            value = context.make_array(kind)(context, builder, value).data
-        convert = builder.bitcast if isinstance(kind, types.Number) else builder.ptrtoint
-        builder.store(convert(value, I64), builder.gep(slots, [I64(slot)]))
-    return builder.ptrtoint(slots, I64)
-
-
-def call(address: int, *arguments: Any) -> None:
+def call(address: int, *arguments: object) -> None:
     """In a kernel: call the kernel at `address` with integers and records."""
     raise NotImplementedError("Only compiled code can call this.")
 
@@ -125,3 +120,13 @@ def _call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     results = [cgutils.alloca_once(builder, kind.pointee) for kind in function_type.args[:2]]
     builder.call(function, [*results, *args[1:]])
     return context.get_dummy_value()
+
+
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 6)
+_UNUSED = (ctypes.c_int64 * 2)()
+
+
+def enter(address: int, first: int, second: int = 0, third: int = 0, fourth: int = 0) -> None:
+    """From Python: the same call, without the interpreter lock."""
+    unused = ctypes.addressof(_UNUSED)
+    _ENTRY(address)(unused, unused, first, second, third, fourth)

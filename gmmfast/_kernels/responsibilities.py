@@ -77,7 +77,7 @@ def normalise(job: Sweep, tile: Tile) -> None:
 
 @micro
 def _argmax(job: Sweep, tile: Tile) -> Value:
-    """mass = the first k with the largest joint; peak = that joint. Returns sum(weight * peak)."""
+    """label = the first k with the largest joint; peak = that joint. Returns sum(weight * peak)."""
     joint, pitch, width = tile.joint, job.pitch, tile.joint.packet
     total = Cell(tile.sums.splat(0, width))
     for s in loop(0, tile.padded, width):
@@ -87,7 +87,7 @@ def _argmax(job: Sweep, tile: Tile) -> Value:
             label.set(where(candidate > peak, k, label))
             peak.set(maximum(candidate, peak))
         tile.peak.store(s, peak)
-        tile.mass.store(s, label)
+        tile.label.store(s, label)
         total += peak.to(F64) * tile.weight.load(s, width).to(F64)
     return total.fold()
 
@@ -101,7 +101,7 @@ def classify(job: Sweep, tile: Tile) -> None:
 @Kernel
 def read_labels(job: Sweep, tile: Tile) -> None:
     for s in range(tile.rows):
-        tile.mass[s] = job.labels[tile.first + s]
+        tile.label[s] = job.labels[tile.first + s]
 
 
 @Kernel
@@ -109,7 +109,7 @@ def harden(job: Sweep, tile: Tile) -> None:
     """Responsibilities of one for each row's label."""
     fill(tile.joint, job.n_components * job.pitch, 0.0)
     for s in range(tile.rows):
-        tile.joint[int(tile.mass[s]) * job.pitch + s] = 1.0
+        tile.joint[int(tile.label[s]) * job.pitch + s] = 1.0
 
 
 @Kernel
@@ -128,7 +128,7 @@ def _copy(source: Pointer, count: Int, out: Pointer) -> None:
 
 @Kernel
 def write_labels(job: Sweep, tile: Tile) -> None:
-    _copy(tile.mass, tile.rows, job.labels + tile.first)
+    _copy(tile.label, tile.rows, job.labels + tile.first)
 
 
 @Kernel

@@ -354,6 +354,11 @@ class _Record:
         value = context.get_getattr(kind, name)(context, _builder, kind, address, name)
         return _symbol(context, value, kind.fields[name][1])
 
+    def pointer_to(self, name: str) -> Pointer:
+        """Of an integer field."""
+        _, address, kind = self._source
+        return Pointer.at(Value(address), I64) + kind.fields[name][0]
+
 
 def _symbol(context: Any, value: Any, kind: Any) -> Any:
     if isinstance(kind, PointerType):

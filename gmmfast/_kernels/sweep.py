@@ -1,26 +1,27 @@
 """One pass over an array: the kernels' face to the engine."""
 
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from . import threads, tiles
-from .jit import Kernel
-from .plan import plan_for
-from .records import arena
+from . import threads
+from .plan import PACKED, Program, Shape, plan_for
+from .tiles import DIAGONAL, FULL, SPHERICAL, Sweep
+from .workspace import Blueprint, Place
 
-_NO_DOUBLES, _NO_INTEGERS = np.empty(0), np.empty(0, np.int64)
+Packings = dict[tuple[object, ...], Sweep]
 
 
 class Gaussians(NamedTuple):
-    """What a pass needs of a mixture. With no `layout`, it computes no densities."""
+    """What a pass needs of a mixture. One with no density stage needs only the means."""
 
-    layout: str | None
     means: np.ndarray  # (K, d)
-    factors: np.ndarray = _NO_DOUBLES  # (K, d, d), (1, d, d), (K, d) or (K, 1)
-    log_weights: np.ndarray = _NO_DOUBLES  # (K,)
+    factors: np.ndarray | None = None
+    strides: tuple[int, int] = (0, 0)  # between the components' factors, and along a diagonal
+    log_weights: np.ndarray | None = None  # (K,)
     normalised: bool = True
-    packings: dict[Any, np.ndarray] | None = None  # for passes with no moments to reuse
+    packings: Packings | None = None  # where passes with no moments keep it, packed
 
 
 class Sums(NamedTuple):
@@ -37,59 +38,68 @@ def is_readable(X: np.ndarray) -> bool:
     return (dtype.char in "fd" or dtype.kind in "iu") and dtype.isnative and X.flags.aligned
 
 
+def rows_of(job: Sweep, X: np.ndarray, weights: np.ndarray | None) -> None:
+    """Point a pass at these rows."""
+    if X.shape[1] != job.d or not X.flags.aligned:  # the kernels check no bounds
+        raise ValueError(f"The kernels need aligned rows of {job.d} features, not {X.shape[1]}.")
+    job.set(data=X, weights=weights)
+    job.address, job.row_bytes, job.weighted = job.data, X.strides[0], weights is not None
+    job.row_stride, job.column_stride = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
+
+
+@lru_cache(maxsize=1024)
+def _blueprint(
+    shape: Shape, program: Program, workers: int, packs: bool
+) -> tuple[Blueprint, Place]:
+    blueprint, plan = Blueprint(), plan_for(shape, program)
+    plan = plan if packs else plan._replace(packed={})
+    return blueprint, plan.lay_out(blueprint, workers, shares=blueprint.array(shape.n_components))
+
+
 def sweep(
     X: np.ndarray,
     weights: np.ndarray | None,
     gaussians: Gaussians,
-    stages: tuple[Kernel, ...],
-    order: int | None = None,
-    *,
-    real: str = "float64",
-    about: np.ndarray | None = None,
-    shares: np.ndarray | None = None,
-    given: np.ndarray = _NO_DOUBLES,
-    labels: np.ndarray | None = None,
-    out: np.ndarray | None = None,
+    program: Program,
+    **more: object,
 ) -> Sums:
-    """Pack each tile of X, compute its densities, run `stages` on it, and merge the slabs' sums.
+    """Run the program on each tile of X, and merge the slabs' sums.
 
-    `order` is that of the moments that the stages take, if any, and `real` is the dtype of the
-    arithmetic and of `out`. `shares` is each component's expected weight per row; without it no
-    row is skipped. See `tiles.Sweep` for the rest.
+    `more` sets further fields of the `Sweep`, where they are not None. Without `shares` no row is
+    skipped, and moments are `about` the means by default.
     """
-    layout, means, factors, log_weights, normalised, packings = gaussians
+    means, factors, strides, log_weights, normalised, packings = gaussians
     n_components, d = means.shape
-    if X.shape[1] != d or not X.flags.aligned:  # the kernels check no bounds
-        raise ValueError(f"The kernels need aligned rows of {d} features, not {X.shape[1]}.")
-    plan = plan_for(len(X), d, n_components, X.dtype, real, layout, stages, order)
-    workers, program = threads.workers_for(plan.slabs, plan.work), plan.program.copy()
-    if workers > 1:
-        for phase in plan.parallel_phases:
-            program[4 * phase + threads.WORKERS] = workers
-    key = real, normalised, log_weights.tobytes()
-    packings = {} if packings is None or order is not None else packings
-    if (packed := packings.get(key)) is None:
-        packed = arena(plan.packed_bytes)
-    else:
-        program[:8] = 0  # the two phases that pack
-    start = -(-packed.ctypes.data // 64) * 64
-    (row_bytes, column_bytes), address, means = X.strides, X.ctypes.data, means.ravel()
-    totals, counts = np.zeros(2), np.empty(n_components)
-    new_means, scatters = np.empty((n_components, d)), np.empty(plan.scatter_shape)
-    job = (
-        arena(workers * plan.scratch_bytes),
-        address, row_bytes // X.itemsize, column_bytes // X.itemsize, address, row_bytes,
-        _NO_DOUBLES if weights is None else weights, 0 if weights is None else 1,
-        log_weights, means, factors.ravel(), means if about is None else about.ravel(),
-        np.zeros(n_components) if shares is None else shares, int(normalised),
-        plan.near if shares is not None and about is None else 0.0,
-        given, _NO_INTEGERS if labels is None else labels, 0 if out is None else out.ctypes.data,
-        totals, counts, new_means.ravel(), scatters.ravel(), np.empty(plan.sums_size),
-        *[start + place for place in plan.places],
-    )  # fmt: skip
-    threads.run_program(tiles.Sweep, job + plan.fields, program, workers)
-    if key not in packings:
+    shape = Shape(len(X), d, n_components, X.dtype)
+    plan = plan_for(shape, program)
+    workers = threads.workers_for(plan.slabs, plan.work)
+    key = program.density, program.real, normalised, log_weights is None or log_weights.tobytes()
+    packings = {} if packings is None or program.moments else packings
+    packed = packings.get(key)
+    blueprint, place = _blueprint(shape, program, workers, packed is None)
+    job = blueprint.build().record(Sweep, place)
+    rows_of(job, X, weights)
+    job.set(means=means, factors=factors, log_weights=log_weights)
+    job.about, job.normalised, (job.factor_stride, job.diagonal_stride) = (
+        job.means,
+        normalised,
+        strides,
+    )
+    more = {name: value for name, value in more.items() if value is not None}
+    job.set(**more).near = plan.near * ("shares" in more and "about" not in more)
+    counts = new_means = scatters = np.empty(0)
+    if program.moments:
+        each = {FULL: (d, d), DIAGONAL: (d,), SPHERICAL: (1,)}.get(program.moments.order, (0,))
+        counts, new_means = np.empty(n_components), np.empty((n_components, d))
+        scatters = np.empty((n_components, *each))
+        job.set(counts=counts, new_means=new_means, scatters=scatters)
+    for name in PACKED if packed is not None else ():
+        setattr(job, name, getattr(packed, name))
+    for kernel, items, is_large in plan.steps[0 if packed is None else 2 :]:
+        if items:
+            threads.run(kernel, job, items, workers if is_large else 1)
+    if packed is None and len(X) <= 1024:  # with more rows, packing is no cost worth the memory
+        vars(job).clear()  # the rows and the answers are the caller's
         packings.clear()
-        packings[key] = packed
-    log_likelihood, inexact = totals.tolist()
-    return Sums(log_likelihood, inexact > 0, counts, new_means, scatters)
+        packings[key] = job
+    return Sums(job.log_likelihood, bool(job.inexact), counts, new_means, scatters)

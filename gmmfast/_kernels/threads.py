@@ -1,6 +1,6 @@
 """All thread policy: how many threads there are, and what runs kernels on them.
 
-A job is a record and a list of phases. A phase calls ``kernel(job, item, worker)`` once for each
+A job is a record. A phase calls ``kernel(job, item, worker)`` once for each
 item, on whichever worker is free. Items write to memory of their own, so the number of workers
 never changes a result.
 
@@ -8,11 +8,12 @@ Workers are those of a ``prange`` shell where that is safe. Numba's workqueue la
 concurrent calls and its OpenMP layer dies in a forked child: there, a Python thread pool serves.
 """
 
+import ctypes
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -28,9 +29,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.np.ufunc import parallel as layer
 from threadpoolctl import ThreadpoolController
 
-from .jit import address_of, compiled
-from .records import call, passed_type, record
-from .simd import I64, Int, Pointer, Value, micro
+from .jit import Kernel, address_of, compiled
+from .records import Record, call, enter, fields
+from .simd import Int, micro
 
 # Multiply-adds below which waking a thread costs more than it saves.
 WORK_PER_THREAD = 600_000
@@ -88,45 +89,29 @@ def workers_for(items: int, work: float) -> int:
     return min(wanted, available()) if wanted > 1 else 1
 
 
-_KERNEL, _STOP, WORKERS, _NEXT_ITEM = range(4)  # a phase's integers
+@fields
+class Phase(Record):
+    kernel: int
+    stop: int
+    ticket: int  # the next item
 
 
 @micro
-def _read(phase: Value, field: Int) -> Int:
-    return Pointer.at(phase, I64)[field]
+def _take_item(phase: Phase) -> Int:
+    return phase.pointer_to("ticket").take_ticket()
 
 
-@micro
-def _take_item(phase: Value) -> Int:
-    return (Pointer.at(phase, I64) + _NEXT_ITEM).take_ticket()
-
-
-def _shell(phase: int, job: int) -> None:
-    for worker in numba.prange(_read(phase, WORKERS)):
+@Kernel
+def take_items(phase: Phase, job: int, worker: int) -> None:
+    item = _take_item(phase)
+    while item < phase.stop:
+        call(phase.kernel, job, item, worker)
         item = _take_item(phase)
-        while item < _read(phase, _STOP):
-            call(_read(phase, _KERNEL), job, item, worker)
-            item = _take_item(phase)
 
 
-def _launch(fields: Any, program: Any, shell: int, worker: int) -> None:
-    job = record(fields)
-    for i in range(0, len(program), 4):
-        phase = np.int64(program.ctypes.data) + 8 * i
-        if shell != 0 and _read(phase, WORKERS) > 1:
-            call(shell, phase, job)
-        else:
-            item = _take_item(phase)
-            while item < _read(phase, _STOP):
-                call(_read(phase, _KERNEL), job, item, worker)
-                item = _take_item(phase)
-
-
-@cache
-def launcher(fields: type) -> Callable[..., None]:
-    """The compiled entry point for jobs of one record type."""
-    signature = passed_type(fields), numba.int64[::1], numba.int64, numba.int64
-    return compiled(_launch, signature, fields.__name__)
+def _shell(take: int, phase: int, job: int, workers: int) -> None:
+    for worker in numba.prange(workers):
+        call(take, phase, job, np.int64(worker))
 
 
 def _forked_before_import() -> bool:
@@ -166,7 +151,7 @@ def _parallel_shell() -> tuple[int, Any]:
         if numba.threading_layer() == "workqueue":
             return 0, None
         options = {"parallel": True, "_nrt": True, "no_cpython_wrapper": True}
-        dispatcher = compiled(_shell, (numba.int64, numba.int64), "parallel", **options)
+        dispatcher = compiled(_shell, (numba.int64,) * 4, "parallel", **options)
         return address_of(dispatcher), dispatcher
 
 
@@ -175,30 +160,37 @@ def shell_address() -> int:
     return 0 if _forked else _parallel_shell()[0]
 
 
-def run(job: tuple[Any, ...], kernel: int, items: int, workers: int = 1, first: int = 0) -> None:
+def run(kernel: int, job: Record, items: int, workers: int = 1, first: int = 0) -> None:
     """Call the kernel at an address on a record, for each item from `first` up to `items`."""
-    run_program(type(job), tuple(job), np.array((kernel, items, workers, first), np.int64), workers)
-
-
-def run_program(kind: type, fields: tuple[Any, ...], program: np.ndarray, workers: int) -> None:
-    """Run phases in order on a record of this kind. The program's counters are used up."""
-    launch = launcher(kind)
+    address = ctypes.addressof(job)
+    if items == first + 1:
+        return enter(kernel, address, first)
+    phase, take = Phase(kernel=kernel, stop=items, ticket=first), take_items.address()
+    at = ctypes.addressof(phase)
     if workers == 1:
-        launch(fields, program, 0, 0)
-    elif (shell := shell_address()) and workers == vars(numba.config)["NUMBA_NUM_THREADS"]:
-        launch(fields, program, shell, 0)
-    elif shell:
-        before = layer._get_num_threads()
-        layer._set_num_threads(min(workers, before))
-        try:
-            launch(fields, program, shell, 0)
-        finally:
-            layer._set_num_threads(before)
+        enter(take, at, address)
+    elif shell := shell_address():
+        with team(workers):
+            enter(shell, take, at, address, workers)
     else:
-        for phase in program.reshape(-1, 4):
-            others = range(1, phase[WORKERS])
-            helpers = [_pool().submit(launch, fields, phase, 0, worker) for worker in others]
-            launch(fields, phase, 0, 0)
-            for helper in helpers:
-                if not helper.cancel():  # one that never started has nothing left to do
-                    helper.result()
+        # A helper holds the records, so that an interrupt here cannot free them under it.
+        helpers = [_pool().submit(_help, take, phase, job, worker) for worker in range(1, workers)]
+        try:
+            enter(take, at, address)
+        finally:
+            wait([helper for helper in helpers if not helper.cancel()])
+
+
+def _help(take: int, phase: Phase, job: Record, worker: int) -> None:
+    enter(take, ctypes.addressof(phase), ctypes.addressof(job), worker)
+
+
+@contextmanager
+def team(workers: int) -> Iterator[None]:
+    """The shell wakes no more than this many threads."""
+    before = layer._get_num_threads()
+    layer._set_num_threads(min(workers, before))
+    try:
+        yield
+    finally:
+        layer._set_num_threads(before)

@@ -4,23 +4,23 @@
 stage, `pack`, is the only one that knows the data's dtype and strides.
 """
 
-from typing import NamedTuple
-
 from .elementary import fill
 from .jit import Kernel
-from .records import Arena, Doubles, DoublesAt, Integers, RealsAt, StoredAt, Workspace, call, record
+from .records import Doubles, Integers, Reals, Record, Stored, call, fields
 from .simd import I64, Int, Pointer, loop, micro, minimum
 
 SLAB_HEADER = 8  # a slab's sums: its log-likelihood in bits, padding, then each component's
+# Orders of moments: counts and means, with the trace, the diagonal or all of the scatter.
+MEANS, SPHERICAL, DIAGONAL, FULL = range(4)
 COUNT, TRACE, UNUSED, FIRSTS = range(4)  # a component's sums; its second moments follow the firsts
 
 
-class Sweep(NamedTuple):
+@fields
+class Sweep(Record):
     """One pass. Reals are in the dtype of the arithmetic, and measured from `origin`."""
 
-    memory: Arena
     # The rows.
-    data: StoredAt
+    data: Stored
     row_stride: int
     column_stride: int
     address: int  # `data` again, and `row_stride` in bytes, for prefetching
@@ -31,29 +31,33 @@ class Sweep(NamedTuple):
     log_weights: Doubles  # (K,)
     means: Doubles  # (K, d)
     factors: Doubles  # U with precision U U', in the layout's shape
+    factor_stride: int  # from one component's U to the next
+    diagonal_stride: int  # along a U's diagonal
     about: Doubles  # (K, d): the points that moments are taken about
-    shares: Doubles  # (K,): each component's expected weight per row; infinite to keep no row
+    shares: Doubles  # (K,): each component's expected weight per row
+    only_counted: int  # one more than a component whose moments are not wanted, or zero
     normalised: int  # 0 leaves out the log weights and normalising constants
     near: float  # a mean within this many sd of the origin has its moments taken about that
     # What stages read and write besides, a row at a time.
     given: Doubles
     labels: Integers
-    out: RealsAt
+    out: Reals
     # The merged result.
-    totals: Doubles  # log-likelihood; whether the moments must be taken again
+    log_likelihood: float
+    inexact: int  # the moments may have to be taken again
     counts: Doubles  # (K,)
     new_means: Doubles  # (K, d)
     scatters: Doubles
-    sums: Doubles  # (slabs, slab_size)
     # The mixture, packed.
-    origin: RealsAt  # (d,)
-    centres: RealsAt  # (K, wide): `about`, or zero if near
-    is_near: RealsAt  # (K,)
-    is_far: RealsAt  # (K,): see `densities._FAR`
-    offsets: DoublesAt  # (K + 1, d): the means, or zero if far; then zeros
-    panels: RealsAt  # (K + 1, panel_size): parameters in the order a micro-kernel reads them
+    origin: Reals  # (d,)
+    centres: Reals  # (K, wide): `about`, or zero if near
+    is_near: Reals  # (K,)
+    is_far: Reals  # (K,): see `densities._FAR`
+    offsets: Doubles  # (K + 1, d): the means, or zero if far; then zeros
+    panels: Reals  # parameters in the order that the density stage reads them
     # The plan: working memory, then the geometry.
-    scratch: Workspace  # (workers, scratch_size)
+    sums: Doubles  # (slabs, slab_size)
+    tiles: Integers  # the address of each worker's `Tile`
     stages: Integers
     n_stages: int
     n: int
@@ -64,8 +68,6 @@ class Sweep(NamedTuple):
     tile_rows: int
     pitch: int  # distance between the per-row arrays of a tile
     panel_size: int
-    scratch_size: int
-    spare_size: int
     slab_size: int
     component_size: int
     order: int  # of the moments
@@ -77,24 +79,31 @@ class Sweep(NamedTuple):
     floor: float  # log2 of the smallest responsibility that is not zero
 
 
-class Tile(NamedTuple):
-    """One worker's current rows, and its scratch memory."""
+@fields
+class Tile(Record):
+    """One worker's current rows, and its scratch memory, whose sizes `plan` gives."""
 
     first: int
     rows: int
     padded: int  # to whole packets, with copies of the last row that have weight zero
     ahead: int  # the address of the next tile's rows
-    sums: DoublesAt  # of the slab
-    weight: RealsAt  # (pitch,); once normalised, weight / mass
-    peak: RealsAt  # (pitch,): largest log joint
-    mass: RealsAt  # (pitch,): sum over k of joint / 2**peak; or the label
-    kept: RealsAt  # (4, pitch): rows that a component keeps
-    joint: RealsAt  # (K, pitch): log2 of w_k N(x | k); once normalised, joint / 2**peak
-    spare: RealsAt  # (K, pitch): squared distances; `joint` itself if they are not wanted
-    sharing: RealsAt  # (2, K): a list of components that share products; flags of dense ones
-    x: RealsAt  # (packets, d, packet)
-    by_row: RealsAt  # (pitch, wide)
-    work: RealsAt  # (wide, pitch), and all that remains
+    sums: Doubles  # of the slab
+    weight: Reals  # once normalised, weight / mass
+    peak: Reals  # largest log joint
+    mass: Reals  # after `normalise`: sum over k of joint / 2**peak
+    label: Reals  # after `classify`
+    kept: Reals  # responsibilities of the rows that a component keeps
+    kept_at: Reals  # their places in `by_row`, as 32-bit integers
+    masks: Integers  # a bit for each row that it keeps
+    joint: Reals  # (K, pitch): log2 of w_k N(x | k); once normalised, joint / 2**peak
+    distances: Reals  # (K, pitch): squared, for spherical moments
+    sharing: Reals  # a list of the components that share products
+    is_dense: Reals  # (K,)
+    x: Reals  # (packets, d, packet)
+    by_row: Reals  # (pitch, wide)
+    work: Reals  # (wide, pitch)
+    missing: Integers  # the columns of a row's gaps
+    lanes: Doubles  # see `gaps`
 
 
 @micro
@@ -103,29 +112,26 @@ def packet_rows(like: Pointer) -> Int:
 
 
 @Kernel
-def sweep_slab(job: Sweep, slab: int, worker: int) -> None:
-    pitch, packet = job.pitch, packet_rows(job.scratch)
+def sweep_tiles(job: Sweep, tile: Tile, slab: int) -> None:
+    packet = packet_rows(tile.x)
     packets = (job.n + packet - 1) // packet
-    first = slab * packets // job.slabs * packet
+    tile.first = slab * packets // job.slabs * packet
     stop = min((slab + 1) * packets // job.slabs * packet, job.n)
-    sums = job.sums + slab * job.slab_size
-    fill(sums, job.slab_size, 0.0)
-    weight = job.scratch + worker * job.scratch_size
-    joint = weight + 7 * pitch
-    spare = joint + job.spare_size
-    sharing = spare + job.n_components * pitch
-    x = sharing + (2 * job.n_components + packet - 1) // packet * packet
-    by_row = x + job.wide * pitch
-    while first < stop:
-        rows = min(job.tile_rows, stop - first)
-        padded = (rows + packet - 1) // packet * packet
-        per_row = weight, weight + pitch, weight + 2 * pitch, weight + 3 * pitch
-        matrices = joint, spare, sharing, x, by_row, by_row + job.wide * pitch
-        ahead = job.address + (first + rows) * job.row_bytes
-        tile = record((first, rows, padded, ahead, sums) + per_row + matrices)  # noqa: RUF005
-        for stage in range(job.n_stages):
+    tile.sums = job.sums + slab * job.slab_size
+    fill(tile.sums, job.slab_size, 0.0)
+    while tile.first < stop:
+        tile.rows = min(job.tile_rows, stop - tile.first)
+        tile.padded = (tile.rows + packet - 1) // packet * packet
+        tile.ahead = job.address + (tile.first + tile.rows) * job.row_bytes
+        for stage in range(1, job.n_stages):
             call(job.stages[stage], job, tile)
-        first += rows
+        tile.first += tile.rows
+
+
+@Kernel
+def sweep_slab(job: Sweep, slab: int, worker: int) -> None:
+    """The first of the stages is `sweep_tiles`, which calls the rest."""
+    call(job.stages[0], job, job.tiles[worker], slab)
 
 
 @micro

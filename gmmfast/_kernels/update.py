@@ -11,10 +11,11 @@ import numpy as np
 from . import threads
 from .elementary import dot
 from .jit import Kernel
-from .records import Doubles
+from .records import Doubles, Integers, Record, fields
 
 
-class Update(NamedTuple):
+@fields
+class Update(Record):
     scatters: Doubles  # (K, d, d), or (K, d) for the diagonal kernel
     counts: Doubles  # (K,)
     floor: Doubles  # (d,)
@@ -24,7 +25,8 @@ class Update(NamedTuple):
     covariances: Doubles  # scatter / count + diag(added)
     factors: Doubles  # upper triangular U with U U' = inverse(covariance); zeros on entry
     added: Doubles  # (K, d)
-    held: Doubles  # (K,): trace(precision @ diag(added)); NaN if not positive definite
+    held: Doubles  # (K,): trace(precision @ diag(added))
+    is_definite: Integers  # (K,); zeros on entry. Where it stays so, the rest is undefined
 
 
 @Kernel
@@ -47,7 +49,6 @@ def update_full(job: Update, k: int, worker: int) -> None:
         added[i] = max(floor - counted, variance * job.ridge) if floor > 0 else 0.0
         pivot += added[i]
         if not 0 < pivot < math.inf:
-            job.held[k] = math.nan
             return
         row[i] = 1 / math.sqrt(pivot)
     held = 0.0
@@ -61,7 +62,7 @@ def update_full(job: Update, k: int, worker: int) -> None:
             covariance[i * d + j] = scatter[i * d + j] * scale
         covariance[i * d + i] += added[i]
         held += added[i] * dot(factor + i * (d + 1), factor + i * (d + 1), d - i)
-    job.held[k] = held
+    job.held[k], job.is_definite[k] = held, 1
 
 
 @Kernel
@@ -73,33 +74,46 @@ def update_diagonal(job: Update, k: int, worker: int) -> None:
         job.added[at] = added = max(job.floor[j] - variance * job.clamps, 0.0)
         job.covariances[at] = variance = variance + added
         job.factors[at] = 1 / math.sqrt(variance)
-        held += added / variance if 0 < variance < math.inf else math.nan
-    job.held[k] = held
+        held += added / variance
+        if not 0 < variance < math.inf:
+            return
+    job.held[k], job.is_definite[k] = held, 1
 
 
-def factorise(
-    scatters: np.ndarray, counts: np.ndarray, floor: np.ndarray, ridge: float, clamps: bool = False
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Covariances, precision factors and `Update.held` from scatters (K, d, d) or (K, d)."""
-    shape = scatters.shape
-    n_components, d = shape[:2]
-    out = covariances, factors, held = np.empty(shape), np.zeros(shape), np.empty(n_components)
-    job = Update(
-        scatters.ravel(), counts, floor, ridge, int(clamps), d, covariances.ravel(),
-        factors.ravel(), np.empty(n_components * d), held,
-    )  # fmt: skip
-    if len(shape) == 2:
-        threads.run(job, update_diagonal.address(), n_components, 1)
-        return out
-    work = d * d * (d + 100)
+class Factored(NamedTuple):
+    covariances: np.ndarray
+    factors: np.ndarray
+    held: np.ndarray  # see `Update`
+    is_definite: bool  # all of them
+
+
+class Floor(NamedTuple):
+    """The regulariser."""
+
+    floor: np.ndarray  # (d,), or (1,) for a spherical model
+    ridge: float = 0.0  # each variance also grows by at least this part of itself
+    clamps: bool = False  # see `Update`; the automatic one does
+
+
+def factorise(kernel: Kernel, scatters: np.ndarray, counts: np.ndarray, floor: Floor) -> Factored:
+    """With `update_full` on scatters (K, d, d), or `update_diagonal` on (K, d)."""
+    n_components, d = scatters.shape[:2]
+    covariances, factors = np.empty(scatters.shape), np.zeros(scatters.shape)
+    held, is_definite = np.zeros(n_components), np.zeros(n_components, np.int64)
+    job = Update(ridge=floor[1], clamps=floor[2], d=d).set(
+        scatters=scatters, counts=counts, floor=floor[0], added=np.empty(n_components * d)
+    )
+    job.set(covariances=covariances, factors=factors, held=held, is_definite=is_definite)
+    work = scatters[0].size * (d + 100 if kernel is update_full else 1)
     workers = threads.workers_for(n_components, n_components * work)
     batch = workers * max(1, int(threads.WORK_PER_CALL / work))
     for first in range(0, n_components, batch):
-        threads.run(job, update_full.address(), min(first + batch, n_components), workers, first)
-    return out
+        threads.run(kernel.address(), job, min(first + batch, n_components), workers, first)
+    return Factored(covariances, factors, held, all(is_definite.tolist()))
 
 
-class Products(NamedTuple):
+@fields
+class Products(Record):
     left: Doubles  # (K, m, d)
     right: Doubles  # (K, p, d)
     m: int
@@ -119,7 +133,7 @@ def times_transpose(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """``left @ right.mT`` for matrices or equal stacks of them, without waking BLAS's threads."""
     (m, d), p = left.shape[-2:], right.shape[-2]
     out = np.empty((*left.shape[:-1], p))
-    job = Products(left.ravel(), right.ravel(), m, p, d, out.ravel())
+    job = Products(m=m, p=p, d=d).set(left=left, right=right, out=out)
     items = out.size // p
-    threads.run(job, multiply.address(), items, threads.workers_for(items, out.size * d))
+    threads.run(multiply.address(), job, items, threads.workers_for(items, out.size * d))
     return out

@@ -1,0 +1,1 @@
+"""E steps, objectives, stopping, the EM loop, online EM and prediction."""

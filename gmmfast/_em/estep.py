@@ -1,0 +1,127 @@
+"""E steps: ``accumulate(mixture) -> Stats``, as one fused pass over a source."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from .._data.lazy import lazy
+from .._data.sources import Source
+from .._kernels import moments, responsibilities
+from .._kernels.jit import Kernel
+from .._kernels.plan import Program
+from .._model.layout import FULL, Layout
+from .._model.mixture import Mixture
+from .._model.stats import Stats
+from .passes import OVERFLOW, Pass, exactly, overall
+
+PLAIN = (responsibilities.normalise,)
+_SINGLE_FROM_ROWS = 2048  # below this, float32 arithmetic saves no time
+
+
+def real_for(mixture: Mixture, n: int) -> str:
+    """The dtype of the arithmetic on float32 rows: float32, where it has the digits and range.
+
+    Rounding is amplified by P_jj S_jj, which is large when columns are nearly collinear, and by
+    the distance between components in their own standard deviations.
+    """
+    if n < _SINGLE_FROM_ROWS:
+        return "float64"
+    precisions, variances = mixture.precision_diagonals(), mixture.variances()
+    enough = (
+        (precisions * variances).max() < 1e4
+        and (precisions * np.ptp(mixture.means, axis=0) ** 2).max() < 1e6
+        and 1e-14 < variances.min() <= variances.max() < 1e20
+    )
+    return "float32" if enough else "float64"
+
+
+class EStep(ABC):
+    """`stages` turn a tile's joints into responsibilities, whichever way the joints were made."""
+
+    def __init__(self, source: Source, stages: tuple[Kernel, ...]) -> None:
+        self.source, self.stages = source, stages
+
+    @staticmethod
+    def on(source: Source, stages: tuple[Kernel, ...] = PLAIN) -> "EStep":
+        return (RowWise if source.survey.has_gaps else Tiled)(source, stages)
+
+    @abstractmethod
+    def program(self, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
+        """For a mixture in one layout and scatters at least as wide as another; and their own."""
+
+    def _stats(self, mixture: Mixture, layout: Layout, real: str = "float64") -> Stats:
+        program, taken = self.program(mixture.layout, layout)
+        task = Pass(mixture.gaussians(), program._replace(real=real), taken)
+        return exactly(self.source, task, mixture.weights).narrowed(layout)
+
+    def accumulate(self, mixture: Mixture, layout: Layout | None = None) -> Stats:
+        """With scatters in `layout`: by default, the mixture's."""
+        stats = self._stats(mixture, layout or mixture.layout)
+        if not math.isfinite(stats.log_likelihood):
+            raise ValueError(OVERFLOW)
+        return stats
+
+
+class RowWise(EStep):
+    """Vector lanes are components, so that each row can have gaps of its own."""
+
+    def program(self, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
+        taken = (model if model.is_square else scatters).by_column
+        density, sums = taken.row_wise
+        return Program(density, self.stages, sums), taken
+
+
+class Tiled(EStep):
+    """Vector lanes are rows."""
+
+    def program(self, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
+        taken = model.own if scatters is model else scatters.by_column
+        return Program(model.density, self.stages, taken.moments), taken
+
+    def _stats(self, mixture: Mixture, layout: Layout, real: str = "float64") -> Stats:
+        source, survey = self.source, self.source.survey
+        if source.is_single and 1e-6 < survey.weight / survey.rows < 1e6:  # weights fit in float32
+            real = real_for(mixture, source.n)
+        # One scatter in six saves a tenth of a pass. Only plain responsibilities sum to one.
+        few_and_wide = layout.is_square and source.d >= 32 and len(mixture.weights) <= 6
+        pays = layout is mixture.layout and (layout.is_shared or few_and_wide)
+        stats = self._by_difference(mixture, real) if pays and self.stages == PLAIN else None
+        return stats or super()._stats(mixture, layout, real)
+
+    @lazy
+    def _whole(self) -> Stats:
+        return overall(self.source, FULL)
+
+    def _by_difference(self, mixture: Mixture, real: str) -> Stats | None:
+        """Get one scatter as what the rest leave of the total, which is taken once a fit.
+
+        That is the only scatter of a tied model, or the heaviest of a few full ones. None where
+        the difference would lose too many digits: clusters are then far apart, so that each row
+        is kept by one component, and taking every scatter costs little more.
+        """
+        layout, whole = mixture.layout, self._whole
+        left_out = 0 if layout.is_shared else int(mixture.weights.argmax())
+        least, total = 1e-2 if real == "float32" else 1e-4, FULL.diagonals(whole.scatters)
+        reach = total / whole.counts[0] + np.square(mixture.means - whole.means).max(0)
+        if least * (reach * mixture.precision_diagonals()[left_out]).max() > 1:
+            return None
+        program = Program(layout.density, PLAIN, moments.MEAN_MOMENTS, real)
+        task = Pass(mixture.gaussians(), program, None)
+        if not layout.is_shared:
+            program = program._replace(moments=FULL.moments)
+            task = task._replace(program=program, layout=FULL, only_counted=left_out)
+        stats = exactly(self.source, task, mixture.weights)
+        counts, offsets = stats.counts[:, None], stats.means - whole.means
+        scatters = np.zeros(whole.scatters.shape) if layout.is_shared else stats.scatters
+        if not layout.is_shared:
+            if counts[left_out] < whole.counts[0] / 16:  # its mean would lose a digit
+                return None
+            scatters[left_out] = offsets[left_out] = 0
+            offsets[left_out] = -(counts * offsets).sum(0) / counts[left_out]
+            stats.means[left_out] = whole.means[0] + offsets[left_out]
+        offsets *= np.sqrt(counts)
+        between = np.einsum("ki,kj->ij", offsets, offsets)
+        scatters[left_out] = whole.scatters[0] - scatters.sum(0) - between
+        is_exact = (FULL.diagonals(scatters)[left_out] >= least * total).all()
+        return stats._replace(layout=layout, scatters=scatters) if is_exact else None

@@ -1,0 +1,132 @@
+"""Passes that yield `Stats`, all through one retry for lost digits."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.sources import Block, Source, rows_for
+from .._kernels import moments, responsibilities
+from .._kernels.plan import Program
+from .._kernels.sweep import Gaussians, sweep
+from .._model.layout import DIAG, SPHERICAL, Layout
+from .._model.mixture import Mixture
+from .._model.stats import Stats
+
+OVERFLOW = (
+    "The densities overflow float64: X has values that are too large, or too far from every "
+    "component. Rescale X, or replace fill values with NaN."
+)
+LABELS = "init_labels"  # the extra that `label_stats` reads
+
+
+class Pass(NamedTuple):
+    gaussians: Gaussians
+    program: Program
+    layout: Layout | None  # of the program's scatters; None if it takes only the means
+    shares: np.ndarray | None = None  # for these three, see `tiles.Sweep`
+    about: np.ndarray | None = None
+    only_counted: int | None = None
+    given: Callable[[Block], np.ndarray] | None = None
+
+
+def _on_block(task: Pass, block: Block) -> tuple[Stats, bool]:
+    sums = sweep(
+        block.X,
+        block.weights,
+        task.gaussians,
+        task.program,
+        about=task.about,
+        shares=task.shares,
+        only_counted=None if task.only_counted is None else task.only_counted + 1,
+        labels=block.extras.get(LABELS),
+        given=task.given and task.given(block),
+    )
+    scatters = sums.scatters if task.layout else np.zeros((len(sums.counts), 1))
+    stats = Stats(task.layout or SPHERICAL, sums.counts, sums.means, scatters, sums.log_likelihood)
+    return stats, sums.inexact
+
+
+def _merged(first: tuple[Stats, bool], second: tuple[Stats, bool]) -> tuple[Stats, bool]:
+    return first[0].merge(second[0]), first[1] or second[1]
+
+
+def once(data: Source, task: Pass, most_rows: float = math.inf) -> tuple[Stats, bool]:
+    """The statistics, and whether some block may have lost digits."""
+    rows = rows_for(task.program.row_work(*task.gaussians.means.shape))
+    return data.reduce(partial(_on_block, task), _merged, int(min(rows, most_rows)))
+
+
+def _lost_accuracy(stats: Stats, task: Pass, expected: np.ndarray) -> bool:
+    """The kernel's two tests, on the merged statistics: one block alone proves nothing."""
+    lost = stats.counts < moments.STARVED * expected
+    if task.layout:
+        diagonal = SPHERICAL if task.layout.is_round else DIAG
+        shifts = stats.counts[:, None] * diagonal.outer(stats.means - task.gaussians.means)
+        least = moments.LEAST_KEPT_32 if task.program.real == "float32" else moments.LEAST_KEPT_64
+        lost |= (task.layout.diagonals(stats.scatters) < least * shifts).any(1)
+    return bool(lost[np.arange(len(lost)) != task.only_counted].any())
+
+
+def exactly(data: Source, task: Pass, weights: np.ndarray) -> Stats:
+    """One pass; and a second, about the means and masses that it found, if it lost digits.
+
+    `weights` are the components' expected shares of the rows.
+    """
+    weight, in_double = data.survey.weight, task.program._replace(real="float64")
+    shares = weights if weight == data.n else weights * (weight / data.n)
+    stats, is_inexact = once(data, task._replace(shares=shares))
+    if task.program != in_double and not math.isfinite(stats.log_likelihood + stats.scatters.sum()):
+        return exactly(data, task._replace(program=in_double), weights)
+    if not (is_inexact and _lost_accuracy(stats, task, shares * data.n)):
+        return stats
+    again = task._replace(
+        program=in_double, shares=np.minimum(shares, stats.counts / data.n), about=stats.means
+    )
+    if task.layout and task.layout.is_round:  # the E step's distances are from the old means
+        again = again._replace(program=in_double._replace(moments=DIAG.moments), layout=DIAG)
+    return once(data, again)[0].narrowed(stats.layout)
+
+
+def _hard_stats(data: Source, gaussians: Gaussians, label: Program, layout: Layout) -> Stats:
+    wide = layout.by_column
+    program = Program(label.density, (*label.stages, responsibilities.harden), wide.moments)
+    stats = exactly(data, Pass(gaussians, program, wide), np.zeros(len(gaussians.means)))
+    if not np.isfinite(stats.scatters).all():
+        raise ValueError(OVERFLOW)
+    return stats.narrowed(layout)
+
+
+def label_stats(data: Source, about: np.ndarray, layout: Layout) -> Stats:
+    """Of the partition by the source's labels; `about` (K, d) is a guess at the means."""
+    return _hard_stats(
+        data, Gaussians(about), Program(None, (responsibilities.read_labels,)), layout
+    )
+
+
+def nearest_stats(data: Source, centres: Mixture, layout: Layout) -> Stats:
+    """Of the partition that gives each row to the nearest of `Mixture.around` some centres."""
+    label = Program(centres.layout.density, (responsibilities.classify,))
+    return _hard_stats(data, centres.gaussians(False), label, layout)
+
+
+def given_stats(
+    data: Source, draw: Callable[[Block], np.ndarray], about: np.ndarray, layout: Layout
+) -> Stats:
+    """Of the (rows, K) responsibilities that `draw` returns for each block, 8 MiB at a time."""
+    wide = layout.by_column
+    program = Program(None, (responsibilities.read_responsibilities,), wide.moments)
+    task = Pass(Gaussians(about), program, wide, given=draw)
+    return once(data, task, max(64, (1 << 20) // len(about)))[0].narrowed(layout)
+
+
+def _first_row(block: Block) -> np.ndarray:
+    return block.X[:1] if block.weights is None else block.X[np.flatnonzero(block.weights)[:1]]
+
+
+def overall(data: Source, layout: Layout) -> Stats:
+    """Of all rows as one component."""
+    guess = np.concatenate(data.map(_first_row), dtype=float)[:1]
+    return nearest_stats(data, Mixture.around(guess), layout)

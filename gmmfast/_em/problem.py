@@ -1,0 +1,30 @@
+"""What is being fitted to what: the one argument of the loop, the race and the ranking."""
+
+from typing import NamedTuple
+
+from .._data.columns import Summary
+from .._data.sources import Source
+from .estep import EStep
+from .objective import Objective
+
+
+class Problem(NamedTuple):
+    estep: EStep
+    objective: Objective
+    summary: Summary  # of all the rows, even where the E step sees only a sample of them
+
+    @classmethod
+    def of(cls, summary: Summary, objective: Objective) -> "Problem":
+        return cls(EStep.on(summary.source), objective, summary)
+
+    @property
+    def source(self) -> Source:
+        return self.estep.source
+
+    def on(self, source: Source) -> "Problem":
+        """The same, on other rows."""
+        return self._replace(estep=EStep.on(source, self.estep.stages))
+
+    def freed(self) -> "Problem":
+        """The same, with a covariance of its own for each component."""
+        return self._replace(objective=self.objective.freed())

@@ -1,1 +1,0 @@
-"""Ways to find the statistics that EM begins from."""

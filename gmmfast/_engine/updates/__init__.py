@@ -1,1 +1,0 @@
-"""Objectives: how statistics become a mixture."""

@@ -1,0 +1,29 @@
+"""Opening a saved model."""
+
+import os
+from typing import Any
+
+from . import file_format
+from .bayesian import BayesianGaussianMixture
+from .gaussian import GaussianMixture
+
+_CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (GaussianMixture, BayesianGaussianMixture)}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model that ``model.save`` wrote. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    model : GaussianMixture or BayesianGaussianMixture
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, foreign, inconsistent, or from a newer gmmfast.
+    """
+    return file_format.read(path, lambda saved: _CLASSES[saved.name]._restored(saved))

@@ -1,0 +1,186 @@
+"""What both estimators answer once they are fitted."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.mixture._base import BaseMixture
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from .._data.sources import Rows, Source, counted
+from .._em import predictions
+from .._em.predictions import Answer, Query
+from .._kernels import threads
+from .._kernels.elementary import LN2
+from .._model import queries
+from . import attributes, hooks
+from .inputs import answer_like, as_source
+from .stored import StoredMixture
+
+
+class ScoringMixture(StoredMixture):
+    _refuses_gaps: ClassVar[str | None] = None
+    n_jobs: int | None = None  # for subclasses whose __init__ was written for scikit-learn's class
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = False
+        tags.input_tags.allow_nan = not self._refuses_gaps
+        return tags
+
+    def _query(self, data: Source, answer: Answer) -> Query:
+        *_, mixture, packings = attributes.reading(self)
+        assert mixture is not None
+        if mixture.means.shape[1] != data.d:
+            raise ValueError(f"X has {data.d} features, but means_ has {mixture.means.shape[1]}.")
+        return Query(
+            self._scored(mixture),
+            answer,
+            data.names,
+            self._refuses_gaps,
+            packings=packings if isinstance(data, Rows) else None,
+        )
+
+    def _per_row(self, X: Any, answer: Answer, sklearn_method: str) -> Any:
+        if not hasattr(self, "means_"):  # on a single row, the full check is a tenth of the call
+            check_is_fitted(self)
+        if hooks.overridden(self, hooks.SCORING):
+            return getattr(BaseMixture, sklearn_method)(self, X)
+        data = as_source(self, X)
+        is_single = data.is_single and getattr(self.means_, "dtype", None) == np.float32
+        with threads.limit(self.n_jobs):
+            query = self._query(data, answer)
+            return answer_like(
+                X,
+                data,
+                partial(
+                    predictions.per_row, query=query, dtype="float32" if is_single else "float64"
+                ),
+            )
+
+    def _total(
+        self, X: Any, sample_weight: Any, answer: Answer = predictions.LIKELIHOOD
+    ) -> tuple[float, float]:
+        """The weighted sum of log densities, and the sum of the weights."""
+        check_is_fitted(self)
+        if answer is predictions.LIKELIHOOD and hooks.overridden(
+            self, (*hooks.SCORING, "score_samples")
+        ):
+            densities = self.score_samples(X)
+            mean = np.average(densities, weights=sample_weight)
+            weights = None if sample_weight is None else np.asarray(sample_weight, float)
+            weight = counted(Rows(densities[:, None], weights)).survey.weight
+            return float(mean * weight), weight
+        data = counted(as_source(self, X, sample_weight))
+        weight = data.n if sample_weight is None else data.survey.weight
+        with threads.limit(self.n_jobs):
+            return predictions.total(data, self._query(data, answer)), weight
+
+    def predict(self, X: Any) -> Any:
+        """The most likely component of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            Lazy if X is a Dask collection.
+        """
+        return self._per_row(X, predictions.LABELS, "predict")
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each row's responsibilities: the posterior probability of each component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        responsibilities : ndarray of shape (n_samples, n_components)
+            Lazy if X is a Dask collection.
+        """
+        return self._per_row(X, predictions.PROBABILITIES, "predict_proba")
+
+    def score_samples(self, X: Any) -> Any:
+        """The log density of each row, or of its observed part.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        log_density : ndarray of shape (n_samples,)
+            Lazy if X is a Dask collection.
+        """
+        return self._per_row(X, predictions.DENSITIES, "score_samples")
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The weighted mean of `score_samples`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        log_likelihood : float
+        """
+        total, weight = self._total(X, sample_weight)
+        return total / weight
+
+    def mahalanobis(self, X: Any) -> Any:
+        """The squared Mahalanobis distance from each row to each component.
+
+        It is squared, as in ``sklearn.covariance``: chi-squared with `n_features` degrees of
+        freedom for a component's own rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            With no missing values.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_samples, n_components)
+        """
+        check_is_fitted(self)
+        data = as_source(self, X)
+        query = self._query(data, predictions.JOINTS)
+        unweighted = query.mixture._replace(log_weights=np.zeros(len(self.means_)))
+        query = query._replace(mixture=unweighted, refuses_gaps="mahalanobis", normalised=False)
+        with threads.limit(self.n_jobs):
+            joints = answer_like(X, data, partial(predictions.per_row, query=query))
+        joints *= -2 * LN2
+        joints += 0.0  # no negative zero
+        return joints
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Draw independent rows.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        random_state : int, RandomState or None, default=None
+            If None, the estimator's own `random_state`.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+        labels : ndarray of shape (n_samples,)
+            The component that each row came from.
+        """
+        check_is_fitted(self)
+        if n_samples < 1:
+            raise ValueError(
+                f"Invalid value for 'n_samples': {n_samples}. "
+                "The sampling requires at least one sample."
+            )
+        random = check_random_state(self.random_state if random_state is None else random_state)
+        return queries.sample(attributes.read(self), int(n_samples), random)

@@ -1,0 +1,143 @@
+"""The fitted state of both estimators: attributes, files, and copies to and from scikit-learn."""
+
+import copy
+import os
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.mixture._base import BaseMixture
+from sklearn.utils.validation import check_is_fitted
+
+from .._em.covariance import TYPES
+from .._model.mixture import Mixture
+from . import attributes, file_format, hooks, parameters
+from .file_format import Memory, Saved
+
+
+class StoredMixture(BaseMixture):
+    _sklearn_class: ClassVar[type]
+    covariances_: Any = attributes.Form()
+    precisions_cholesky_: Any = attributes.Form()
+    _memory = Memory()
+    _memory_of: Any = None  # the parameters' prints when the stream's statistics gave them
+
+    @classmethod
+    @cache  # inspecting the signature at each fit costs as much as two iterations on small data
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
+
+    def _scored(self, mixture: Mixture) -> Mixture:
+        """The mixture to score with, given the one in the attributes."""
+        return mixture
+
+    def _read(self) -> Mixture:
+        return self._scored(attributes.read(self))
+
+    def _write(self, mixture: Mixture, dtype: Any) -> None:
+        attributes.write(self, mixture, dtype)
+
+    def _remember(self, memory: Memory) -> None:
+        self._memory, self._memory_of = memory, memory.stream and attributes.look(self).prints
+
+    def _remembered(self) -> Memory:
+        """An edit to a parameter outdates the stream's statistics."""
+        is_current = self._memory.stream and self._memory_of == attributes.look(self).prints
+        return self._memory if is_current else self._memory._replace(stream=None)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to an ``.npz`` file, atomically and with no pickle in it.
+
+        Parameters
+        ----------
+        path : str or path-like
+            Used as it is: no suffix is added. `gmmfast.load` reads the file.
+        """
+        check_is_fitted(self)
+        hooks.refuse(self, {"save": True})
+        own: Any = next(cls for cls in type(self).__mro__ if "_sklearn_class" in vars(cls))
+        settings = {name: getattr(self, name) for name in own().get_params()}
+        state = file_format.state_of(self._remembered())
+        saved = Saved(own.__name__, settings, self._consistent_state(), state)
+        own._restored(saved)  # never replace a good file by one that will not load
+        file_format.write(saved, path)
+
+    @classmethod
+    def _restored(cls, saved: Saved) -> Self:
+        """Everything that the kernels will read must have the right shape, and agree."""
+        model = cls(**saved.settings)
+        model._validate_params()
+        model.__dict__.update(
+            {k: value for k, value in saved.fitted.items() if k[-1] == "_" != k[0]}
+        )
+        attributes.note_assignment(model, None)
+        layout = TYPES[model.covariance_type].layout
+        shape: tuple[int, ...] = np.shape(model.means_)
+        if shape != (model.n_components, getattr(model, "n_features_in_", shape[-1])):
+            raise ValueError(f"means_ has shape {shape}, against n_components and n_features_in_")
+        if len(getattr(model, "feature_names_in_", model.means_[0])) != shape[1]:
+            raise ValueError("feature_names_in_ does not match means_")
+        parameters.weights(model.weights_, shape[0])
+        parameters.array(model.precisions_, layout.public_shape(*shape), "precisions_")
+        parameters.check_agreement(
+            model._read(), np.result_type(np.asarray(model.covariances_), "f")
+        )
+        model._remember(file_format.memory_of(saved.state, layout, shape))
+        return model
+
+    def _consistent_state(self) -> dict[str, Any]:
+        """Copies of the public fitted attributes, with any edit carried to the other form."""
+        model = copy.copy(self)
+        if attributes.look(self).newer:
+            attributes.write(model, attributes.read(self))
+        fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and k[0] != "_"}
+        return copy.deepcopy(fitted)
+
+    def to_sklearn(self) -> Any:
+        """A fitted copy whose type is exactly scikit-learn's, for tools that look the type up.
+
+        "auto" settings become scikit-learn's defaults, and a covariance model becomes the simplest
+        of scikit-learn's four that holds it, so that its `aic` and `bic` count more parameters.
+
+        Returns
+        -------
+        model : sklearn.mixture.GaussianMixture or sklearn.mixture.BayesianGaussianMixture
+        """
+        check_is_fitted(self)
+        hooks.refuse(self, {"to_sklearn": True}, hooks.SCORING)
+        model = self._sklearn_class()
+        settings = {name: copy.deepcopy(getattr(self, name)) for name in model.get_params()}
+        settings |= hooks.sklearn_settings(self)
+        model.set_params(**settings | {"covariance_type": TYPES[self.covariance_type].layout.name})
+        model.__dict__.update(self._consistent_state())
+        return model
+
+    @classmethod
+    def from_sklearn(cls, model: Any) -> Self:
+        """A copy of a fitted scikit-learn model, with its settings.
+
+        Parameters
+        ----------
+        model : sklearn.mixture.GaussianMixture or sklearn.mixture.BayesianGaussianMixture
+            Of the same kind as this class.
+
+        Returns
+        -------
+        model : an instance of this class
+        """
+        if not isinstance(model, cls._sklearn_class):
+            expected = cls._sklearn_class.__name__
+            raise TypeError(f"Expected scikit-learn's {expected}, got {type(model).__name__}.")
+        check_is_fitted(model)
+        hooks.refuse(model, {"from_sklearn": True}, hooks.SCORING)
+        ours = cls(
+            **{k: copy.deepcopy(getattr(model, k)) for k in cls._sklearn_class().get_params()}
+        )
+        fitted = {k: v for k, v in vars(model).items() if k.endswith("_") or k == "_watch"}
+        ours.__dict__.update(copy.deepcopy(fitted))
+        if "_watch" not in fitted:
+            attributes.note_assignment(ours, None)
+        ours.__dict__.update(ours._consistent_state())
+        attributes.note_assignment(ours, None)
+        ours.__dict__.setdefault("collapsed_", np.zeros(len(ours.means_), bool))
+        return ours

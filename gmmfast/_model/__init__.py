@@ -1,0 +1,1 @@
+"""Mixtures and their statistics, and what follows from one without any rows."""

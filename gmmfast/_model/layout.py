@@ -1,0 +1,171 @@
+"""How covariances are stored, and with them precision factors and scatters.
+
+This is the only place that knows the four shapes. Shared axes keep length one, so they broadcast.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._kernels import densities, gaps, moments, update
+from .._kernels.densities import Density
+from .._kernels.moments import Moments
+from .._kernels.update import Factored, Floor, times_transpose
+
+ILL_DEFINED = (
+    "Fitting the mixture model failed because some components have ill-defined empirical "
+    "covariance (for instance caused by singleton or collapsed samples). Try to decrease the "
+    "number of components, increase reg_covar, or scale the input data."
+)
+
+
+class IllDefinedError(ValueError):
+    """A covariance is not positive definite."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Layout:
+    name: str  # scikit-learn's
+    density: Density
+    moments: Moments  # that give each component a scatter of this kind
+    is_square: bool = False  # matrices (K, d, d); otherwise diagonals (K, d)
+    is_shared: bool = False  # one for all components
+    is_round: bool = False  # one number for all columns
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
+    def __repr__(self) -> str:
+        return self.name.upper()
+
+    @property
+    def own(self) -> "Layout":
+        """The layout that gives each component its own."""
+        return FULL if self.is_shared else self
+
+    @property
+    def by_column(self) -> "Layout":
+        """The layout that gives each component and each column its own."""
+        return FULL if self.is_square else DIAG
+
+    @property
+    def row_wise(self) -> tuple[Density, Moments]:
+        """The stages for rows with gaps."""
+        if self.is_square:
+            return gaps.FULL_DENSITY, gaps.FULL_MOMENTS
+        return gaps.DIAGONAL_DENSITY, gaps.DIAGONAL_MOMENTS
+
+    def width(self, d: int) -> int:
+        """Of a diagonal."""
+        return 1 if self.is_round else d
+
+    def shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return (1 if self.is_shared else n_components, self.width(d), *[d] * self.is_square)
+
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        """scikit-learn's, which lacks the shared axis."""
+        shape = self.shape(n_components, d)
+        return shape[self.is_shared : 1 if self.is_round else None]
+
+    def strides(self, d: int) -> tuple[int, int]:
+        """In elements: between components, and along a diagonal."""
+        if self.is_square:
+            return 0 if self.is_shared else d * d, d + 1
+        return self.width(d), 0 if self.is_round else 1
+
+    def diagonals(self, matrices: np.ndarray) -> np.ndarray:
+        """A view, which can be written if the matrices can."""
+        return np.einsum("kii->ki", matrices) if self.is_square else matrices
+
+    def as_full(self, matrices: np.ndarray, n_components: int, d: int) -> np.ndarray:
+        square = matrices if self.is_square else matrices[:, :, None] * np.eye(d)
+        return np.broadcast_to(square, (n_components, d, d))
+
+    def columns(self, matrices: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The part for some columns."""
+        if self.is_square:
+            return matrices[:, columns[:, None], columns]
+        return matrices if self.is_round else matrices[:, columns]
+
+    def each(self, values: np.ndarray) -> np.ndarray:
+        """Values of shape (K,), shaped to multiply matrices."""
+        return values[:, None, None] if self.is_square else values[:, None]
+
+    def gathered(self, values: np.ndarray) -> np.ndarray:
+        """Components' counts or scatters, summed if they share one matrix."""
+        return values.sum(0, keepdims=True) if self.is_shared else values
+
+    def outer(self, vectors: np.ndarray) -> np.ndarray:
+        """v v' for each row of (K, d)."""
+        if self.is_square:
+            return vectors[:, :, None] * vectors[:, None]
+        return np.mean(vectors**2, axis=1, keepdims=True) if self.is_round else vectors**2
+
+    def narrowed(self, scatters: np.ndarray, source: "Layout") -> np.ndarray:
+        """The part of scatters in a wider layout that this one keeps."""
+        if self.is_square:
+            return self.gathered(scatters)
+        diagonals = source.diagonals(scatters)
+        return diagonals.mean(1, keepdims=True) if self.is_round else diagonals.copy()
+
+    def squared(self, factors: np.ndarray) -> np.ndarray:
+        """U U'."""
+        is_matrix = self.is_square and factors.shape[1] > 1
+        return times_transpose(factors, factors) if is_matrix else factors**2
+
+    def precision_diagonals(self, factors: np.ndarray) -> np.ndarray:
+        return np.einsum("kij,kij->ki", factors, factors) if self.is_square else factors**2
+
+    def whitened_diagonals(self, factors: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+        """Of U' matrix U."""
+        if not self.is_square:
+            return matrices * factors**2
+        turned = times_transpose(matrices, factors.swapaxes(1, 2))
+        return np.einsum("kij,kij->kj", factors, turned)
+
+    def log_dets(self, factors: np.ndarray, d: int) -> np.ndarray:
+        """Of each covariance, from its precision factor."""
+        return -2 * d * np.log(self.diagonals(factors)).mean(1)
+
+    def traces(self, factors: np.ndarray, scatters: np.ndarray, d: int) -> np.ndarray:
+        """Of precision @ scatter."""
+        products = (self.squared(factors) * scatters).reshape(len(scatters), -1)
+        return products.sum(1) * (d / self.width(d))
+
+    def misfits(self, factors: np.ndarray, covariances: np.ndarray, d: int) -> np.ndarray:
+        """log det C + trace(inverse(C) S) - d, for C from the factors and rows of covariance S.
+
+        It is -2 times the mean log density of those rows, less a constant; log det S if C is S.
+        """
+        return self.log_dets(factors, d) + self.traces(factors, covariances, d) - d
+
+    def factorise(
+        self, scatters: np.ndarray, counts: np.ndarray | None = None, floor: Floor | None = None
+    ) -> Factored:
+        """scatter / count, regularised, and its precision factor. See `update.Update`."""
+        kernel = update.update_full if self.is_square else update.update_diagonal
+        counts = np.ones(len(scatters)) if counts is None else counts
+        return update.factorise(
+            kernel, scatters, counts, floor or Floor(np.zeros(len(scatters[0])))
+        )
+
+    def inverse_factors(self, matrices: np.ndarray) -> np.ndarray:
+        """Upper triangular U with U U' = inverse(matrix)."""
+        if not (found := self.factorise(matrices)).is_definite:
+            raise IllDefinedError(ILL_DEFINED)
+        return found.factors
+
+    def is_symmetric(self, matrices: np.ndarray) -> bool:
+        """To float32's precision, in the units of each pair of columns."""
+        if not self.is_square or matrices.tobytes() == matrices.swapaxes(1, 2).tobytes():
+            return True
+        units = self.outer(np.sqrt(np.abs(self.diagonals(matrices))))
+        return bool((np.abs(matrices - matrices.swapaxes(1, 2)) <= 1e-5 * units).all())
+
+
+FULL = Layout("full", densities.FULL_DENSITY, moments.FULL_MOMENTS, is_square=True)
+TIED = Layout("tied", densities.TIED_DENSITY, moments.FULL_MOMENTS, is_square=True, is_shared=True)
+DIAG = Layout("diag", densities.DIAGONAL_DENSITY, moments.DIAGONAL_MOMENTS)
+SPHERICAL = Layout(
+    "spherical", densities.SPHERICAL_DENSITY, moments.SPHERICAL_MOMENTS, is_round=True
+)

@@ -1,0 +1,85 @@
+"""A mixture's parameters, as the kernels take them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import digamma
+
+from .._kernels.sweep import Gaussians
+from .layout import DIAG, SPHERICAL, Layout
+
+
+class Posterior(NamedTuple):
+    """Of a variational mixture, besides its means and covariances."""
+
+    concentration: np.ndarray  # (1, K) of a Dirichlet, or the (2, K) Beta parameters of the sticks
+    mean_precision: np.ndarray  # (K,)
+    degrees: np.ndarray  # (K,), or (1,) if tied
+    raised: np.ndarray | float = 0.0  # trace(precision @ what the automatic floor added)
+
+    @property
+    def is_process(self) -> bool:
+        return len(self.concentration) == 2
+
+    def weights(self) -> np.ndarray:
+        """Their expectations, normalised."""
+        weights = self.concentration[0]
+        if self.is_process:
+            taken, left = self.concentration / self.concentration.sum(0)
+            weights = taken * np.cumprod(np.append(1, left[:-1]))
+        return weights / weights.sum()
+
+    def half_degrees(self, d: int) -> np.ndarray:
+        return 0.5 * (self.degrees[:, None] - np.arange(d))
+
+    def log_weights(self, d: int) -> np.ndarray:
+        """E[log w_k] + (E[log det P_k] - log det E[P_k] - d / mean_precision_k) / 2."""
+        totals = self.concentration.sum(0 if self.is_process else None)
+        expected, *rest = digamma(self.concentration) - digamma(totals)
+        for left in rest:
+            expected[1:] += left[:-1].cumsum()
+        log_det_gap = digamma(self.half_degrees(d)).sum(1) - d * np.log(self.degrees / 2)
+        return expected + 0.5 * (log_det_gap - d / self.mean_precision)
+
+
+class Mixture(NamedTuple):
+    """p(x) = sum over k of weights[k] N(x | means[k], covariances[k]), in float64."""
+
+    layout: Layout
+    weights: np.ndarray  # (K,)
+    means: np.ndarray  # (K, d)
+    covariances: np.ndarray  # in the layout's shape
+    factors: np.ndarray  # upper triangular U, with U U' = inverse(covariance)
+    log_weights: np.ndarray  # (K,): the E step's constants; log(weights), except for Bayes
+    is_estimate: bool = False  # an M step made these covariances, so they are regularised
+    axes: np.ndarray | None = None  # of a model with constrained ones, for the next M step
+    posterior: Posterior | None = None
+
+    @classmethod
+    def build(
+        cls, layout: Layout, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray
+    ) -> "Mixture":
+        factors = layout.inverse_factors(covariances)
+        return cls(layout, weights, means, covariances, factors, logarithms(weights))
+
+    @classmethod
+    def around(cls, centres: np.ndarray, scales: np.ndarray | None = None) -> "Mixture":
+        """Its joints, not normalised, are in proportion to minus squared distances in `scales`."""
+        ones, layout = np.ones(len(centres)), SPHERICAL if scales is None else DIAG
+        factors = ones[:, None] if scales is None else np.ones(centres.shape) / scales
+        return cls(layout, ones, centres, factors**-2, factors, np.zeros(len(centres)))
+
+    def gaussians(self, normalised: bool = True) -> Gaussians:
+        strides = self.layout.strides(self.means.shape[1])
+        return Gaussians(self.means, self.factors, strides, self.log_weights, normalised)
+
+    def variances(self) -> np.ndarray:
+        return self.layout.diagonals(self.covariances)
+
+    def precision_diagonals(self) -> np.ndarray:
+        return self.layout.precision_diagonals(self.factors)
+
+
+def logarithms(weights: np.ndarray) -> np.ndarray:
+    return np.array([math.log(w) if w else -math.inf for w in weights.tolist()])

@@ -1,0 +1,51 @@
+"""Mixtures and rows derived from a mixture: marginals, conditionals and random draws."""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from .._kernels.update import times_transpose
+from .mixture import Mixture
+
+
+def marginal(mixture: Mixture, columns: np.ndarray) -> Mixture:
+    """The mixture of these columns alone, in this order."""
+    layout, means = mixture.layout, np.ascontiguousarray(mixture.means[:, columns])
+    return Mixture.build(
+        layout, mixture.weights, means, layout.columns(mixture.covariances, columns)
+    )
+
+
+def conditional(
+    mixture: Mixture, columns: np.ndarray, values: np.ndarray, weights: np.ndarray
+) -> Mixture:
+    """The mixture of the other columns, given values whose responsibilities are `weights`."""
+    layout, rest = mixture.layout, np.setdiff1d(np.arange(mixture.means.shape[1]), columns)
+    means, covariances = mixture.means[:, rest], layout.columns(mixture.covariances, rest)
+    if layout.is_square:
+        # With S_gg^-1 = U U' and B = S_rg U: mean_r + B U'(values - mean_g), and S_rr - B B'.
+        given = marginal(mixture, columns)
+        transposed = given.factors.swapaxes(1, 2)
+        slopes = times_transpose(mixture.covariances[:, rest[:, None], columns], transposed)
+        whitened = (transposed * (values - given.means)[:, None]).sum(2)
+        means = means + (slopes * whitened[:, None]).sum(2)
+        covariances = covariances - times_transpose(slopes, slopes)
+    return Mixture.build(layout, weights, np.ascontiguousarray(means), covariances)
+
+
+def sample(
+    mixture: Mixture, n: int, random: np.random.RandomState
+) -> tuple[np.ndarray, np.ndarray]:
+    """Independent rows (n, d) and their components (n,)."""
+    n_components, d = mixture.means.shape
+    labels = random.choice(n_components, n, p=mixture.weights / mixture.weights.sum())
+    X = random.standard_normal((n, d))
+    if not mixture.layout.is_square:
+        X /= mixture.factors[labels]
+        return X + mixture.means[labels], labels
+    # The precision is U U', so the solution of U'x = z has the covariance.
+    order, ends = np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))
+    for k, rows in enumerate(np.split(order, ends[:-1])):
+        if len(rows):
+            factor = mixture.factors[k % len(mixture.factors)]
+            X[rows] = solve_triangular(factor, X[rows].T, trans="T").T
+    return X + mixture.means[labels], labels

@@ -1,0 +1,100 @@
+"""Sufficient statistics: what a pass yields, what merges, and all that an update needs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .layout import Layout
+from .mixture import Mixture
+
+
+class Stats(NamedTuple):
+    """Weighted moments of each component's rows, each about its own mean."""
+
+    layout: Layout
+    counts: np.ndarray  # (K,): sum of w_i r_ik
+    means: np.ndarray  # (K, d)
+    scatters: np.ndarray  # sum of w_i r_ik (x_i - mean_k)(x_i - mean_k)', in the layout's shape
+    log_likelihood: float = 0.0  # sum of w_i log p(x_i)
+
+    @classmethod
+    def implied_by(cls, mixture: Mixture, weight: float) -> "Stats":
+        """Of rows of this total weight whose moments are exactly the mixture's."""
+        layout, counts = mixture.layout, mixture.weights * weight
+        scale = weight if layout.is_shared else layout.each(counts)
+        return cls(layout, counts, mixture.means, mixture.covariances * scale)
+
+    def merge(self, other: "Stats") -> "Stats":
+        """The statistics of both sets of rows (Chan, Golub and LeVeque's update)."""
+        layout, counts = self.layout, self.counts + other.counts
+        share = other.counts / np.where(counts > 0, counts, 1)
+        step = other.means - self.means
+        between = layout.gathered(layout.outer(step) * layout.each(self.counts * share))
+        # Stepping from the heavier mean keeps it exact when the other has no weight.
+        lighter = (share > 0.5)[:, None]
+        means = np.where(lighter, other.means, self.means) + (share[:, None] - lighter) * step
+        scatters = self.scatters + other.scatters + between
+        return Stats(layout, counts, means, scatters, self.log_likelihood + other.log_likelihood)
+
+    def scatters_about(self, means: np.ndarray) -> np.ndarray:
+        layout = self.layout
+        return self.scatters + layout.gathered(
+            layout.outer(self.means - means) * layout.each(self.counts)
+        )
+
+    def joined(self, other: "Stats") -> "Stats":
+        """These components, and then the other's."""
+        return Stats(
+            self.layout,
+            np.concatenate([self.counts, other.counts]),
+            np.concatenate([self.means, other.means]),
+            np.concatenate([self.scatters, other.scatters]),
+        )
+
+    def only(self, kept: np.ndarray) -> "Stats":
+        """With the other components empty. A shared scatter stays as it is."""
+        shares = 1 if self.layout.is_shared else self.layout.each(kept)
+        return self._replace(counts=self.counts * kept, scatters=self.scatters * shares)
+
+    def emptied(self, into: int, out_of: int) -> "Stats":
+        """With one component's rows given to another."""
+        every = np.arange(len(self.counts))
+        given = self.take(np.full(len(every), out_of)).only(every == into)
+        given = given._replace(
+            scatters=given.scatters * (not self.layout.is_shared), log_likelihood=0.0
+        )
+        return self.only(every != out_of).merge(given)
+
+    def pooled(self) -> "Stats":
+        """Of all the components as one."""
+        total, heaviest = self.counts.sum(keepdims=True), self.means[self.counts.argmax()]
+        mean = heaviest + (self.counts[:, None] * (self.means - heaviest)).sum(0) / total
+        offsets = (self.means - mean) * np.sqrt(self.counts)[:, None]
+        scatter = self.scatters.sum(0) + self.layout.outer(offsets).sum(0)
+        return self._replace(counts=total, means=mean[None], scatters=scatter[None])
+
+    def scaled(self, factor: float) -> "Stats":
+        """As if every row's weight were multiplied by `factor`."""
+        counts, scatters = self.counts * factor, self.scatters * factor
+        return Stats(self.layout, counts, self.means, scatters, self.log_likelihood * factor)
+
+    def take(self, components: np.ndarray) -> "Stats":
+        """Some components, in a given order. A shared scatter stays as it is."""
+        return self._replace(
+            counts=self.counts[components],
+            means=self.means[components],
+            scatters=self.scatters if self.layout.is_shared else self.scatters[components],
+        )
+
+    def narrowed(self, layout: Layout) -> "Stats":
+        """With only the part of the scatters that `layout` uses."""
+        if layout is self.layout:
+            return self
+        return self._replace(layout=layout, scatters=layout.narrowed(self.scatters, self.layout))
+
+    def shared_out(self) -> "Stats":
+        """With a shared scatter divided among the components, by their counts."""
+        if not self.layout.is_shared:
+            return self
+        shares = self.layout.each(self.counts / self.counts.sum())
+        return self._replace(layout=self.layout.own, scatters=self.scatters * shares)

@@ -1,0 +1,177 @@
+"""A whole fit: the start that the settings ask for, EM to convergence, and restarts."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+from .._data.sources import Source, column_name
+from .._em import loop
+from .._em.loop import Fit
+from .._em.problem import Problem
+from .._em.stopping import Accelerated, StoppingRule, tolerance
+from .._model.layout import IllDefinedError, Layout
+from .._model.mixture import Mixture, logarithms
+from .._model.stats import Stats
+from . import moves, race, ranking, starts
+
+_COPIES = 24  # of the covariances, between statistics, partial sums, factors and extrapolation
+
+
+class Start(NamedTuple):
+    """How to begin. Given parameters replace those that the method finds."""
+
+    method: str = "auto"  # or "labels", or a key of `starts.NAMED`
+    weights: np.ndarray | None = None
+    means: np.ndarray | None = None
+    covariances: np.ndarray | None = None  # in the layout's shape
+
+
+class Listener:
+    """Hears how a fit is going."""
+
+    report: loop.Report | None = None
+
+    def began(self, attempt: int) -> None:
+        pass
+
+    def ended(self, fit: Fit) -> None:
+        pass
+
+
+class Settings(NamedTuple):
+    n_components: int
+    start: Start = Start()
+    tol: float | None = None  # None accelerates EM, and chooses when to stop
+    max_iter: int = 1000
+    n_init: int = 1
+    listener: Listener = Listener()
+
+
+def check_memory(layout: Layout, n_components: int, d: int) -> None:
+    """Refuse a model that this machine cannot hold, before any work is done."""
+    elements = math.prod(layout.shape(n_components, d)) + n_components * d
+    needed = 8 * _COPIES * elements
+    if needed > 1 << 28 and needed > (memory := psutil.virtual_memory().total):
+        raise MemoryError(
+            f"Fitting n_components={n_components} {layout.name} covariances to {d} features needs "
+            f"about {needed / 2**30:,.1f} GiB ({8 * elements / 2**30:,.1f} GiB for one copy of the "
+            f"parameters), and this machine has {memory / 2**30:,.1f} GiB. Use fewer components "
+            "or features, or covariance_type='diag'."
+        )
+
+
+def check_observed(data: Source, where: str = "") -> None:
+    """Refuse a column with no values."""
+    if data.survey.has_gaps and not np.all(data.survey.observed):
+        column = column_name(int(np.argmin(data.survey.observed)), data.names)
+        raise ValueError(f"Input X has no observed value in {column}{where}: all of it is NaN.")
+
+
+def check_enough(data: Source, n_components: int) -> None:
+    """What the rows of a whole fit must satisfy."""
+    if data.size < 2:
+        raise ValueError("Found 1 sample with positive weight, while a minimum of 2 is required.")
+    if data.size < n_components:
+        raise ValueError(
+            "Expected n_samples >= n_components but got "
+            f"n_components = {n_components}, n_samples = {data.survey.rows}"
+        )
+    check_observed(data)
+
+
+def _unfitted(mixture: Mixture, data: Source) -> Fit:
+    return Fit(mixture, Stats.implied_by(mixture, data.survey.weight), [], False)
+
+
+def begin(problem: Problem, settings: Settings, random: np.random.RandomState) -> Fit:
+    """The first mixture, as a fit of no iterations."""
+    (method, weights, means, covariances), size = settings.start, settings.n_components
+    layout = problem.objective.layout
+    if weights is not None and means is not None and covariances is not None:
+        return _unfitted(Mixture.build(layout, weights, means, covariances), problem.source)
+    if method == "labels":
+        stats = starts.from_labels(problem.summary.complete, size, layout)
+    elif method != "auto":
+        stats = starts.NAMED[method](problem.summary.complete, size, layout, random)
+    elif means is not None:
+        stats = starts.around_means(problem, means)
+    else:
+        stops_early = settings.tol is not None or settings.max_iter < race.SETTLING_STEPS
+        stats = race.automatic(problem, size, random, stops_early)
+    if covariances is None:
+        found = problem.objective.update(stats)
+    else:
+        found = Mixture.build(layout, stats.counts / stats.counts.sum(), stats.means, covariances)
+    if weights is not None:
+        found = found._replace(weights=weights, log_weights=logarithms(weights), axes=None)
+    return Fit(found if means is None else found._replace(means=means), stats, [], False)
+
+
+def converge(
+    problem: Problem, start: Mixture, settings: Settings, last_bound: float = -math.inf
+) -> Fit:
+    """Plain EM for a numeric `tol`. Otherwise accelerated EM that does not rest on a saddle."""
+    (data, objective), max_iter, report = (
+        (problem.source, problem.objective),
+        settings.max_iter,
+        settings.listener.report,
+    )
+    if settings.tol is not None:
+        if not objective.regulariser.clamps:  # scikit-learn's own steps
+            problem = problem._replace(objective=replace(objective, is_monotone=False))
+        return loop.run(problem, start, StoppingRule(settings.tol, last_bound), max_iter, report)
+    tol = tolerance(data.size, objective.n_parameters(*start.means.shape))
+    tol *= objective.bound_per_row(data.survey.weight)
+    fit = loop.run(problem, start, Accelerated(tol, last_bound), max_iter, report)
+    while fit.converged and (better := _escape(problem, fit, tol, max_iter)):
+        if len(fit.bounds) == max_iter:
+            return fit._replace(converged=False)
+        rule = Accelerated(tol, fit.bound)
+        rule.bounds = fit.bounds
+        fit = loop.run(problem, better, rule, max_iter, report)
+    return fit
+
+
+def _escape(problem: Problem, fit: Fit, tol: float, max_iter: int) -> Mixture | None:
+    """A better mixture that EM's own steps would take very long to reach, or never.
+
+    It counts as one iteration, as an accepted jump does.
+    """
+    for stats in moves.escapes(problem, fit):
+        with suppress(IllDefinedError):
+            trial = loop.run(problem, problem.objective.update(stats), Accelerated(tol), max_iter)
+            if trial.bound > fit.bound + tol and ranking.is_better(problem, trial, fit):
+                return trial.mixture
+    return None
+
+
+def continued(problem: Problem, settings: Settings, start: Mixture, last_bound: float) -> Fit:
+    """From an earlier fit's mixture."""
+    settings.listener.began(0)
+    if not settings.max_iter:
+        return _unfitted(start, problem.source)
+    settings.listener.ended(fit := converge(problem, start, settings, last_bound))
+    return fit
+
+
+def best_fit(problem: Problem, settings: Settings, random: np.random.RandomState) -> Fit:
+    """Of `n_init`. With scikit-learn's start and regulariser, they are compared as it does."""
+    is_ranked = settings.start.method == "auto" or problem.objective.regulariser.clamps
+    best: Fit | None = None
+    for attempt in range(1 if settings.start.method == "labels" else settings.n_init):
+        settings.listener.began(attempt)
+        fit = begin(problem, settings, random)
+        if settings.max_iter:
+            settings.listener.ended(fit := converge(problem, fit.mixture, settings))
+        if best is None or not settings.max_iter:
+            best = fit
+        elif is_ranked:
+            best = fit if ranking.is_better(problem, fit, best) else best
+        elif fit.bound > best.bound + 1e-14 * abs(best.bound):  # rounding does not break a tie
+            best = fit
+    assert best is not None
+    return best

@@ -1,0 +1,127 @@
+"""A stream of batches: whole fits of the first rows as they arrive, and then online EM."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data import sampling
+from .._data.columns import Summary
+from .._data.sources import Rows, Source, counted
+from .._em import online, regulariser
+from .._em.loop import Fit
+from .._em.objective import Objective
+from .._em.online import Seen
+from .._em.problem import Problem
+from .._kernels.update import Floor
+from .._model.mixture import Mixture
+from .._model.stats import Stats
+from . import fit, rebirth
+
+
+class WarmUp(NamedTuple):
+    """The first rows, kept until there are enough to start well from."""
+
+    rows: np.ndarray  # (m, d)
+    weights: np.ndarray  # (m,)
+    searched: int  # rows that there were at the last search for a start
+    seed: int  # of those searches
+
+
+class Stream(NamedTuple):
+    """All that a stream must remember besides its mixture."""
+
+    stats: Stats | None  # scaled to the weight that is remembered; None before the first batch
+    seen: Seen
+    regulariser: Floor
+    warm_up: WarmUp | None = None
+
+
+class Learner(NamedTuple):
+    """A stream's settings."""
+
+    settings: fit.Settings
+    half_life: float | None
+    n_parameters: int
+    objective_for: Callable[[Summary], Objective]  # of rows to start from
+    objective_with: Callable[[Floor], Objective]  # the same, later
+
+    def enough(self, d: int) -> int:
+        """Rows to keep before trusting the start: 16 for each parameter, in at most 32 MiB."""
+        wanted = min(max(8192, 16 * self.n_parameters), (1 << 22) // d)
+        return max(wanted, 4 * self.settings.n_components)
+
+    def resumed(self, mixture: Mixture, seen: Seen | None, floor: Floor) -> Stream:
+        """A stream that goes on from a mixture. One made by hand counts as one warm-up."""
+        seen = seen or Seen(float(self.enough(mixture.means.shape[1])))
+        remembered = (self.half_life or math.inf) / math.log(2) * seen.unit
+        return Stream(Stats.implied_by(mixture, min(seen.weight, remembered)), seen, floor)
+
+    def first(self, batch: Source, seed: int) -> tuple[Stream, Fit]:
+        nothing = WarmUp(np.empty((0, batch.d)), np.empty(0), 0, seed)
+        return self.advance(Stream(None, Seen(), Floor(np.empty(0)), nothing), None, batch)
+
+    def advance(self, stream: Stream, mixture: Mixture | None, batch: Source) -> tuple[Stream, Fit]:
+        """After one more batch. The fit's bound is the batch's mean log-likelihood before it."""
+        if stream.warm_up:
+            stream, mixture = self._warmed(stream, stream.warm_up, mixture, batch)
+        is_recent = stream.warm_up is None
+        assert mixture is not None
+        floor, survey = stream.regulariser, batch.survey
+        objective = self.objective_with(
+            regulariser.refreshed(floor, mixture, batch) if floor.clamps else floor
+        )
+        problem, seen = Problem.of(Summary(batch), objective), stream.seen.after(survey)
+        new = problem.estep.accumulate(mixture)
+        stats = new.scaled(1 / seen.unit)  # in rows
+        if stream.stats is not None:
+            decay = stream.seen.decay(survey, self.half_life)
+            parts = online.weighted(
+                stream.stats, new, decay, stream.seen if is_recent else None, survey
+            )
+            old, recent = (part.scaled(1 / seen.unit) for part in parts)
+            stats = old.merge(recent)
+            if is_recent and rebirth.is_surprising(
+                new.scaled(survey.rows / survey.weight), mixture
+            ):
+                X, _, extras, _ = sample = sampling.draw(batch, rebirth.MOST_ROWS, 0).whole
+                weights = sample.counts() * (recent.counts.sum() / sample.counts().sum())
+                stats = rebirth.with_births(problem, old, Rows(X, weights, extras)) or stats
+            if self.half_life and not objective.empties_components:
+                stats = rebirth.with_forgotten_reused(stats, objective, seen.typical / seen.unit)
+        updated = objective.update(stats, mixture._replace(is_estimate=False))
+        stream = Stream(stats.scaled(seen.unit), seen, objective.regulariser, stream.warm_up)
+        return stream, Fit(updated, stats, [new.log_likelihood / survey.weight], False)
+
+    def _warmed(
+        self, stream: Stream, kept: WarmUp, mixture: Mixture | None, batch: Source
+    ) -> tuple[Stream, Mixture | None]:
+        """Keep the batch, or a sample of it, and fit afresh once the rows have doubled."""
+        enough, survey = self.enough(batch.d), batch.survey
+        new = (
+            sampling.everything(batch) if survey.rows <= enough else sampling.draw(batch, enough, 0)
+        )
+        weights = new.whole.counts() * (survey.weight / new.whole.counts().sum())
+        # However short the half-life, no kept row may vanish beside the newest.
+        decay = max(stream.seen.decay(survey, self.half_life), 1e-9)
+        weights = np.append(np.maximum(kept.weights * decay, 1e-9 * weights.max()), weights)
+        rows = Rows(np.concatenate([kept.rows, new.X]), weights, names=batch.names)
+        is_enough, searched = rows.n >= enough or survey.rows > enough, kept.searched
+        if is_enough:
+            fit.check_observed(rows, f" in the first {enough} rows, which a stream starts from")
+        if is_enough or rows.n >= 2 * searched:
+            settings, summary, searched = self.settings, Summary(counted(rows)), rows.n
+            if rows.n < settings.n_components:
+                settings = settings._replace(start=settings.start._replace(method="auto"))
+            problem = Problem.of(summary, self.objective_for(summary))
+            mixture = fit.best_fit(problem, settings, np.random.RandomState(kept.seed)).mixture
+            # The earlier rows only: `advance` adds the batch itself, in full.
+            stats = (
+                problem.on(Rows(kept.rows, kept.weights)).estep.accumulate(mixture)
+                if len(kept.rows)
+                else None
+            )
+            stream = Stream(stats, stream.seen, problem.objective.regulariser)
+        warm_up = None if is_enough else WarmUp(rows.X, weights, searched, kept.seed)
+        return stream._replace(warm_up=warm_up), mixture
