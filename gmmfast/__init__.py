@@ -7,6 +7,7 @@ from ._estimators.bayesian import BayesianGaussianMixture
 from ._estimators.gaussian import CollapseWarning, GaussianMixture
 from ._estimators.hooks import SKLEARN_DEFAULTS
 from ._estimators.loading import load
+from ._estimators.many import Mixtures, fit_many
 from ._estimators.patching import patch_sklearn, unpatch_sklearn
 from ._estimators.precompile import precompile
 from ._estimators.selection import Selection, select
@@ -17,7 +18,9 @@ __all__ = [
     "BayesianGaussianMixture",
     "CollapseWarning",
     "GaussianMixture",
+    "Mixtures",
     "Selection",
+    "fit_many",
     "load",
     "patch_sklearn",
     "precompile",

@@ -1,11 +1,13 @@
 """One EM step and the predictions against the naive formulas, on every edge of the kernels."""
 
+import sys
+
 import naive
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gmmfast import GaussianMixture
+from gmmfast import GaussianMixture, fit_many, select
 from gmmfast._em import estep
 from gmmfast._kernels import sweep, threads, workspace
 
@@ -25,6 +27,7 @@ SHAPES = [
 @pytest.fixture(autouse=True)
 def _float32_on_any_size(monkeypatch):
     monkeypatch.setattr(estep, "_SINGLE_FROM_ROWS", 0)
+    monkeypatch.setattr(estep, "_COMPILED_UP_TO", 0)
 
 
 def one_step(n, d, n_components, layout, dtype, spread, weighted):
@@ -123,6 +126,12 @@ def test_float32_fits_run_the_float32_kernels(layout, monkeypatch):
     assert set(reals) == {"float32"}
 
 
+def clear_blueprints():
+    for name, module in list(sys.modules.items()):
+        if name.startswith("gmmfast.") and hasattr(module, "_blueprint"):
+            module._blueprint.cache_clear()
+
+
 @pytest.fixture
 def canaries(monkeypatch):
     """Fills the gap after every array of every workspace, and checks them all at the end."""
@@ -138,9 +147,9 @@ def canaries(monkeypatch):
 
     monkeypatch.setattr(workspace, "GAP", 256)
     monkeypatch.setattr(workspace.Blueprint, "build", guarded)
-    sweep._blueprint.cache_clear()
+    clear_blueprints()
     yield
-    sweep._blueprint.cache_clear()
+    clear_blueprints()
     assert made and (np.array(made) == 0xFF).all()
 
 
@@ -153,3 +162,38 @@ def test_no_kernel_leaves_its_scratch_memory(layout, dtype, canaries):
         X[::3, 0] = np.nan
         assert np.isfinite(model.fit(X).impute(X)).all() and model.predict(X[:1]) >= 0
     assert GaussianMixture(3, covariance_type=layout, random_state=0).fit(X[:, 1:6]).converged_
+
+
+@pytest.mark.stops_early
+@pytest.mark.filterwarnings("ignore:The winner")
+@pytest.mark.parametrize("d", [1, 2, 5, 9])
+def test_the_search_stays_in_its_memory(d, canaries):
+    rng = np.random.default_rng(d)
+    for n in 7, 64, 300:
+        X = np.rint(rng.gamma(2, 3, (n, d)))
+        gappy = np.where(rng.random(X.shape) < 0.1, np.nan, X)
+        assert np.isfinite(select(X, [1, 2, 6], random_state=0).table_[0]["bic"])
+        for kind in "tied", "spherical", "VVE", "VEV":
+            result = fit_many([X, gappy, X[:5]], [1, 3], covariance_type=kind, random_state=0)
+            assert result.predict([X, gappy, X[:5]])[0].min() >= 0
+    assert GaussianMixture(5, max_iter=30).fit(rng.gamma(2, size=(12_000, d))).n_iter_
+
+
+@pytest.mark.stops_early
+@pytest.mark.parametrize("kind", [*naive.LAYOUTS, "VEI", "EVE", "VEV"])
+@pytest.mark.parametrize("gaps", [0, 0.1])
+@pytest.mark.parametrize("tol", [0, "auto"])
+def test_the_compiled_loop_and_pythons_agree(kind, gaps, tol, monkeypatch):
+    rng, (X, labels) = np.random.default_rng(0), naive.blobs(d=3, gap=2.5)
+    X, weights = np.where(rng.random(X.shape) < gaps, np.nan, X), rng.integers(3, size=len(X))
+    fits = []
+    for compiles in True, False:
+        monkeypatch.setattr(estep, "_COMPILED_UP_TO", np.inf)
+        if not compiles:
+            monkeypatch.setattr(estep.EStep, "compiled", lambda *_: None)
+        model = GaussianMixture(3, covariance_type=kind, tol=tol, max_iter=9)
+        fits.append(model.fit(X, sample_weight=weights, init_labels=labels))
+    # Python's passes take tied and spherical scatters by shortcuts, which round otherwise.
+    error = 1e-9 if kind in ("tied", "spherical") else 0
+    assert_allclose(fits[0].lower_bounds_, fits[1].lower_bounds_, rtol=error)
+    assert_allclose(fits[0].covariances_, fits[1].covariances_, rtol=error)

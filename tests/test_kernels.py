@@ -1,17 +1,20 @@
 """Micro-kernels and small kernels against their contracts; other CPUs and vector widths."""
 
+import math
 import platform
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gmmfast._kernels import axes, quasi_newton, target, threads
+from gmmfast._kernels import axes, target, threads
 from gmmfast._kernels.digest import digest
 from gmmfast._kernels.elementary import exp2_above, log2
 from gmmfast._kernels.jit import emitted
-from gmmfast._kernels.records import Reals, Record, fields
+from gmmfast._kernels.records import Doubles, Reals, Record, fields
+from gmmfast._kernels.routines import invoke, routine
 from gmmfast._kernels.simd import loop
+from gmmfast._kernels.solver import extrapolation
 from gmmfast._kernels.update import Floor
 from gmmfast._kernels.workspace import Blueprint
 from gmmfast._model.layout import FULL
@@ -24,7 +27,7 @@ class Values(Record):
     n: int
 
 
-def exp2_and_log2(job, item):
+def exp2_and_log2(job):
     exp2, lanes = exp2_above(job.x.scalar(-100)), job.x.lanes
     for i in loop(0, job.n, lanes):
         job.out.store(i, exp2(0.0 - job.x.load(i, lanes)))
@@ -76,17 +79,55 @@ def test_eigen_turns_equal_variances():
     assert_allclose(axes.eigen(np.array([[[1, 0.5], [0.5, 1]]]))[0], [[1.5, 0.5]])
 
 
+def find_direction(history):
+    invoke(extrapolation.find_direction, history)
+
+
 def test_quasi_newton_finds_the_fixed_point_of_a_linear_map():
     """With exact line searches, BFGS takes as many steps as a quadratic has dimensions."""
     slack, metric, point = 1 - np.array([0.99, 0.5, 0.8]), np.array([1.0, 4, 9]), np.ones(3)
-    moves, changes = np.zeros((2, 4, 3))
+    moves, changes = np.zeros((2, extrapolation.MEMORY, 3))
+    way, history = np.empty(3), extrapolation.History(size=3)
+    history.set(moves=moves, changes=changes, metric=metric, direction=way)
+    history.set(curvatures=np.empty(3), coefficients=np.empty(3))
+    kernel = emitted(find_direction, extrapolation.History).address()
     for pairs in range(3):
         step = -slack * point
-        history = quasi_newton.History(newest=pairs, pairs=pairs, ring=4, size=3)
-        way = quasi_newton.direction(history.set(moves=moves, changes=changes), metric, step)[0]
+        threads.run(kernel, history.set(newest=pairs, pairs=pairs, step=step), 1)
         moves[pairs + 1] = way * (way * metric * step).sum() / (way * metric * slack * way).sum()
         point, changes[pairs + 1] = point + moves[pairs + 1], slack * moves[pairs + 1]
     assert_allclose(point, 0, atol=1e-10)
+
+
+@routine
+def collatz(n: int, most: int) -> int:
+    steps = 0
+    while n != 1:
+        n, steps = n // 2 if not n % 2 else 3 * n + 1, steps + 1
+        if steps == most:
+            return -1
+    return steps
+
+
+@routine
+def every_construct(values: Doubles, n: int) -> None:
+    for i in range(1, n, 2):
+        if 3 < i <= 7 or (i > 20 and not i % 3):
+            continue
+        elif i == 35:
+            break
+        values[i] += max(collatz(i, 25), 0.5, -math.sqrt(i)) / 4 + abs(values[i - 1] - i)
+        values[i - 1], values[0] = int(math.exp(math.log(i) / 2) + 0.25), min(values[0], -i)
+
+
+def test_a_routine_does_what_python_does():
+    def emit(job):
+        invoke(every_construct, job.x, job.n)
+
+    got, want = np.linspace(0, 9, 40), np.linspace(0, 9, 40)
+    threads.run(emitted(emit, Values).address(), Values(n=40).set(x=got), 1)
+    every_construct(want, 40)
+    assert_allclose(got, want, rtol=1e-15)
 
 
 def test_the_clamp_raises_only_conditional_variances_below_the_floor():
@@ -133,7 +174,7 @@ def test_other_widths(python, width, environment):
         import naive, numpy as np, test_em_step, test_missing, test_parity
         from gmmfast._em import estep
         from gmmfast._kernels import target
-        estep._SINGLE_FROM_ROWS = 0
+        estep._SINGLE_FROM_ROWS = estep._COMPILED_UP_TO = 0
         for layout in naive.LAYOUTS:
             for dtype in np.float64, np.float32:
                 test_em_step.test_step_and_predictions(layout, dtype, 1, False)

@@ -1,70 +1,72 @@
 """Each column's location, scale and resolution. Gaps between clusters do not count."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from .._kernels.plan import size_class
+from .._kernels.records import enter
+from .._kernels.solver import columns as compiled
+from .._kernels.solver.estep import Rows, set_rows
+from .._kernels.workspace import Blueprint, Place
 from . import sampling
 from .lazy import lazy
 from .sources import Block, Source, filled
 
-_SAMPLE_ROWS = 4096
-_WINDOW, _RUN = 4, 8  # distinct values in a typical spacing, and in the closest
+_SAMPLE_ROWS = 4096  # a scale from these is within 3% of the whole column's
 
 
 class Columns(NamedTuple):
-    middles: np.ndarray  # (d,): an observed value near the median
-    scales: np.ndarray  # (d,): about one sd for a Gaussian column; zero for a constant one
-    finest: np.ndarray  # (d,): the same where values lie closest, so that a narrow cluster counts
-    steps: np.ndarray  # (d,): the resolution, where values repeat: their least spacing; else zero
+    """`table` is (4, d), and each of its rows has a property."""
+
+    table: np.ndarray
     repeats: float  # that 19 rows in 20 do not exceed, beyond what rounding explains
 
     @property
-    def constant(self) -> np.ndarray:
-        return self.scales == 0
+    def middles(self) -> np.ndarray:
+        """An observed value near the median."""
+        return self.table[0]
+
+    @property
+    def scales(self) -> np.ndarray:
+        """About one sd for a Gaussian column; zero for a constant one."""
+        return self.table[1]
+
+    @property
+    def steps(self) -> np.ndarray:
+        """The resolution, where values repeat: their least spacing. Otherwise zero."""
+        return self.table[2]
+
+    @property
+    def floors(self) -> np.ndarray:
+        """The least variance under the automatic regulariser."""
+        return self.table[3]
 
     @property
     def units(self) -> np.ndarray:
         """Scales to divide by."""
-        return np.where(self.constant, 1.0, self.scales)
+        return np.where(self.scales == 0, 1.0, self.scales)
 
 
-def measure(X: np.ndarray, weights: np.ndarray) -> Columns:
-    """Of rows in memory.
+@lru_cache(maxsize=256)
+def _blueprint(n: int, d: int) -> tuple[Blueprint, Place]:
+    blueprint = Blueprint()
+    rows, out = blueprint.record(Rows), compiled.lay_out_columns(blueprint, d)
+    return blueprint, compiled.lay_out_measurement(blueprint, n, d, rows, out)
 
-    The scale is a third of the length that the values occupy: the typical spacing of neighbouring
-    distinct values, times their number. Outliers and the space between clusters, however wide,
-    are a few spacings among many. Values that differ only by floating-point error count as one.
-    """
-    ordered, every = np.sort(X.T, axis=1), np.arange(X.shape[1])  # NaN sorts last
-    observed = ordered == ordered
-    middles = ordered[every, np.count_nonzero(observed, axis=1) // 2]
-    magnitudes = np.abs(ordered)
-    rounding = 8 * np.finfo(float).eps * np.maximum(magnitudes, np.abs(middles)[:, None])
-    is_new = np.ones(ordered.shape, bool)
-    is_new[:, 1:] = np.diff(ordered) > rounding[:, 1:]
-    scales, finest, steps = np.zeros((3, len(ordered)))
-    distinct = np.count_nonzero(is_new, axis=1)
-    for j in np.flatnonzero(distinct > 1):
-        values = ordered[j, is_new[j]]
-        window = _WINDOW if len(values) > 16 * _WINDOW else 1
-        widths = values[window:] - values[:-window]
-        middle = (len(widths) - 1) // 2
-        scales[j] = np.partition(widths, middle)[middle] / window * (len(values) - 1) / 3
-        run = min(_RUN, len(values) - 1)
-        finest[j] = (values[run:] - values[:-run]).min() / run * (len(values) - 1)
-        steps[j] = np.diff(values).min()
-    # A column whose values fill its grid repeats them by rounding. One with room between them
-    # repeats them only where whole rows were counted several times.
-    j, repeats = distinct.argmax(), 1.0
-    has_ties = (distinct < observed.sum(1)) | (weights.max() >= 2)
-    if has_ties[j] and 3 * scales[j] > 2 * steps[j] * (distinct[j] - 1):
-        blend = np.nansum((X - middles) / np.where(scales > 0, scales, 1) * np.sqrt(2 + every), 1)
-        counts = np.bincount(np.unique(blend, return_inverse=True)[1], weights)
-        repeats = max(float(np.sort(counts)[(len(counts) - 1) * 95 // 100]), 1.0)
-    finest = np.clip(finest, 1e-8 * scales, scales)
-    return Columns(middles, scales, finest, steps * has_ties, repeats)
+
+def measure(X: np.ndarray, weights: np.ndarray | None = None) -> Columns:
+    """Of float64 rows in memory."""
+    (n, d), ordered = X.shape, X.T.copy()
+    ordered.sort()  # NaN goes last
+    blueprint, place = _blueprint(size_class(n), d)
+    space = blueprint.build()
+    job = space.record(compiled.Measurement, space.base + place).set(ordered=ordered, pitch=n)
+    set_rows(space.record(Rows, job.rows), X, weights, 0.0)
+    enter(compiled.measure.address(), space.base + place)
+    out = space.record(compiled.Columns, job.out)
+    return Columns(space.at(out.middles, 4, d).copy(), out.repeats)
 
 
 def _extremes(columns: np.ndarray, block: Block) -> np.ndarray:
@@ -76,17 +78,17 @@ def _extremes(columns: np.ndarray, block: Block) -> np.ndarray:
 def describe(data: Source) -> Columns:
     """From a fixed sample, so that it draws nothing from the user's random state."""
     sample = sampling.draw(data, _SAMPLE_ROWS, 0)
-    middles, scales, finest, steps, repeats = found = measure(sample.X, sample.whole.counts())
-    flat = np.flatnonzero(found.constant)
-    if len(flat) and data.size > _SAMPLE_ROWS:  # rare values may have missed the sample
-        extremes = np.concatenate(data.map(partial(_extremes, flat), 1 << 16))
+    table, repeats = found = measure(sample.X, sample.weights)
+    if data.size > _SAMPLE_ROWS and len(flat := np.flatnonzero(found.scales == 0)):
+        extremes = np.concatenate(data.map(partial(_extremes, flat), 1 << 16))  # for rare values
         low, high = np.fmin.reduce(extremes), np.fmax.reduce(extremes)
-        usual = middles[flat] = np.where(np.isnan(middles[flat]), low, middles[flat])
-        rare = measure(np.array([low, usual, high]), np.full(3, 2.0))
-        scales[flat], finest[flat], steps[flat] = rare.scales, rare.finest, rare.steps
-    if repeats >= 2:
-        repeats *= data.survey.weight / sample.survey.weight
-    return Columns(np.nan_to_num(middles), scales, finest, steps, repeats)
+        usual = np.where(np.isnan(found.middles[flat]), low, found.middles[flat])
+        table[:, flat] = measure(np.array([low, usual, usual, high])).table
+    if data.survey.has_gaps:
+        np.nan_to_num(found.middles, copy=False)
+    return Columns(
+        table, repeats * (data.survey.weight / sample.survey.weight if repeats >= 2 else 1)
+    )
 
 
 class Summary:

@@ -127,6 +127,7 @@ class Source(ABC):
     n: int
     is_weighted: bool
     is_ordered = False  # its blocks are visited in order, in this process
+    block: Block | None = None  # all of it, if the kernels can read it in place and at once
 
     def __init__(self, d: int, dtype: np.dtype, names: Sequence[str] | None) -> None:
         self.d, self.dtype, self.names = d, dtype, names  # the columns' names are for errors
@@ -194,7 +195,8 @@ class Rows(Source):
         chunk = (getattr(X, "chunks", None) or [1])[0]
         if chunk * self.d <= 8 * _BLOCK_ELEMENTS:
             self._most_rows = max(self._most_rows // chunk, 1) * chunk
-        self._is_one_block = in_place and type(X) is np.ndarray and 0 < self.n <= self._most_rows
+        if in_place and type(X) is np.ndarray and 0 < self.n <= self._most_rows:
+            self.block = self.whole
 
     def blocks(self, rows: int, first: int = 0) -> Iterator[Block]:
         """Numbered from `first`."""
@@ -207,13 +209,13 @@ class Rows(Source):
                 yield read.rows(slice(a, b))._replace(first=first + start + a)
 
     def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T], rows: int) -> T:
-        if self._is_one_block and self.n <= rows:
+        if self.block and self.n <= rows:
             return function(self.whole)
         return functools.reduce(merge, map(function, self.blocks(rows)))
 
     def transform(self, function: Fill, output: Output, rows: int) -> np.ndarray:
         out = np.empty((self.n, *output.shape), output.dtype)
-        for block in [self.whole] if self._is_one_block and self.n <= rows else self.blocks(rows):
+        for block in [self.whole] if self.block and self.n <= rows else self.blocks(rows):
             function(block, out[block.first : block.first + len(block.X)])
         return out
 

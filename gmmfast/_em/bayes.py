@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, gammaln
 
+from .._kernels.solver.objective import LEAST_SHARE
 from .._kernels.update import Floor
 from .._model.mixture import Mixture, Posterior
 from .._model.stats import Stats
-from .objective import LEAST_SHARE, Objective
+from .objective import Objective
 
 
 class Prior(NamedTuple):
@@ -29,6 +30,7 @@ class Prior(NamedTuple):
 
 @dataclass(frozen=True)
 class Variational(Objective):
+    is_compiled = False
     prior: Prior
 
     @property
@@ -39,9 +41,6 @@ class Variational(Objective):
         """The start is a maximum of the likelihood: the prior would empty components on a sample
         that all the rows can fill."""
         return Objective(self.covariance, floor).searched(floor)
-
-    def completed(self, stats: Stats) -> Stats:
-        return stats  # the prior supplies what few rows lack
 
     def estimate(self, stats: Stats, previous: Mixture | None) -> Mixture | None:
         prior, layout, (n_components, d) = self.prior, self.layout, stats.means.shape
@@ -71,7 +70,9 @@ class Variational(Objective):
             return None
         posterior = Posterior(concentration, mean_precision, degrees, found.held * (d / len(floor)))
         parameters = counts / total, means, found.covariances, found.factors
-        return Mixture(layout, *parameters, posterior.log_weights(d), True, posterior=posterior)
+        return Mixture(
+            layout, *parameters, posterior.log_weights(d), True, math.inf, None, posterior
+        )
 
     def bound(
         self, stats: Stats, before: Mixture, after: Callable[[], Mixture], weight: float

@@ -15,6 +15,9 @@ from .._model.mixture import Mixture
 from .._model.stats import Stats
 from .passes import OVERFLOW, Pass, exactly, overall
 
+Stages = tuple[Kernel, ...]
+# Multiply-adds in a pass, below which Python costs more than its shortcuts save.
+_COMPILED_UP_TO = 3e6
 PLAIN = (responsibilities.normalise,)
 _SINGLE_FROM_ROWS = 2048  # below this, float32 arithmetic saves no time
 
@@ -39,19 +42,32 @@ def real_for(mixture: Mixture, n: int) -> str:
 class EStep(ABC):
     """`stages` turn a tile's joints into responsibilities, whichever way the joints were made."""
 
-    def __init__(self, source: Source, stages: tuple[Kernel, ...]) -> None:
+    def __init__(self, source: Source, stages: Stages) -> None:
         self.source, self.stages = source, stages
 
     @staticmethod
-    def on(source: Source, stages: tuple[Kernel, ...] = PLAIN) -> "EStep":
+    def on(source: Source, stages: Stages = PLAIN) -> "EStep":
         return (RowWise if source.survey.has_gaps else Tiled)(source, stages)
 
+    @staticmethod
     @abstractmethod
-    def program(self, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
+    def program(stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
         """For a mixture in one layout and scatters at least as wide as another; and their own."""
 
+    def has_shortcuts(self, layout: Layout, size: int) -> bool:
+        """That `accumulate` takes, and the compiled loop's own pass does not."""
+        return False
+
+    def compiled(self, layout: Layout, size: int) -> Program | None:
+        """The program for the compiled loop, if that can and should make the passes itself."""
+        source, program = self.source, self.program(self.stages, layout, layout.by_column)[0]
+        is_small = source.n * program.row_work(size, source.d) < _COMPILED_UP_TO
+        return (
+            program if source.block and (is_small or not self.has_shortcuts(layout, size)) else None
+        )
+
     def _stats(self, mixture: Mixture, layout: Layout, real: str = "float64") -> Stats:
-        program, taken = self.program(mixture.layout, layout)
+        program, taken = self.program(self.stages, mixture.layout, layout)
         task = Pass(mixture.gaussians(), program._replace(real=real), taken)
         return exactly(self.source, task, mixture.weights).narrowed(layout)
 
@@ -66,28 +82,36 @@ class EStep(ABC):
 class RowWise(EStep):
     """Vector lanes are components, so that each row can have gaps of its own."""
 
-    def program(self, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
+    @staticmethod
+    def program(stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
         taken = (model if model.is_square else scatters).by_column
         density, sums = taken.row_wise
-        return Program(density, self.stages, sums), taken
+        return Program(density, stages, sums), taken
 
 
 class Tiled(EStep):
     """Vector lanes are rows."""
 
-    def program(self, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
+    @staticmethod
+    def program(stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
         taken = model.own if scatters is model else scatters.by_column
-        return Program(model.density, self.stages, taken.moments), taken
+        return Program(model.density, stages, taken.moments), taken
 
     def _stats(self, mixture: Mixture, layout: Layout, real: str = "float64") -> Stats:
         source, survey = self.source, self.source.survey
         if source.is_single and 1e-6 < survey.weight / survey.rows < 1e6:  # weights fit in float32
             real = real_for(mixture, source.n)
-        # One scatter in six saves a tenth of a pass. Only plain responsibilities sum to one.
-        few_and_wide = layout.is_square and source.d >= 32 and len(mixture.weights) <= 6
-        pays = layout is mixture.layout and (layout.is_shared or few_and_wide)
-        stats = self._by_difference(mixture, real) if pays and self.stages == PLAIN else None
+        pays = layout is mixture.layout and self._subtracts(layout, len(mixture.weights))
+        stats = self._by_difference(mixture, real) if pays else None
         return stats or super()._stats(mixture, layout, real)
+
+    def _subtracts(self, layout: Layout, size: int) -> bool:
+        """One scatter in six saves a tenth of a pass. Only plain responsibilities sum to one."""
+        few_and_wide = layout.is_square and self.source.d >= 32 and size <= 6
+        return (layout.is_shared or few_and_wide) and self.stages == PLAIN
+
+    def has_shortcuts(self, layout: Layout, size: int) -> bool:
+        return self.source.is_single or layout.is_round or self._subtracts(layout, size)
 
     @lazy
     def _whole(self) -> Stats:

@@ -3,31 +3,47 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import lru_cache
+from typing import ClassVar
 
 import numpy as np
 
+from .._kernels import threads
+from .._kernels.jit import Kernel
+from .._kernels.solver import mstep
 from .._kernels.update import Floor
+from .._kernels.workspace import Blueprint, Place
 from .._model.layout import ILL_DEFINED, IllDefinedError, Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats
-from . import regulariser
-from .covariance import COLD_STEPS, WARM_STEPS, CovarianceModel, Inner
+from .compiled import Builder, Options, Solver
+from .covariance import CovarianceModel
 
-# No count is below this share, so that an empty component keeps a weight and a finite logarithm.
-LEAST_SHARE = 1e-100
-_MEMORY = 2e-15  # of the previous covariance, as scikit-learn's counts gain ten epsilons
-_HARMLESS = 1e-6  # of trace(precision @ what was added): a row loses a quarter of its square
+
+@lru_cache(maxsize=256)
+def _blueprint(
+    covariance: CovarianceModel, size: int, d: int, workers: int
+) -> tuple[Blueprint, Place]:
+    build = Builder(d, workers)
+    return build.blueprint, build.record(
+        mstep.Request,
+        objective=build.objective(covariance, build.scratch(covariance, size)),
+        stats=build.stats(covariance.layout, size),
+        previous=build.mixture(covariance, size),
+        out=build.mixture(covariance, size),
+    )
 
 
 @dataclass(frozen=True)
 class Objective:
     """Maximum likelihood. The search derives its own by `replace`, so every option reaches it."""
 
+    is_compiled: ClassVar[bool] = True  # the loop need not call `estimate` and `bound`
     covariance: CovarianceModel
     regulariser: Floor
     _: KW_ONLY
-    cold_steps: int = COLD_STEPS  # inner steps of a first M step
-    is_monotone: bool = True  # see `_no_worse`
+    cold_steps: int = 2000  # inner steps of a first M step, which has taken several hundred
+    is_monotone: bool = True  # see `mstep._keep_no_worse`
 
     @property
     def layout(self) -> Layout:
@@ -48,71 +64,44 @@ class Objective:
         """For short runs that look for a start, under a regulariser that clamps."""
         return replace(self, regulariser=floor, cold_steps=4)
 
+    def work(self, size: int, d: int) -> int:
+        """Rough multiply-adds of an M step."""
+        return (
+            size
+            * d
+            * (d * (d + 100) if self.layout.is_square else 10)
+            * (1 + 30 * self.covariance.has_axes)
+        )
+
+    @property
+    def options(self) -> Options:
+        return Options(self.regulariser, self.is_monotone, self.cold_steps)
+
+    def _request(
+        self, kernel: Kernel, stats: Stats, previous: Mixture | None
+    ) -> tuple[Solver, mstep.Request]:
+        size, d = stats.means.shape
+        work = self.work(size, d)
+        solver = Solver(
+            *_blueprint(self.covariance, size, d, threads.workers_for(size, work)), self.layout, d
+        )
+        job = solver.record(mstep.Request, solver.root)
+        solver.load_objective(job.objective, self.options)
+        solver.load_stats(job.stats, stats)
+        if previous:
+            solver.load_mixture(job.previous, previous)
+        threads.launch(solver.team_of(job.objective), work, kernel.address(), solver.root)
+        return solver, job
+
     def completed(self, stats: Stats) -> Stats:
-        """See `regulariser.completed`. A numeric `reg_covar` does only what it says."""
-        if not self.regulariser.clamps:
-            return stats
-        needed = self.covariance.rows_needed(stats.means.shape[1])
-        return regulariser.completed(stats, needed, self.regulariser)
+        """With the rows that small components borrow, under a regulariser that clamps."""
+        solver, job = self._request(mstep.complete_once, stats, None)
+        return solver.read_stats(job.stats)
 
     def estimate(self, stats: Stats, previous: Mixture | None) -> Mixture | None:
         """The M step; None if a covariance is not positive definite."""
-        chosen, model, layout = self.regulariser, self.covariance, self.layout
-        counts, listed = stats.counts, stats.counts.tolist()  # lists are quicker at this size
-        total = math.fsum(listed)
-        if min(listed) < LEAST_SHARE * total:
-            counts = np.maximum(counts, LEAST_SHARE * total)
-            stats = stats._replace(counts=counts)
-        weights, scatters, axes = counts / total, self.completed(stats).scatters, None
-        if layout.is_shared:
-            counts = np.array([total])
-        if previous is not None and not chosen.floor[0]:
-            # Unregularised, a component on one row shrinks step by step, and not at once to zero.
-            scatters = scatters + layout.each(counts * _MEMORY) * previous.covariances
-        if model.estimate:
-            inner = Inner(layout, previous, WARM_STEPS if previous else self.cold_steps)
-            with np.errstate(all="ignore"):
-                scatters = regulariser.applied(chosen, layout, scatters, counts)
-                scatters, axes = model.estimate(scatters, counts, inner)
-            found = layout.factorise(scatters)
-        else:
-            found = layout.factorise(scatters, counts, chosen)
-        if not found.is_definite:
-            return None
-        mixture = Mixture(
-            layout,
-            weights,
-            stats.means,
-            found.covariances,
-            found.factors,
-            np.log(weights),
-            True,
-            axes,
-        )
-        is_exact = scatters is stats.scatters and sum(found.held.tolist()) < _HARMLESS
-        if (
-            previous
-            and previous.is_estimate
-            and self.is_monotone
-            and chosen.floor[0]
-            and not is_exact
-        ):
-            return self._no_worse(mixture, previous, stats.scatters, counts)
-        return mixture
-
-    def _no_worse(
-        self, mixture: Mixture, previous: Mixture, scatters: np.ndarray, counts: np.ndarray
-    ) -> Mixture:
-        """A regularised covariance is not quite the best one, and may fit the rows worse than the
-        one before. Keeping that one makes this generalised EM, which never loses likelihood."""
-        d, observed = mixture.means.shape[1], scatters / self.layout.each(counts)
-        new, old = (self.layout.misfits(m.factors, observed, d) for m in (mixture, previous))
-        worse = new > old
-        if self.covariance.estimate:  # constrained covariances go together
-            worse[:] = ((new - old) * counts).sum() > 0
-        mixture.covariances[worse] = previous.covariances[worse]
-        mixture.factors[worse] = previous.factors[worse]
-        return mixture._replace(axes=previous.axes) if worse.all() else mixture
+        solver, job = self._request(mstep.estimate_once, stats, previous)
+        return solver.mixture(job.out) if job.is_definite else None
 
     def update(self, stats: Stats, previous: Mixture | None = None) -> Mixture:
         """The M step, or `IllDefinedError`."""
@@ -130,10 +119,13 @@ class Objective:
         """The change in the bound for one nat per row."""
         return 1.0
 
-    def collapsed(self, stats: Stats) -> np.ndarray:
+    def collapsed(self, stats: Stats, held: float) -> np.ndarray:
         """(K,) bool: components that have too few rows, or that are flat in more directions than
         all the rows together. A constant or collinear column is flat for all alike."""
-        (n_components, d), flat = stats.means.shape, self._flat_directions(stats)
+        n_components, d = stats.means.shape
+        if held < 0.5 and min(stats.counts.tolist()) > d:
+            return np.zeros(n_components, bool)
+        flat = self._flat_directions(stats)
         if flat.any():
             flat = flat - self._flat_directions(stats.pooled())
         rows = self.layout.gathered(stats.counts - 1) + 1
@@ -157,7 +149,7 @@ class Objective:
 
 def obeys(mixture: Mixture, model: CovarianceModel) -> bool:
     """Covariances within a model are their own best estimate, to three digits."""
-    if not model.estimate:
+    if not model.is_constrained:
         return True
     size, layout = len(mixture.weights), mixture.layout
     stats = Stats.implied_by(mixture._replace(weights=np.full(size, 1 / size)), 1.0)

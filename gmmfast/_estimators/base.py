@@ -101,7 +101,9 @@ class MixtureEstimator(ScoringMixture):
 
                 bar = stack.enter_context(tqdm(desc="EM", unit=" iterations"))
             listener = _Printer(self, bar) if self.progress or self.verbose else Listener()
-            yield Settings(self.n_components, start, tol, self.max_iter, self.n_init, listener)
+            yield Settings(
+                int(self.n_components), start, tol, int(self.max_iter), self.n_init, listener
+            )
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -138,7 +140,7 @@ class MixtureEstimator(ScoringMixture):
             n_iter_=len(found.bounds),
             lower_bound_=found.bound,
             lower_bounds_=found.bounds,
-            collapsed_=objective.collapsed(found.stats),
+            collapsed_=objective.collapsed(found.stats, found.mixture.held),
             n_samples_seen_=seen.weight,
         )
         self._remember(Memory(objective.regulariser, seen.typical))

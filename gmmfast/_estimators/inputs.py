@@ -20,6 +20,20 @@ def _unmasked(X: Any) -> np.ndarray:
     return np.where(np.ma.getmaskarray(X), np.nan, np.ma.getdata(X))
 
 
+def as_floats(values: Any) -> np.ndarray:
+    """Of any shape, contiguous, and with NaN for what is missing."""
+    values = _unmasked(values) if np.ma.isMaskedArray(values) else values
+    if type(values) is np.ndarray and values.dtype.kind in "fiub":  # check_array takes 30 µs a set
+        return np.require(values, np.float64, ["C", "A"])
+    options = {
+        "ensure_2d": False,
+        "allow_nd": True,
+        "ensure_min_samples": 0,
+        "ensure_min_features": 0,
+    }
+    return check_array(values, dtype=np.float64, order="C", ensure_all_finite=False, **options)
+
+
 def _checked(estimator: Any, X: Any, reset: bool, min_rows: int) -> np.ndarray:
     state = vars(estimator)
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in "fd" and X.size > 0

@@ -75,15 +75,24 @@ class Selection:
 _EDGE = "The winner, at n_components={}, is at the edge of the range: try a wider one."
 
 
-def _grid_axes(n_components: Any, covariance_types: Any) -> tuple[list[int], list[str]]:
+def check_sizes(n_components: Any) -> list[int]:
     sizes = list(n_components) if isinstance(n_components, Iterable) else [n_components]
     if not sizes or not all(np.asarray(size).dtype.kind in "iu" and size >= 1 for size in sizes):
         raise ValueError(f"n_components must be positive integers, got {n_components!r}.")
+    return sorted(set(map(int, sizes)))
+
+
+def check_criterion(criterion: str) -> None:
+    if criterion not in ("bic", "aic", "icl"):
+        raise ValueError(f"criterion must be 'bic', 'aic' or 'icl', got {criterion!r}.")
+
+
+def _check_types(covariance_types: Any) -> list[str]:
     names = [covariance_types] if isinstance(covariance_types, str) else list(covariance_types)
     names = list(MODELS) if names == ["all"] else list(dict.fromkeys(names))
     if not names or not set(names) <= set(TYPES):
         raise ValueError(f"covariance_types must be 'all' or among {list(TYPES)}, got {names}.")
-    return sorted(set(map(int, sizes))), names
+    return names
 
 
 def select(
@@ -123,9 +132,8 @@ def select(
     selection : Selection
         With the fitted winner in ``best_`` and every cell in ``table_``.
     """
-    sizes, names = _grid_axes(n_components, covariance_types)
-    if criterion not in ("bic", "aic", "icl"):
-        raise ValueError(f"criterion must be 'bic', 'aic' or 'icl', got {criterion!r}.")
+    sizes, names = check_sizes(n_components), _check_types(covariance_types)
+    check_criterion(criterion)
     best = GaussianMixture(
         sizes[0],
         reg_covar=reg_covar,
@@ -161,7 +169,7 @@ def select(
                 criterion: math.nan if cell.reason else cell.value,
                 "log_likelihood": cell.log_likelihood,
                 "n_parameters": model.n_parameters(size, data.d),
-                "converged": bool(cell.fit and cell.fit.converged),
+                "converged": bool(cell.fit and cell.fit.converged and not cell.is_screened),
                 "screened": cell.is_screened,
                 "reason": cell.reason,
             }

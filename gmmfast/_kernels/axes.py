@@ -10,12 +10,11 @@ import numpy as np
 
 from . import threads
 from .elementary import dot
-from .jit import Kernel
+from .jit import routine_kernel
 from .records import Doubles, Record, fields
 from .simd import Int, Pointer, Value, loop, micro
 
-Turned = tuple[np.ndarray, np.ndarray]
-_MOST_SWEEPS = 30  # Jacobi converges quadratically, in under ten
+MOST_SWEEPS = 30  # Jacobi converges quadratically, in under ten
 
 
 @fields
@@ -57,7 +56,7 @@ def _turn_symmetric(matrix: Pointer, d: Int, i: Int, j: Int, cos: Value, sin: Va
     matrix[i * d + j] = matrix[j * d + i] = c * (cos * cos - sin * sin) + cos * sin * (b - a)
 
 
-@Kernel
+@routine_kernel
 def rotate(job: Rotation, item: int, worker: int) -> None:
     """Lower the sum over k and j of s_k W_k[j, j] / (the same before the rotation).
 
@@ -93,7 +92,7 @@ def rotate(job: Rotation, item: int, worker: int) -> None:
                     a, b = abs(matrix[i * (d + 1)]), abs(matrix[j * (d + 1)])
                     pull = strength[k] * (a - b) / (a * b)
                     if group == 1:  # only the sign matters, and equal variances must turn too
-                        pull = math.copysign(1 / max(min(a, b), 1e-30 * (a + b)), a - b)
+                        pull = (1 if a >= b else -1) / max(min(a, b), 1e-30 * (a + b))
                     x += pull * (a - b) / 2
                     y += pull * matrix[i * d + j]
                 scale = max(x, abs(y))
@@ -113,31 +112,13 @@ def rotate(job: Rotation, item: int, worker: int) -> None:
             break
 
 
-def _run(job: Rotation, scatters: np.ndarray, start: np.ndarray, sweeps: int) -> Turned:
-    items, group, d = len(start), job.group, scatters.shape[-1]
-    axes, turned = np.array(start, order="C"), np.empty(scatters.shape)
-    job.set(d=d, scatters=scatters, axes=axes, turned=turned, scratch=np.empty(items * (d + group)))
-    work = 4 * group * d**3
-    batch = max(1, int(threads.WORK_PER_CALL / work / items))
-    for done in range(0, sweeps, batch):
-        job.sweeps = min(batch, sweeps - done)
-        threads.run(rotate.address(), job, items, threads.workers_for(items, items * work))
-    return turned.diagonal(0, 1, 2).copy(), axes
-
-
-def eigen(scatters: np.ndarray, start: np.ndarray | None = None) -> Turned:
+def eigen(scatters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Falling eigenvalues (K, d) and eigenvectors as rows (K, d, d) of semi-definite matrices."""
-    if start is None:
-        start = np.broadcast_to(np.eye(scatters.shape[-1]), scatters.shape)
-    values, axes = _run(Rotation(group=1, tolerance=1e-22), scatters, start, _MOST_SWEEPS)
-    order = np.arange(len(values))[:, None], np.argsort(-values, axis=1, kind="stable")
+    items, d = scatters.shape[:2]
+    axes, turned = np.tile(np.eye(d), (items, 1, 1)), np.empty(scatters.shape)
+    job = Rotation(group=1, d=d, sweeps=MOST_SWEEPS, tolerance=1e-22)
+    job.set(scatters=scatters, axes=axes, turned=turned, scratch=np.empty(items * (d + 1)))
+    threads.run(rotate.address(), job, items, 40 * items * d**3)
+    values = turned.diagonal(0, 1, 2)
+    order = np.arange(items)[:, None], np.argsort(-values, axis=1, kind="stable")
     return values[order], axes[order]
-
-
-def common_axes(
-    scatters: np.ndarray, counts: np.ndarray | None, start: np.ndarray, sweeps: int
-) -> Turned:
-    """Scatters (K, d) along axes (1, d, d) that suit all K; without `counts`, at equal volume."""
-    job = Rotation(group=len(scatters), equal_volumes=counts is None, tolerance=1e-17)
-    job.set(counts=np.ones(len(scatters)) if counts is None else counts)
-    return _run(job, scatters, start, sweeps)

@@ -223,7 +223,7 @@ def _from_mean(job: Sweep, tile: Tile, k: Int) -> None:
 @Kernel
 def prepare_full(job: Sweep, k: int, worker: int) -> None:
     d = job.d
-    factor = job.factors + k * d * d
+    factor = job.factors + k * job.factor_stride
     _set_constant(job, k, factor, d + 1)
     _pack_triangle(factor, job.offsets + k * d, d, job.panels + k * job.panel_size + 1)
 
@@ -244,7 +244,7 @@ def full_by_row(job: Sweep, tile: Tile) -> None:
     """In float64, with lanes along the features: for far fewer rows than a packet."""
     d, y, packet = job.d, tile.work, packet_rows(tile.x)
     for k in range(job.n_components):
-        factor, joint = job.factors + k * d * d, tile.joint + k * job.pitch
+        factor, joint = job.factors + k * job.factor_stride, tile.joint + k * job.pitch
         for s in range(tile.rows):
             fill(y, d, 0.0)
             for i in range(d):
@@ -264,6 +264,7 @@ def prepare_tied(job: Sweep, k: int, worker: int) -> None:
     d, panel = job.d, job.panels + k * job.panel_size
     if k == 0:
         triangle = job.panels + job.n_components * job.panel_size
+        fill(job.offsets + job.n_components * d, d, 0.0)
         _pack_triangle(job.factors, job.offsets + job.n_components * d, d, triangle)
     _set_constant(job, k, job.factors, d + 1)
     panel[1] = 1.0

@@ -45,5 +45,5 @@ def digest(array: np.ndarray) -> bytes:
     pieces = -(-size // _PIECE)
     digests = np.empty(pieces * _LANES, np.int64)
     job = Words(size=size).set(words=raw[: 8 * size].view(np.int64), digests=digests)
-    threads.run(mix.address(), job, pieces, threads.workers_for(pieces, 8 * size))
+    threads.run(mix.address(), job, pieces, 8 * size)
     return digests.tobytes() + raw[8 * size :].tobytes()

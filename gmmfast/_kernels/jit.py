@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial, wraps
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -14,6 +14,7 @@ from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
 
 from .records import numba_type
+from .routines import invoke
 from .simd import micro
 from .target import CPU_FEATURES, CPU_NAME, REGISTER_BYTES
 
@@ -34,7 +35,7 @@ if hasattr(os, "register_at_fork"):
 def _digest() -> str:
     """Of all that shapes machine code. Numba alone misses an edit to a callee in another file."""
     digest = hashlib.sha256(f"{CPU_NAME} {CPU_FEATURES} {REGISTER_BYTES}".encode())
-    for source in sorted(_HERE.glob("*.py")):
+    for source in sorted(_HERE.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:12]
 
@@ -127,21 +128,27 @@ def _named(name: str) -> Kernel:
     return _KERNELS[name]
 
 
-def _body(first: object, second: object) -> None:
+def _body(first: object, second: object, third: object) -> None:
     """Stands for the micro-kernel of an `emitted` kernel."""
 
 
-def _wrapper(first: object, second: object) -> None:
-    _body(first, second)
+def _wrapper(first: object, second: object, third: object) -> None:
+    _body(first, second, third)
 
 
-def emitted(emit: Callable[..., None], first: type, second: type = int, **fixed: object) -> Kernel:
-    """A kernel of two arguments that is one micro-kernel, with these settings at compile time."""
+def emitted(emit: Callable[..., None], *kinds: type, **fixed: object) -> Kernel:
+    """A kernel that is one micro-kernel, with these settings at compile time."""
 
     def body(*symbols: object) -> None:
-        emit(*symbols, **fixed)
+        emit(*symbols[: len(kinds)], **fixed)
 
     name = "_".join([emit.__module__.rpartition(".")[2], emit.__name__, *map(str, fixed.values())])
     function = FunctionType(_wrapper.__code__, globals() | {"_body": micro(body)}, name)
-    function.__annotations__ = {"first": first, "second": second}
+    function.__annotations__ = dict(zip("abc", (*kinds, int, int), strict=False))
     return Kernel(function)
+
+
+def routine_kernel(function: Callable[..., None]) -> Kernel:
+    """Decorates a routine of up to three records and integers, to make it a kernel."""
+    kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
+    return emitted(wraps(function)(partial(invoke, function)), *kinds)

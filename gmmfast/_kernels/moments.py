@@ -381,7 +381,8 @@ def merge(job: Sweep, k: int, worker: int) -> None:
         steps[i] = step = steps[i] / count if count > 0 else 0.0
         job.new_means[k * d + i] = job.origin[i] + (centre + step)
         shift = count * step * step
-        moved += count * (job.origin[i] - job.about[k * d + i] + (centre + step)) ** 2
+        move = job.origin[i] - job.about[k * d + i] + (centre + step)
+        moved += count * move * move
         if order >= DIAGONAL:
             scatter = max(seconds[i * (wide + 1) if order == FULL else i] - shift, 0.0)
             job.scatters[(k * d + i) * d + i if order == FULL else k * d + i] = scatter

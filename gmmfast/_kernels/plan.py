@@ -11,6 +11,7 @@ from .densities import Density
 from .jit import Kernel
 from .moments import Moments
 from .target import PACKET_REGISTERS, REGISTER_BYTES
+from .threads import WORK_PER_THREAD
 from .tiles import DIAGONAL, FULL, SPHERICAL
 from .workspace import Blueprint, Place
 
@@ -49,17 +50,11 @@ class Shape(NamedTuple):
     stored: np.dtype
 
 
-class Step(NamedTuple):
-    kernel: int
-    items: int
-    is_large: bool  # it has enough work to share among threads
-
-
 class Plan(NamedTuple):
     """The fields of a `Sweep` that follow from its shape, and the sizes of its working memory."""
 
     geometry: dict[str, float]
-    steps: tuple[Step, ...]  # the first two pack the mixture
+    steps: list[int]
     stages: list[int]
     products: list[int]
     packed: dict[str, int]  # reals in each field of `PACKED`
@@ -77,13 +72,15 @@ class Plan(NamedTuple):
             return {name: blueprint.array(size, self.real) for name, size in sizes.items()}
 
         each = [blueprint.record(tiles.Tile, **arrays(self.scratch)) for _ in range(workers)]
+        packed = arrays(self.packed)
         return blueprint.record(
             tiles.Sweep,
-            sums=blueprint.array(self.sums_size),
+            sums=blueprint.array(self.sums_size, is_zeroed=False),
+            steps=blueprint.table(self.steps),
             tiles=blueprint.table(list(each)),
             stages=blueprint.table(self.stages),
             products=blueprint.table(self.products),
-            **arrays(self.packed) | self.geometry | values,
+            **packed | self.geometry | values,
         )
 
 
@@ -179,19 +176,17 @@ def plan_for(shape: Shape, program: Program) -> Plan:
         # Outputs keep every normal number. Moments must keep r * delta^2 from being subnormal.
         "floor": round(np.finfo(real).minexp * (0.45 if sums else 0.98)),
     }
-    unused = Step(0, 0, False)
-    steps = (
-        Step(tiles.place_origin.address(real), 1, False),
-        Step(density.prepare.address(real), n_components, panels_size > 5000)
-        if density
-        else unused,
-        Step(tiles.sweep_slab.address(), slabs, True),
-        Step(moments.merge_likelihood.address(), 1, False),
-        Step(moments.merge.address(real), n_components, slabs * slab_size > 20_000)
-        if sums
-        else unused,
-    )
+    steps = [tiles.place_origin.address(real), 0]
+    steps += density.prepare.address(real) if density else 0, panels_size > 5000
+    steps += tiles.sweep_slab.address(), work >= 2 * WORK_PER_THREAD
+    steps += moments.merge_likelihood.address(), 0
+    steps += moments.merge.address(real) if sums else 0, slabs * slab_size > 20_000
     table, near = products.ravel().tolist(), _NEAR[real] * shares
     return Plan(
         geometry, steps, calls, table, packed, scratch, real, work, slabs, slabs * slab_size, near
     )
+
+
+def size_class(n: int) -> int:
+    """At least n, and under a quarter more. Rows of one class share a plan."""
+    return _round_up(n, max(64, 1 << max(n.bit_length() - 3, 0)))

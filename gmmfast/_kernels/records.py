@@ -10,13 +10,14 @@ from functools import cache
 from typing import Annotated, Any, Self, TypeVar, get_args
 
 import numpy as np
+from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import models, register_model
 
-from .simd import I64, PointerType, builtin
+from .simd import I32, I64, PointerType, builtin
 
 # Array fields, by the dtype that a kernel sees. Any other field is an int, a float or a record.
 Doubles = Annotated[Any, "float64"]
@@ -28,8 +29,12 @@ Stored = Annotated[Any, "stored"]  # the dtype that the data came in
 class Record(ctypes.Structure):
     """Fields are set by name. One that is left out is zero."""
 
+    def pointer_to(self, name: str) -> Any:
+        """In a routine: the address of an integer field."""
+        raise NotImplementedError("Only compiled code can call this.")
+
     def set(self, **values: object) -> Self:
-        """An array is stored as its address, and kept alive."""
+        """An array or a record is stored as its address, and kept alive."""
         kinds, alive = type(self).__annotations__, vars(self)
         for name, value in values.items():
             kind = kinds[name]
@@ -37,6 +42,8 @@ class Record(ctypes.Structure):
                 if kind is Doubles or kind is Integers:
                     value = np.ascontiguousarray(value, kind.__metadata__[0])
                 alive[f"_{name}"], value = value, value.ctypes.data
+            elif isinstance(value, Record):
+                alive[f"_{name}"], value = value, ctypes.addressof(value)
             setattr(self, name, value or 0)
         return self
 
@@ -111,14 +118,18 @@ def call(address: int, *arguments: object) -> None:
     raise NotImplementedError("Only compiled code can call this.")
 
 
+def emit_call(builder: Any, address: Any, *arguments: Any) -> None:
+    """By Numba's convention: where to put the result and an exception, then the arguments."""
+    unused = cgutils.alloca_once(builder, I64)
+    function_type = ir.FunctionType(I32, [unused.type] * 2 + [I64] * len(arguments))
+    builder.call(
+        builder.inttoptr(address, function_type.as_pointer()), [unused, unused, *arguments]
+    )
+
+
 @builtin(call, lambda *_: types.none)
 def _call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    kinds = [types.int64] * (len(args) - 1)
-    function_type = context.call_conv.get_function_type(types.none, kinds)
-    function = builder.inttoptr(args[0], function_type.as_pointer())
-    # Numba's convention: where to put the result and an exception, then the arguments.
-    results = [cgutils.alloca_once(builder, kind.pointee) for kind in function_type.args[:2]]
-    builder.call(function, [*results, *args[1:]])
+    emit_call(builder, *args)
     return context.get_dummy_value()
 
 

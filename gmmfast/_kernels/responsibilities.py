@@ -1,5 +1,6 @@
 """Second half of the E step: from log joints to responsibilities, labels and per-row outputs."""
 
+import math
 import operator
 from collections.abc import Callable
 
@@ -165,3 +166,34 @@ def _write_matrix(job: Sweep, tile: Tile) -> None:
 def write_matrix(job: Sweep, tile: Tile) -> None:
     """out[i, k] = the responsibility after `normalise`, or the log2 joint before it."""
     _write_matrix(job, tile)
+
+
+@micro
+def _top_two(job: Sweep, tile: Tile) -> None:
+    joint, lanes, exp2 = tile.joint, tile.joint.lanes, exp2_above(tile.joint.scalar(-150))
+    total = Cell(joint.splat(0, lanes))
+    for s in loop(0, tile.padded, lanes):
+        peak, below = Cell(joint.load(s, lanes)), Cell(joint.splat(-math.inf, lanes))
+        first, second = Cell(joint.splat(0, lanes)), Cell(joint.splat(0, lanes))
+        for k in loop(1, job.n_components):
+            candidate = joint.load(k * job.pitch + s, lanes)
+            second.set(where(candidate > peak, first, where(candidate > below, k, second)))
+            below.set(where(candidate > peak, peak, maximum(candidate, below)))
+            first.set(where(candidate > peak, k, first))
+            peak.set(maximum(candidate, peak))
+        total += peak * tile.weight.load(s, lanes)
+        gap = maximum(below - peak, -150.0)
+        odds = exp2(gap)
+        tile.label.store(s, first * job.n_components + second)
+        tile.peak.store(s, (log2(odds + 1.0) - gap * odds / (odds + 1.0)) * LN2)
+    tile.sums[0] += total.fold()
+
+
+@Kernel
+def top_two(job: Sweep, tile: Tile) -> None:
+    """As `classify`, but label = K times the likeliest component, plus the next; and peak = the
+    entropy between them."""
+    _top_two(job, tile)
+
+
+TOP_TWO = top_two, write_labels, write_peaks

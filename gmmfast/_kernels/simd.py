@@ -10,8 +10,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -112,7 +111,7 @@ class Value:
     __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")  # of non-negative integers
     __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
     __and__, __or__, __xor__ = map(_arithmetic, ("and_", "or_", "xor"))
-    __lt__, __gt__, __ge__, equals = map(_comparison, ("<", ">", ">=", "=="))
+    __lt__, __le__, __gt__, __ge__, equals = map(_comparison, ("<", "<=", ">", ">=", "=="))
 
     def __bool__(self) -> bool:
         raise TypeError("A symbol has no value at compile time: use `when` or `where`.")
@@ -136,7 +135,7 @@ class Value:
         return Value(_builder.bitcast(self.llvm, ir.IntType(self.kind.count)))
 
     def apply(self, name: str, *flags: bool) -> Value:
-        """The LLVM intrinsic `name`: sqrt, log, fabs, ctpop, cttz."""
+        """The LLVM intrinsic `name`: sqrt, log, exp, fabs, ctpop, cttz."""
         lanes = f"v{self.kind.count}" if isinstance(self.kind, ir.VectorType) else ""
         suffix = f"{lanes}{'i' if _is_integer(self.kind) else 'f'}{self.bits}"
         arguments = [self.llvm, *map(ir.IntType(1), flags)]
@@ -188,8 +187,14 @@ class Pointer:
 
     def __init__(self, llvm: Any, element: Any, signed: bool = True) -> None:
         self.llvm, self.element, self.signed = llvm, element, signed
-        self.lanes = REGISTER_BYTES * 8 // _bits(element)
-        self.packet = PACKET_REGISTERS * self.lanes
+
+    @property
+    def lanes(self) -> int:
+        return REGISTER_BYTES * 8 // _bits(self.element)
+
+    @property
+    def packet(self) -> int:
+        return PACKET_REGISTERS * self.lanes
 
     @staticmethod
     def at(address: Value, element: Any) -> Pointer:
@@ -235,9 +240,17 @@ class Pointer:
             vector = _builder.insert_element(vector, self[index].llvm, I32(lane))
         return Value(vector)
 
-    def take_ticket(self) -> Value:
-        """Atomically add one to the element, and return what it held."""
-        return Value(_builder.atomic_rmw("add", self.llvm, self.element(1), "monotonic"))
+    def add_atomically(self, amount: Int) -> Value:
+        """Returns what the element held. Earlier writes are seen before it, and later reads after."""
+        return Value(_builder.atomic_rmw("add", self.llvm, _convert(amount, I64), "seq_cst"))
+
+    def read_atomically(self) -> Value:
+        return Value(_builder.load_atomic(self.llvm, "acquire", 8))
+
+    def replace_atomically(self, old: Value, new: Value) -> Value:
+        """Whether the element held `old`, and so now holds `new`."""
+        result = _builder.cmpxchg(self.llvm, old.llvm, new.llvm, "seq_cst")
+        return Value(_builder.extract_value(result, 1))
 
 
 def table(values: list[Value]) -> Pointer:
@@ -285,15 +298,34 @@ def loop(start: Int, stop: Int, step: Int = 1) -> Iterator[Value]:
     _builder.position_at_end(body)
     yield Value(index.llvm)
     index += step
-    # Register blocks are unrolled by hand. LLVM's own unrolling and vectorising of these loops
-    # gains nothing and multiplies the compile time.
+    repeat(test)
+    _builder.position_at_end(after)
+
+
+def repeat(test: Any) -> None:
+    """Close a loop. Register blocks are unrolled by hand: LLVM's own unrolling and vectorising
+    gains nothing and multiplies the compile time."""
     module = _builder.module
     hints = [module.add_metadata(["llvm.loop.unroll.disable"])]
     hints.append(module.add_metadata(["llvm.loop.isvectorized", I32(1)]))
     identity = ir.MDValue(module, hints, name=str(len(module.metadata)))
     identity.operands = (identity, *hints)
     _builder.branch(test).set_metadata("llvm.loop", identity)
-    _builder.position_at_end(after)
+
+
+@contextmanager
+def emitting(builder: Any) -> Iterator[None]:
+    """Symbols emit their instructions through this builder."""
+    global _builder
+    before, _builder = _builder, builder
+    try:
+        yield
+    finally:
+        _builder = before
+
+
+def current() -> Any:
+    return _builder
 
 
 def when(condition: Value | bool) -> AbstractContextManager[None]:
@@ -343,28 +375,58 @@ def _offset(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.intp)])
 
 
-class _Record:
-    """The symbol of a record: reading an attribute emits a load of that field."""
+def llvm_type(kind: Any) -> Any:
+    """Of a Numba number, pointer or record."""
+    if isinstance(kind, PointerType):
+        return llvm_type(kind.dtype).as_pointer()
+    if isinstance(kind, types.Float):
+        return F32 if kind.bitwidth == 32 else F64
+    return ir.IntType(kind.bitwidth) if isinstance(kind, types.Integer) else I64
 
-    def __init__(self, context: Any, address: Any, kind: Any) -> None:
-        self._source = context, address, kind
 
-    def __getattr__(self, name: str) -> Any:
-        context, address, kind = self._source
-        value = context.get_getattr(kind, name)(context, _builder, kind, address, name)
-        return _symbol(context, value, kind.fields[name][1])
+class RecordSymbol:
+    """The symbol of a record: reading or setting an attribute emits a load or a store."""
+
+    llvm: Any
+    _kind: Any
+
+    def __init__(self, address: Any, kind: Any) -> None:
+        vars(self).update(llvm=address, _kind=kind)
 
     def pointer_to(self, name: str) -> Pointer:
-        """Of an integer field."""
-        _, address, kind = self._source
-        return Pointer.at(Value(address), I64) + kind.fields[name][0]
+        """As an integer field."""
+        return Pointer.at(Value(self.llvm), I64) + self._kind.fields[name][0]
+
+    def __getattr__(self, name: str) -> Any:
+        kind = self._kind.fields[name][1]
+        return symbol(self.pointer_to(name).cast(llvm_type(kind))[0].llvm, kind)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        kind = self._kind.fields[name][1]
+        _builder.store(passed(value, kind), self.pointer_to(name).cast(llvm_type(kind)).llvm)
 
 
-def _symbol(context: Any, value: Any, kind: Any) -> Any:
+def symbol(value: Any, kind: Any) -> Any:
+    """Of an LLVM value that has this Numba type."""
     if isinstance(kind, PointerType):
-        signed = getattr(kind.dtype, "signed", True)
-        return Pointer(value, context.get_data_type(kind.dtype), signed)
-    return Value(value) if isinstance(kind, types.Number) else _Record(context, value, kind)
+        return Pointer(value, llvm_type(kind.dtype), getattr(kind.dtype, "signed", True))
+    return Value(value) if isinstance(kind, types.Number) else RecordSymbol(value, kind)
+
+
+def passed(value: Any, kind: Any) -> Any:
+    """The LLVM value of a symbol or a number, as this Numba type. Nothing is silently truncated."""
+    wanted = llvm_type(kind)
+    if isinstance(value, Pointer | RecordSymbol):
+        is_same = not isinstance(value, RecordSymbol) or kind in (value._kind, types.int64)
+        if value.llvm.type != wanted or not is_same:
+            raise TypeError(f"Expected {kind}.")
+        return value.llvm
+    is_float = isinstance(value, float) or (
+        isinstance(value, Value) and not _is_integer(value.kind)
+    )
+    if isinstance(kind, PointerType) or (is_float and _is_integer(wanted)):
+        raise TypeError(f"Expected {kind}.")
+    return _convert(value, wanted)
 
 
 def micro(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -374,11 +436,10 @@ def micro(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @builtin(function, lambda *_: result)
     def _(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        global _builder
-        _builder = builder
-        value = function(*map(partial(_symbol, context), args, signature.args))
-        if result == types.none:
-            return context.get_dummy_value()
-        return _convert(value, context.get_value_type(result))
+        with emitting(builder):
+            value = function(*map(symbol, args, signature.args))
+            if result == types.none:
+                return context.get_dummy_value()
+            return _convert(value, context.get_value_type(result))
 
     return function

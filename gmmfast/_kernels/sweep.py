@@ -7,7 +7,8 @@ import numpy as np
 
 from . import threads
 from .plan import PACKED, Program, Shape, plan_for
-from .tiles import DIAGONAL, FULL, SPHERICAL, Sweep
+from .team import Team
+from .tiles import DIAGONAL, FULL, RUN_PASS, SPHERICAL, Sweep
 from .workspace import Blueprint, Place
 
 Packings = dict[tuple[object, ...], Sweep]
@@ -53,7 +54,8 @@ def _blueprint(
 ) -> tuple[Blueprint, Place]:
     blueprint, plan = Blueprint(), plan_for(shape, program)
     plan = plan if packs else plan._replace(packed={})
-    return blueprint, plan.lay_out(blueprint, workers, shares=blueprint.array(shape.n_components))
+    team, shares = blueprint.record(Team, workers=workers), blueprint.array(shape.n_components)
+    return blueprint, plan.lay_out(blueprint, workers, team=team, shares=shares)
 
 
 def sweep(
@@ -77,7 +79,8 @@ def sweep(
     packings = {} if packings is None or program.moments else packings
     packed = packings.get(key)
     blueprint, place = _blueprint(shape, program, workers, packed is None)
-    job = blueprint.build().record(Sweep, place)
+    space = blueprint.build()
+    job = space.record(Sweep, space.base + place)
     rows_of(job, X, weights)
     job.set(means=means, factors=factors, log_weights=log_weights)
     job.about, job.normalised, (job.factor_stride, job.diagonal_stride) = (
@@ -95,9 +98,10 @@ def sweep(
         job.set(counts=counts, new_means=new_means, scatters=scatters)
     for name in PACKED if packed is not None else ():
         setattr(job, name, getattr(packed, name))
-    for kernel, items, is_large in plan.steps[0 if packed is None else 2 :]:
-        if items:
-            threads.run(kernel, job, items, workers if is_large else 1)
+    team = space.record(Team, job.team)
+    threads.launch(
+        team, plan.work, RUN_PASS.address(), space.base + place, 0 if packed is None else 2
+    )
     if packed is None and len(X) <= 1024:  # with more rows, packing is no cost worth the memory
         vars(job).clear()  # the rows and the answers are the caller's
         packings.clear()

@@ -1,9 +1,5 @@
 """All thread policy: how many threads there are, and what runs kernels on them.
 
-A job is a record. A phase calls ``kernel(job, item, worker)`` once for each
-item, on whichever worker is free. Items write to memory of their own, so the number of workers
-never changes a result.
-
 Workers are those of a ``prange`` shell where that is safe. Numba's workqueue layer aborts on
 concurrent calls and its OpenMP layer dies in a forked child: there, a Python thread pool serves.
 """
@@ -12,6 +8,7 @@ import ctypes
 import multiprocessing
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -29,13 +26,13 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.np.ufunc import parallel as layer
 from threadpoolctl import ThreadpoolController
 
-from .jit import Kernel, address_of, compiled
-from .records import Record, call, enter, fields
-from .simd import Int, micro
+from .jit import address_of, compiled
+from .records import Record, call, enter
+from .team import Team, assist, share_items, take
 
 # Multiply-adds below which waking a thread costs more than it saves.
 WORK_PER_THREAD = 600_000
-# Ctrl-C waits for the kernel, so callers keep one launch below this: half a second of one core.
+# Half a second of one core: the most that Ctrl-C should wait for.
 WORK_PER_CALL = 5.5e9
 
 _limit: ContextVar[list[int]] = ContextVar("limit")  # n_jobs; then the count, once it is needed
@@ -89,29 +86,9 @@ def workers_for(items: int, work: float) -> int:
     return min(wanted, available()) if wanted > 1 else 1
 
 
-@fields
-class Phase(Record):
-    kernel: int
-    stop: int
-    ticket: int  # the next item
-
-
-@micro
-def _take_item(phase: Phase) -> Int:
-    return phase.pointer_to("ticket").take_ticket()
-
-
-@Kernel
-def take_items(phase: Phase, job: int, worker: int) -> None:
-    item = _take_item(phase)
-    while item < phase.stop:
-        call(phase.kernel, job, item, worker)
-        item = _take_item(phase)
-
-
-def _shell(take: int, phase: int, job: int, workers: int) -> None:
+def _shell(take: int, team: int, workers: int) -> None:
     for worker in numba.prange(workers):
-        call(take, phase, job, np.int64(worker))
+        call(take, team, np.int64(worker), 0)
 
 
 def _forked_before_import() -> bool:
@@ -151,7 +128,7 @@ def _parallel_shell() -> tuple[int, Any]:
         if numba.threading_layer() == "workqueue":
             return 0, None
         options = {"parallel": True, "_nrt": True, "no_cpython_wrapper": True}
-        dispatcher = compiled(_shell, (numba.int64,) * 4, "parallel", **options)
+        dispatcher = compiled(_shell, (numba.int64,) * 3, "parallel", **options)
         return address_of(dispatcher), dispatcher
 
 
@@ -160,37 +137,54 @@ def shell_address() -> int:
     return 0 if _forked else _parallel_shell()[0]
 
 
-def run(kernel: int, job: Record, items: int, workers: int = 1, first: int = 0) -> None:
-    """Call the kernel at an address on a record, for each item from `first` up to `items`."""
-    address = ctypes.addressof(job)
-    if items == first + 1:
-        return enter(kernel, address, first)
-    phase, take = Phase(kernel=kernel, stop=items, ticket=first), take_items.address()
-    at = ctypes.addressof(phase)
-    if workers == 1:
-        enter(take, at, address)
-    elif shell := shell_address():
-        with team(workers):
-            enter(shell, take, at, address, workers)
-    else:
-        # A helper holds the records, so that an interrupt here cannot free them under it.
-        helpers = [_pool().submit(_help, take, phase, job, worker) for worker in range(1, workers)]
+def run(kernel: int, job: Record, items: int, work: float = 0) -> None:
+    """Call the kernel at an address on a record for each item, which take `work` in all."""
+    if items == 1 and work < WORK_PER_CALL:
+        return enter(kernel, ctypes.addressof(job))
+    team = Team(workers=workers_for(items, work), kernel=kernel, job=ctypes.addressof(job))
+    launch(team, work, share_items.address(), ctypes.addressof(team), items)
+
+
+def launch(team: Team, work: float, kernel: int, *arguments: int) -> None:
+    """Call a kernel that shares its items with a team.
+
+    Ctrl-C waits for a kernel. So a long one runs on another thread, and is told to stop.
+    """
+    if team.workers > 1:
+        team.shell, team.take = shell_address(), take.address()
+    if work < WORK_PER_CALL or threading.current_thread() is not threading.main_thread():
+        return _with_team(team, kernel, arguments)
+    with ThreadPoolExecutor(1) as aside:
+        running = aside.submit(_with_team, team, kernel, arguments)
         try:
-            enter(take, at, address)
+            while not wait([running], 0.2).done:  # on Windows, an endless wait ignores Ctrl-C
+                pass
+        except BaseException:
+            team.is_stopped = 1
+            raise
+        running.result()
+
+
+def _with_team(team: Team, kernel: int, arguments: tuple[int, ...]) -> None:
+    if team.workers < 2:
+        return enter(kernel, *arguments)
+    if team.shell:
+        before = layer._get_num_threads()
+        layer._set_num_threads(min(team.workers, vars(numba.config)["NUMBA_NUM_THREADS"]))
+        try:
+            return enter(kernel, *arguments)
         finally:
-            wait([helper for helper in helpers if not helper.cancel()])
-
-
-def _help(take: int, phase: Phase, job: Record, worker: int) -> None:
-    enter(take, ctypes.addressof(phase), ctypes.addressof(job), worker)
-
-
-@contextmanager
-def team(workers: int) -> Iterator[None]:
-    """The shell wakes no more than this many threads."""
-    before = layer._get_num_threads()
-    layer._set_num_threads(min(workers, before))
+            layer._set_num_threads(before)
+    address, helpers, team.is_dismissed = assist.address(), [], 0
     try:
-        yield
+        for worker in range(1, team.workers):
+            helpers.append(_pool().submit(_assist, address, team, worker))
+        enter(kernel, *arguments)
     finally:
-        layer._set_num_threads(before)
+        team.is_dismissed = 1
+        wait([helper for helper in helpers if not helper.cancel()])
+
+
+def _assist(address: int, team: Team, worker: int) -> None:
+    """It holds the record, so that an interrupt elsewhere cannot free it."""
+    enter(address, ctypes.addressof(team), worker)

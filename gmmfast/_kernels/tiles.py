@@ -5,9 +5,11 @@ stage, `pack`, is the only one that knows the data's dtype and strides.
 """
 
 from .elementary import fill
-from .jit import Kernel
+from .jit import Kernel, routine_kernel
 from .records import Doubles, Integers, Reals, Record, Stored, call, fields
+from .routines import routine
 from .simd import I64, Int, Pointer, loop, micro, minimum
+from .team import Team, share
 
 SLAB_HEADER = 8  # a slab's sums: its log-likelihood in bits, padding, then each component's
 # Orders of moments: counts and means, with the trace, the diagonal or all of the scatter.
@@ -55,7 +57,9 @@ class Sweep(Record):
     is_far: Reals  # (K,): see `densities._FAR`
     offsets: Doubles  # (K + 1, d): the means, or zero if far; then zeros
     panels: Reals  # parameters in the order that the density stage reads them
-    # The plan: working memory, then the geometry.
+    # The plan: kernels and working memory, then the geometry.
+    team: Team
+    steps: Integers  # (5, 2): a kernel, or zero, and whether it is large; see `run_pass`
     sums: Doubles  # (slabs, slab_size)
     tiles: Integers  # the address of each worker's `Tile`
     stages: Integers
@@ -126,6 +130,19 @@ def sweep_tiles(job: Sweep, tile: Tile, slab: int) -> None:
         for stage in range(1, job.n_stages):
             call(job.stages[stage], job, tile)
         tile.first += tile.rows
+
+
+@routine
+def run_pass(job: Sweep, first_step: int) -> None:
+    """Place the origin and pack each component; sweep each slab; merge the likelihood and each
+    component."""
+    for step in range(first_step, 5):
+        items = job.slabs if step == 2 else job.n_components if step % 3 == 1 else 1
+        if job.steps[2 * step]:
+            share(job.team, job.steps[2 * step], job, items, job.steps[2 * step + 1])
+
+
+RUN_PASS = routine_kernel(run_pass)
 
 
 @Kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import threads
 from .elementary import dot
-from .jit import Kernel
+from .jit import Kernel, routine_kernel
 from .records import Doubles, Integers, Record, fields
 
 
@@ -29,7 +29,7 @@ class Update(Record):
     is_definite: Integers  # (K,); zeros on entry. Where it stays so, the rest is undefined
 
 
-@Kernel
+@routine_kernel
 def update_full(job: Update, k: int, worker: int) -> None:
     """Cholesky's pivots are the columns' variances given the columns before them, so the clamp is
     a modified Cholesky factorisation (Gill and Murray, 1974), at no extra cost."""
@@ -65,7 +65,7 @@ def update_full(job: Update, k: int, worker: int) -> None:
     job.held[k], job.is_definite[k] = held, 1
 
 
-@Kernel
+@routine_kernel
 def update_diagonal(job: Update, k: int, worker: int) -> None:
     held = 0.0
     for j in range(job.d):
@@ -105,10 +105,7 @@ def factorise(kernel: Kernel, scatters: np.ndarray, counts: np.ndarray, floor: F
     )
     job.set(covariances=covariances, factors=factors, held=held, is_definite=is_definite)
     work = scatters[0].size * (d + 100 if kernel is update_full else 1)
-    workers = threads.workers_for(n_components, n_components * work)
-    batch = workers * max(1, int(threads.WORK_PER_CALL / work))
-    for first in range(0, n_components, batch):
-        threads.run(kernel.address(), job, min(first + batch, n_components), workers, first)
+    threads.run(kernel.address(), job, n_components, n_components * work)
     return Factored(covariances, factors, held, all(is_definite.tolist()))
 
 
@@ -135,5 +132,5 @@ def times_transpose(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     out = np.empty((*left.shape[:-1], p))
     job = Products(m=m, p=p, d=d).set(left=left, right=right, out=out)
     items = out.size // p
-    threads.run(multiply.address(), job, items, threads.workers_for(items, out.size * d))
+    threads.run(multiply.address(), job, items, out.size * d)
     return out

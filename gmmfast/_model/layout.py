@@ -7,10 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._kernels import densities, gaps, moments, update
+from .._kernels import densities, gaps, moments
 from .._kernels.densities import Density
+from .._kernels.jit import Kernel
 from .._kernels.moments import Moments
-from .._kernels.update import Factored, Floor, times_transpose
+from .._kernels.update import (
+    Factored,
+    Floor,
+    factorise,
+    times_transpose,
+    update_diagonal,
+    update_full,
+)
 
 ILL_DEFINED = (
     "Fitting the mixture model failed because some components have ill-defined empirical "
@@ -54,6 +62,11 @@ class Layout:
         if self.is_square:
             return gaps.FULL_DENSITY, gaps.FULL_MOMENTS
         return gaps.DIAGONAL_DENSITY, gaps.DIAGONAL_MOMENTS
+
+    @property
+    def update(self) -> Kernel:
+        """The kernel that factorises."""
+        return update_full if self.is_square else update_diagonal
 
     def width(self, d: int) -> int:
         """Of a diagonal."""
@@ -116,13 +129,6 @@ class Layout:
     def precision_diagonals(self, factors: np.ndarray) -> np.ndarray:
         return np.einsum("kij,kij->ki", factors, factors) if self.is_square else factors**2
 
-    def whitened_diagonals(self, factors: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-        """Of U' matrix U."""
-        if not self.is_square:
-            return matrices * factors**2
-        turned = times_transpose(matrices, factors.swapaxes(1, 2))
-        return np.einsum("kij,kij->kj", factors, turned)
-
     def log_dets(self, factors: np.ndarray, d: int) -> np.ndarray:
         """Of each covariance, from its precision factor."""
         return -2 * d * np.log(self.diagonals(factors)).mean(1)
@@ -132,22 +138,12 @@ class Layout:
         products = (self.squared(factors) * scatters).reshape(len(scatters), -1)
         return products.sum(1) * (d / self.width(d))
 
-    def misfits(self, factors: np.ndarray, covariances: np.ndarray, d: int) -> np.ndarray:
-        """log det C + trace(inverse(C) S) - d, for C from the factors and rows of covariance S.
-
-        It is -2 times the mean log density of those rows, less a constant; log det S if C is S.
-        """
-        return self.log_dets(factors, d) + self.traces(factors, covariances, d) - d
-
     def factorise(
         self, scatters: np.ndarray, counts: np.ndarray | None = None, floor: Floor | None = None
     ) -> Factored:
         """scatter / count, regularised, and its precision factor. See `update.Update`."""
-        kernel = update.update_full if self.is_square else update.update_diagonal
         counts = np.ones(len(scatters)) if counts is None else counts
-        return update.factorise(
-            kernel, scatters, counts, floor or Floor(np.zeros(len(scatters[0])))
-        )
+        return factorise(self.update, scatters, counts, floor or Floor(np.zeros(len(scatters[0]))))
 
     def inverse_factors(self, matrices: np.ndarray) -> np.ndarray:
         """Upper triangular U with U U' = inverse(matrix)."""

@@ -53,6 +53,7 @@ class Mixture(NamedTuple):
     factors: np.ndarray  # upper triangular U, with U U' = inverse(covariance)
     log_weights: np.ndarray  # (K,): the E step's constants; log(weights), except for Bayes
     is_estimate: bool = False  # an M step made these covariances, so they are regularised
+    held: float = math.inf  # how much it mattered, at most: trace(precision @ what was added)
     axes: np.ndarray | None = None  # of a model with constrained ones, for the next M step
     posterior: Posterior | None = None
 

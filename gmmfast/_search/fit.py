@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +11,16 @@ import psutil
 
 from .._data.sources import Source, column_name
 from .._em import loop
-from .._em.loop import Fit
+from .._em.loop import Fit, Stopping
 from .._em.problem import Problem
-from .._em.stopping import Accelerated, StoppingRule, tolerance
+from .._kernels.solver.loop import tolerance
+from .._kernels.solver.race import SETTLING_STEPS
 from .._model.layout import IllDefinedError, Layout
 from .._model.mixture import Mixture, logarithms
 from .._model.stats import Stats
 from . import moves, race, ranking, starts
 
-_COPIES = 24  # of the covariances, between statistics, partial sums, factors and extrapolation
+_COPIES = 40  # of the covariances, between statistics, partial sums, factors and extrapolation
 
 
 class Start(NamedTuple):
@@ -100,7 +102,7 @@ def begin(problem: Problem, settings: Settings, random: np.random.RandomState) -
     elif means is not None:
         stats = starts.around_means(problem, means)
     else:
-        stops_early = settings.tol is not None or settings.max_iter < race.SETTLING_STEPS
+        stops_early = settings.tol is not None or settings.max_iter < SETTLING_STEPS
         stats = race.automatic(problem, size, random, stops_early)
     if covariances is None:
         found = problem.objective.update(stats)
@@ -115,36 +117,41 @@ def converge(
     problem: Problem, start: Mixture, settings: Settings, last_bound: float = -math.inf
 ) -> Fit:
     """Plain EM for a numeric `tol`. Otherwise accelerated EM that does not rest on a saddle."""
-    (data, objective), max_iter, report = (
-        (problem.source, problem.objective),
-        settings.max_iter,
-        settings.listener.report,
-    )
+    data, objective, max_iter = problem.source, problem.objective, settings.max_iter
+    report = settings.listener.report
     if settings.tol is not None:
         if not objective.regulariser.clamps:  # scikit-learn's own steps
             problem = problem._replace(objective=replace(objective, is_monotone=False))
-        return loop.run(problem, start, StoppingRule(settings.tol, last_bound), max_iter, report)
+        return loop.run(problem, start, Stopping(settings.tol, max_iter, False, last_bound, report))
     tol = tolerance(data.size, objective.n_parameters(*start.means.shape))
-    tol *= objective.bound_per_row(data.survey.weight)
-    fit = loop.run(problem, start, Accelerated(tol, last_bound), max_iter, report)
-    while fit.converged and (better := _escape(problem, fit, tol, max_iter)):
-        if len(fit.bounds) == max_iter:
+    stopping = Stopping(tol * objective.bound_per_row(data.survey.weight), max_iter)
+    fit = loop.run(problem, start, stopping._replace(last_bound=last_bound, report=report))
+    while fit.converged and (better := _escape(problem, fit, stopping)):
+        if (done := len(fit.bounds)) == max_iter:
             return fit._replace(converged=False)
-        rule = Accelerated(tol, fit.bound)
-        rule.bounds = fit.bounds
-        fit = loop.run(problem, better, rule, max_iter, report)
+        later = report and partial(_renumbered, report, done)
+        rest = loop.run(
+            problem, better, Stopping(stopping.tol, max_iter - done, True, fit.bound, later)
+        )
+        fit = rest._replace(bounds=fit.bounds + rest.bounds)
     return fit
 
 
-def _escape(problem: Problem, fit: Fit, tol: float, max_iter: int) -> Mixture | None:
+def _renumbered(
+    report: loop.Report, done: int, iteration: int, bound: float, change: float
+) -> None:
+    report(done + iteration, bound, change)
+
+
+def _escape(problem: Problem, fit: Fit, stopping: Stopping) -> Mixture | None:
     """A better mixture that EM's own steps would take very long to reach, or never.
 
     It counts as one iteration, as an accepted jump does.
     """
     for stats in moves.escapes(problem, fit):
         with suppress(IllDefinedError):
-            trial = loop.run(problem, problem.objective.update(stats), Accelerated(tol), max_iter)
-            if trial.bound > fit.bound + tol and ranking.is_better(problem, trial, fit):
+            trial = loop.run(problem, problem.objective.update(stats), stopping)
+            if trial.bound > fit.bound + stopping.tol and ranking.is_better(problem, trial, fit):
                 return trial.mixture
     return None
 

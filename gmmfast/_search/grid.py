@@ -7,7 +7,6 @@ The cells at the top, and those beside the winner, then get a thorough fit, unti
 import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,22 +14,28 @@ import numpy as np
 from .._data.columns import Summary
 from .._em import loop, predictions, regulariser
 from .._em.covariance import TYPES, CovarianceModel
-from .._em.loop import Fit
+from .._em.loop import Fit, Stopping
 from .._em.objective import Objective
-from .._em.passes import overall
 from .._em.problem import Problem
-from .._em.stopping import Accelerated
 from .._kernels import threads
+from .._kernels.solver.earned import small_sample_penalty
+from .._kernels.solver.race import SETTLING_STEPS
 from .._model.layout import DIAG, FULL, IllDefinedError
 from .._model.mixture import Mixture
 from .._model.stats import Stats
-from . import moves, race, ranking
+from . import ranking
 from .fit import Settings, converge
+from .race import Candidate, Effort, Race
 from .subsample import subsample
 
 T = TypeVar("T")
 U = TypeVar("U")
-_SCREENING_STEPS, _SCREENING_TOLERANCE = 15, 2e-3
+# One step from each start, and a short run from the best: the leaders then rank as they end.
+_SCREENING = Effort(
+    n_views=0, trial_steps=1, settling_steps=0, repairs=0, final_steps=15, final_tol=2e-3
+)
+_RESTART = Effort(final_steps=SETTLING_STEPS)
+_FROM_STARTS = _RESTART._replace(n_views=0)
 _BORROWED = 2  # solutions of other models that screening also tries
 _LEADERS, _ROUNDS = 4, 3  # cells that get a thorough fit together; most times that happens
 _RESTARTS = 2
@@ -78,10 +83,10 @@ class Grid:
             m: Problem.of(summary, Objective(m, regulariser.choose(reg_covar, summary, m.layout)))
             for m in self.models
         }
-        self.races = {m: race.Race(problem, self.sample) for m, problem in self.problems.items()}
-        self.widest = Objective(
-            TYPES[self.layout.name], regulariser.automatic(summary, self.layout)
-        )
+        self.searched = {m: ranking.searched(problem) for m, problem in self.problems.items()}
+        floor = regulariser.automatic(summary, self.layout)
+        self.widest = Problem.of(summary, Objective(TYPES[self.layout.name], floor))
+        self.on_sample = self.widest.on(self.sample.rows).estep
         self.cells: dict[Key, Cell] = {}
         self.solutions: dict[Key, Stats] = {}  # on the sample, in the widest layout
 
@@ -89,100 +94,113 @@ class Grid:
         name = _canonical_name(model, size, self.data.d)
         return next(m for m in self.models if _canonical_name(m, size, self.data.d) == name)
 
-    def _partitions(self, size: int, random: np.random.RandomState) -> list[Stats]:
-        if size == 1:
-            return [overall(self.sample.views[0], self.layout)]
-        return list(race.partitions(self.sample, size, self.layout, random))
+    def _race(self, problem: Problem, size: int, *key: int) -> Race:
+        """Its random numbers follow from the key alone, whichever thread runs it."""
+        runs = Race(problem, self.sample, size)
+        runs.seed(np.array([hash((self.seed, size, *key)) % 2**53 / 2**53]))
+        return runs
 
-    def _solution(self, mixture: Mixture) -> Stats:
-        return self.races[self.models[0]].problem.estep.accumulate(mixture, self.layout)
+    def _solution(self, fit: Fit) -> Stats:
+        """Of a fit to the sample."""
+        is_wide = fit.stats.layout is self.layout
+        return fit.stats if is_wide else self.on_sample.accumulate(fit.mixture, self.layout)
 
     def _penalty(self, model: CovarianceModel, size: int) -> float:
         count = model.n_parameters(size, self.data.d)
-        return ranking.small_sample_penalty(count, self.data.survey.weight, self.data.d)
+        return small_sample_penalty(count, self.data.survey.weight, self.data.d)
 
-    def _cell(self, model: CovarianceModel, fit: Fit, is_screened: bool) -> Cell:
-        size, weight = len(fit.mixture.weights), self.data.survey.weight
-        answers = dict.fromkeys([predictions.LIKELIHOOD, predictions.answer_for(self.criterion)])
-        totals = [predictions.total(self.data, predictions.Query(fit.mixture, a)) for a in answers]
-        count = model.n_parameters(size, self.data.d)
-        value = predictions.criterion(self.criterion, totals[-1], weight, count)
-        unearned = max(ranking.unearned_by(self.races[model].whole, fit), 0.0)
-        rank = value + 2 * unearned + self._penalty(model, size)
-        return Cell(fit, "", totals[0], value, rank, is_screened)
+    def _cell(self, model: CovarianceModel, fit: Fit, total: float, unearned: float) -> Cell:
+        size, weight, scored = len(fit.mixture.weights), self.data.survey.weight, total
+        if (answer := predictions.answer_for(self.criterion)) is not predictions.LIKELIHOOD:
+            scored = predictions.total(self.data, predictions.Query(fit.mixture, answer))
+        value = predictions.criterion(
+            self.criterion, scored, weight, model.n_parameters(size, self.data.d)
+        )
+        return Cell(
+            fit, "", total, value, value + 2 * max(unearned, 0.0) + self._penalty(model, size)
+        )
 
-    def _screened(self, model: CovarianceModel, candidate: race.Candidate) -> Cell:
-        """The candidate under the user's regulariser, on all the rows."""
-        problem, fit = self.problems[model], candidate.fit
+    def _fitted(self, model: CovarianceModel, start: Mixture, is_screened: bool) -> Cell:
+        """On all the rows, and under the user's regulariser."""
+        problem = self.problems[model]
+        start = start._replace(is_estimate=problem.objective.regulariser.clamps)
         try:
-            if self.sample.draws or not problem.objective.regulariser.clamps:
-                start = fit.mixture._replace(is_estimate=False)
-                fit = loop.run(problem, start, Accelerated(_SCREENING_TOLERANCE), _SCREENING_STEPS)
+            if is_screened:
+                fit = loop.run(
+                    problem, start, Stopping(_SCREENING.final_tol, _SCREENING.final_steps)
+                )
+                total = fit.bound * self.data.survey.weight
+            else:
+                fit = converge(problem, start, Settings(len(start.weights), max_iter=self.max_iter))
+                total = predictions.total(
+                    self.data, predictions.Query(fit.mixture, predictions.LIKELIHOOD)
+                )
         except IllDefinedError:
             return Cell(None, SINGULAR)
-        return self._cell(model, fit._replace(converged=False), True)
+        return self._cell(model, fit, total, ranking.unearned_by(self.searched[model], fit))
+
+    def _screened(self, model: CovarianceModel, candidate: Candidate) -> Cell:
+        (fit, earned), weight = candidate, self.data.survey.weight
+        if self.sample.draws is None and self.problems[model].objective.regulariser.clamps:
+            cell = self._cell(model, fit, fit.bound * weight, (fit.bound - earned) * weight)
+        else:
+            cell = self._fitted(model, fit.mixture, True)
+        return cell._replace(is_screened=cell.fit is not None)
 
     def _screen_row(self, size: int) -> tuple[dict[Key, Cell], dict[Key, Stats]]:
         """Every model at one size, each also trying the best solutions of the models before it.
         The leader and the freest model then get the search of a plain fit."""
-        random = np.random.RandomState([self.seed, size])
-        starts = self._partitions(size, random)
-        cells: dict[Key, Cell] = {}
-        found: dict[Key, race.Candidate] = {}
+        models = list(dict.fromkeys(self._first_equivalent(model, size) for model in self.models))
+        cells = {
+            (m, size): Cell(None, TOO_FEW) for m in models if self._penalty(m, size) == math.inf
+        }
+        found: dict[Key, Candidate] = {}
         solutions: dict[Key, Stats] = {}
+        starts = self._race(self.widest, size).partitions() if len(cells) < len(models) else []
 
-        def keep(key: Key, candidate: race.Candidate) -> None:
-            cells[key], found[key] = self._screened(key[0], candidate), candidate
-            solutions[key] = self._solution(candidate.fit.mixture)
+        def enter(key: Key, effort: Effort, tried: list[Stats]) -> None:
+            runs = self._race(self.searched[key[0]], size, 0)
+            candidate = runs.read(runs.run(effort, tried))
+            if key not in found or candidate.earned > found[key].earned:
+                cells[key], found[key] = self._screened(key[0], candidate), candidate
+                solutions[key] = self._solution(candidate.fit)
 
-        for model in dict.fromkeys(self._first_equivalent(model, size) for model in self.models):
-            if self._penalty(model, size) == math.inf:
-                cells[model, size] = Cell(None, TOO_FEW)
-                continue
-            runs, leaders = self.races[model], sorted(found, key=lambda k: cells[k].rank)
-            tried = starts + [solutions[k] for k in leaders[:_BORROWED]]
-            steps = [runs.run(stats.narrowed(model.layout), 1) for stats in tried]
-            best = max(steps, key=lambda step: step.earned)
-            keep((model, size), runs.run(best, _SCREENING_STEPS, _SCREENING_TOLERANCE))
-        if found:
+        for key in [(model, size) for model in models if (model, size) not in cells]:
+            leaders = sorted(found, key=lambda k: cells[k].rank)[:_BORROWED]
+            enter(key, _SCREENING, starts + [solutions[k] for k in leaders if size > 1])
+        if found and size > 1:
             leader = min(found, key=lambda k: cells[k].rank)
             freest = max(found, key=lambda k: k[0].n_parameters(size, self.data.d))
             for key in dict.fromkeys([leader, freest]):
-                plain = self.races[key[0]].best_from(starts, random)
-                keep(key, max(found[key], plain, key=lambda c: c.earned))
+                enter(key, _FROM_STARTS, starts)
         return cells, solutions
-
-    def _converged(self, model: CovarianceModel, start: Mixture) -> Cell:
-        problem = self.problems[model]
-        start = start._replace(is_estimate=problem.objective.regulariser.clamps)
-        with suppress(IllDefinedError):
-            fit = converge(problem, start, Settings(len(start.weights), max_iter=self.max_iter))
-            return self._cell(model, fit, False)
-        return Cell(None, SINGULAR)
 
     def _thorough(self, key: Key) -> tuple[Cell, Stats]:
         """Restarts, the solutions of the cells around it, repairs, and EM to the end."""
         (model, size), own = key, self.cells[key].fit
-        runs = self.races[model]
-        random = np.random.RandomState([self.seed, size, self.models.index(model)])
         assert own is not None
-        cell = self._converged(model, own.mixture)
         if size == 1:
-            return cell, self.solutions[key]
-        others = sorted((k for k in self.solutions if k != key), key=lambda k: self.cells[k].rank)
-        starts = [self.solutions[key], *[self.solutions[k] for k in others if k[1] == size][:4]]
-        if smaller := self.solutions.get((self._first_equivalent(model, size - 1), size - 1)):
-            axes = moves.long_axes(self.widest.update(smaller), random)
-            starts += [moves.split(smaller, k, axes[k]) for k in np.arange(size - 1)[:, None]]
-        groups = [starts, *(self._partitions(size, random) for _ in range(_RESTARTS))]
-        best = max((runs.best_from(group, random) for group in groups), key=lambda c: c.earned)
-        if (new := self._converged(model, best.fit.mixture)).rank < cell.rank:
-            return new, self._solution(best.fit.mixture)
-        return cell, self.solutions[key]
+            return self._fitted(model, own.mixture, False), self.solutions[key]
+        others = sorted(
+            (k for k in self.solutions if k[1] == size and k != key),
+            key=lambda k: self.cells[k].rank,
+        )
+        starts = [self.solutions[k] for k in [key, *others[:_LEADERS]]]
+        runs = self._race(self.searched[model], size, 1 + self.models.index(model))
+        candidates = [runs.read(runs.run(_FROM_STARTS, starts))]
+        candidates += [runs.read(runs.run(_RESTART)) for _ in range(_RESTARTS)]
+        best = max(candidates, key=lambda candidate: candidate.earned).fit
+        cell = self._fitted(model, best.mixture, False)
+        if (
+            cell.rank > self.cells[key].rank
+            and (kept := self._fitted(model, own.mixture, False)).rank < cell.rank
+        ):
+            return kept, self.solutions[key]
+        return cell, self._solution(best)
 
     def _each(self, function: Callable[[T], U], items: list[T]) -> Iterable[U]:
         """On small data, cells share the cores; on large data, each pass does."""
-        workers = 1 if self.sample.draws else min(threads.available(), len(items))
+        workers = 1 if self.sample.draws is not None else min(threads.available(), len(items))
         if workers <= 1:
             yield from map(function, items)
             return

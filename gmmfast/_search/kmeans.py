@@ -1,16 +1,23 @@
 """Greedy k-means++ and Lloyd's algorithm, drawing the random numbers that scikit-learn draws."""
 
+import ctypes
 import math
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from .._data import sampling
-from .._data.sources import Block, Source
+from .._data.sources import Block, Rows, Source
 from .._em import passes
-from .._kernels import centroids, moments, responsibilities
-from .._kernels.plan import Program
+from .._em.compiled import Builder
+from .._kernels import centroids, moments, responsibilities, threads
+from .._kernels.plan import Program, Shape, plan_for, size_class
+from .._kernels.solver import estep
+from .._kernels.solver import kmeans as compiled
 from .._kernels.sweep import sweep
+from .._kernels.team import Team
+from .._kernels.tiles import Sweep
+from .._kernels.workspace import Blueprint, Place
 from .._model.layout import SPHERICAL
 from .._model.mixture import Mixture
 from .._model.stats import Stats
@@ -25,30 +32,79 @@ _TALLY = Program(
     moments.MEAN_MOMENTS._replace(stage=centroids.tally),
 )
 _ASSIGN = responsibilities.classify, responsibilities.write_labels, responsibilities.write_peaks
+_LABELLED_TALLY = _TALLY._replace(stages=_ASSIGN)
 
 
-def seeds(data: Source, n_centres: int, random: np.random.RandomState) -> np.ndarray:
-    """k-means++: each centre is the best of a few rows drawn by weight times squared distance."""
-    trials = 2 + int(math.log(n_centres))
-    most = max(_SEEDING_BYTES // 8 // (data.d + trials + 3), 2 * n_centres)
-    rows = sampling.everything(data) if data.survey.rows <= most else sampling.draw(data, most, 0)
-    X, n = rows.X, rows.n
-    ends = np.arange(1.0, n + 1) if rows.weights is None else np.cumsum(rows.weights)
-    candidates = np.searchsorted(ends, [random.random_sample() * ends[-1]], "right")
-    closest, nearer, chosen = np.full(n, np.inf), np.empty((trials, n)), []
-    while True:
-        candidates = np.minimum(candidates, n - 1)
-        tried = Mixture.around(X[candidates]).gaussians(False)
-        potentials = sweep(X, rows.weights, tried, _POTENTIALS, given=closest, out=nearer).counts
-        best = potentials.argmin()
-        if not math.isfinite(potentials[best]):
-            raise ValueError(passes.OVERFLOW)
-        chosen.append(candidates[best])
-        if len(chosen) == n_centres:
-            return X[chosen]
-        closest[:] = nearer[best]
-        points = random.random_sample(trials) * potentials[best]
-        candidates = closest.cumsum(out=ends).searchsorted(points)
+def n_uniforms(size: int) -> int:
+    """The random numbers that k-means++ takes."""
+    return 1 + (size - 1) * (2 + int(math.log(size)))
+
+
+def lay_out(build: Builder, n: int, size: int, random: Place) -> Place:
+    """A `KMeans`, for up to n float64 rows."""
+    d, trials, tried, centres = (
+        build.d,
+        2 + int(math.log(size)),
+        build.array(size * build.d + 2 * build.d),
+        build.array(size * build.d),
+    )
+
+    def sweep(count: int, program: Program, means: Place, **values: float) -> Place:
+        arrays = build.arrays(count, "factors", "log_weights", "counts")
+        shape, results = Shape(n, d, count, np.dtype(float)), build.array(count * d)
+        return build.sweep(
+            shape, program, means=means, about=means, new_means=results, **arrays | values
+        )
+
+    near = plan_for(Shape(n, d, size, np.dtype(float)), _LABELLED_TALLY).near
+    return build.record(
+        compiled.KMeans,
+        seeding=sweep(
+            trials, _POTENTIALS, tried, given=build.array(n), out=build.array(trials * n)
+        ),
+        tallying=sweep(
+            size, _LABELLED_TALLY, centres, near=near, **build.arrays(n, "labels", "out")
+        ),
+        random=random,
+        size=size,
+        centres=centres,
+        tried=tried,
+        sums=build.array(n),
+    )
+
+
+@lru_cache(maxsize=256)
+def _blueprint(n: int, d: int, size: int, workers: int) -> tuple[Blueprint, Place]:
+    build = Builder(d, workers)
+    return build.blueprint, lay_out(build, n, size, build.record(compiled.Random))
+
+
+def _in_memory(rows: Rows, size: int, random: np.random.RandomState, max_iter: int) -> np.ndarray:
+    work, record = rows.n * _TALLY.row_work(size, rows.d), estep.Rows()
+    blueprint, place = _blueprint(
+        size_class(rows.n), rows.d, size, threads.workers_for(rows.n, work)
+    )
+    space, uniforms = blueprint.build(), random.random_sample(n_uniforms(size))
+    job = space.record(compiled.KMeans, space.base + place)
+    generator = space.record(compiled.Random, job.random).set(given=uniforms, n_given=len(uniforms))
+    estep.set_rows(record, rows.X, rows.weights, rows.survey.weight)
+    team = space.record(Team, space.record(Sweep, job.seeding).team)
+    arguments = space.base + place, ctypes.addressof(record), max_iter
+    threads.launch(team, work * (10 + max_iter), compiled.cluster.address(), *arguments)
+    if not job.is_finite:
+        raise ValueError(passes.OVERFLOW)
+    assert generator.used == len(uniforms)
+    return space.at(job.centres, size, rows.d).copy()
+
+
+def kmeans(
+    data: Source, size: int, random: np.random.RandomState, max_iter: int = 300
+) -> np.ndarray:
+    """Centres of shape (K, d). With no iterations, they are the rows that k-means++ chooses."""
+    most = max(_SEEDING_BYTES // 8 // (data.d + int(math.log(size)) + 7), 2 * size)
+    if data.survey.rows <= most:
+        return _in_memory(sampling.everything(data), size, random, max_iter)
+    return lloyd(data, _in_memory(sampling.draw(data, most, 0), size, random, 0), max_iter)
 
 
 def assign(centres: Mixture, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,7 +143,10 @@ def _refill(data: Source, around: Mixture, stats: Stats) -> np.ndarray:
 
 
 def lloyd(data: Source, centres: np.ndarray, max_iter: int = 300, tol: float = 1e-4) -> np.ndarray:
-    """Until the centres' squared moves sum to less than `tol` times the mean variance."""
+    """For rows that are too many to hold, block by block.
+
+    Until the centres' squared moves sum to less than `tol` times the mean variance.
+    """
     limit, unit = None, 1.0
     for _ in range(max_iter):
         around = Mixture.around(centres)
@@ -113,14 +172,3 @@ def _variance(data: Source, centres: np.ndarray, stats: Stats) -> float:
     mean = (counts * stats.means).sum(0) / total
     moved = np.square(stats.means - mean) - np.square(stats.means - centres)
     return ((counts * moved).sum() - 2 * stats.log_likelihood) / total / data.d
-
-
-def kmeans(
-    data: Source,
-    n_centres: int,
-    random: np.random.RandomState,
-    max_iter: int = 300,
-    tol: float = 1e-4,
-) -> np.ndarray:
-    """Centres of shape (K, d)."""
-    return lloyd(data, seeds(data, n_centres, random), max_iter, tol)

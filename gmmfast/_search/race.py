@@ -1,178 +1,307 @@
-"""The automatic start: a few candidates, the best of them repaired, on a bounded sample.
+"""The automatic start. `solver.race` runs it on a sample; all the rows decide any close finish."""
 
-Beside each heuristic stands the family of the quality benchmark that gets worse without it, with
-its mean gap in nats to the best known fit.
-"""
-
-from collections.abc import Iterable, Iterator
+import ctypes
+import math
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
-from .._data import sampling
-from .._data.sources import Rows
-from .._em import loop, passes, predictions
-from .._em.loop import Fit
+from .._em import loop, passes
+from .._em.compiled import Builder, Solver, stats_record
+from .._em.covariance import CovarianceModel
+from .._em.estep import EStep, RowWise, Stages
+from .._em.loop import Fit, Stopping
+from .._em.objective import Objective
 from .._em.problem import Problem
-from .._em.stopping import Accelerated, tolerance
-from .._model.layout import Layout
-from .._model.mixture import Mixture
+from .._kernels import responsibilities, threads
+from .._kernels.plan import Program, Shape, size_class
+from .._kernels.solver import columns, earned, estep, model, partitions, race, repair, views
+from .._kernels.solver.kmeans import Random
+from .._kernels.solver.vectors import lay_out_table
+from .._kernels.workspace import Blueprint, Place
+from .._model.layout import DIAG, FULL
 from .._model.stats import Stats
-from . import kmeans, moves, ranking
+from . import kmeans, ranking
 from .subsample import ALL_ROWS_UP_TO, Sample, subsample
 
-_TRIAL_STEPS = 6  # with 3, plateau doubles
-SETTLING_STEPS = 20  # for a leader, before it is compared: without, units_tied goes from 2.5 to 6.3
-_MOST_REPAIRS = 8  # with 1, grid goes from 0 to 3.4; with none, uneven goes from 0 to 221
-_SAME = 0.9  # partitions that agree this well lead to one maximum, so one run serves
-_CLOSE_NATS = 5.0  # on a sample. Without the play-off on all rows, plateau goes from 0 to 1.8
-_MOST_REPAIRED_ELEMENTS = 1 << 22  # of all covariances: a repair holds a dozen copies
+_MOST_REPAIRED_ELEMENTS = 1 << 22  # of all covariances: a repair holds twenty copies
+PASSES = 150  # that a race takes, roughly
+
+
+class Course(NamedTuple):
+    """All that decides how a race's workspace is laid out."""
+
+    covariance: CovarianceModel
+    shape: Shape  # the most rows and components
+    kind: type[EStep]
+    stages: Stages
+
+    @property
+    def can_repair(self) -> bool:
+        elements = math.prod(self.covariance.layout.shape(self.shape.n_components, self.shape.d))
+        return elements <= _MOST_REPAIRED_ELEMENTS
+
+    def program(self, covariance: CovarianceModel) -> Program:
+        return self.kind.program(self.stages, covariance.layout, covariance.layout.by_column)[0]
+
+    def work(self, objective: Objective) -> int:
+        """Rough multiply-adds of an iteration."""
+        n, d, size, _ = self.shape
+        return n * self.program(self.covariance).row_work(size, d) + objective.work(size, d)
+
+
+class Effort(NamedTuple):
+    n_views: int = partitions.N_VIEWS
+    trial_steps: int = race.TRIAL_STEPS
+    settling_steps: int = race.SETTLING_STEPS
+    repairs: int = race.MOST_REPAIRS
+    final_steps: int = 0
+    final_tol: float = 1e-3
 
 
 class Candidate(NamedTuple):
-    start: Stats
-    fit: Fit
-    earned: float  # per row: see `ranking`
+    fit: Fit  # with its last bound only
+    earned: float  # per row
+
+
+def _lay_out_partitioner(build: Builder, course: Course, scratch: Place, **values: Place) -> Place:
+    (n, d, size, _), layout, has_gaps = (
+        course.shape,
+        course.covariance.layout,
+        course.kind is RowWise,
+    )
+    whitened = d * d * (d <= views.MOST_WHITENED_COLUMNS)
+    pitch = n + 8  # a power of two would map all columns to one cache set
+    view = build.record(
+        estep.Rows, X=build.array(d * pitch, is_zeroed=False), row_stride=1, column_stride=pitch
+    )
+    per_row = build.arrays(n, "shares", "squares", "products") | build.arrays(
+        whitened, "moments", "axes"
+    )
+    spare = build.array(d * pitch * bool(whitened), is_zeroed=False)
+    hard = Program(
+        None, (responsibilities.read_labels, responsibilities.harden), layout.by_column.moments
+    )
+    filled = build.record(
+        estep.Rows, X=build.array(n * d * has_gaps), row_stride=d, column_stride=1
+    )
+    return build.record(
+        partitions.Partitioner,
+        complete=filled if has_gaps else values["rows"],
+        has_gaps=has_gaps,
+        views=build.record(views.Views, d=d, view=view, spare=spare, scratch=scratch, **per_row),
+        labelled=build.estep(course.shape, hard, layout),
+        members=build.record(model.Mixture, weights=build.array(size), means=build.array(size * d)),
+        seen=build.array(partitions.N_VIEWS * n),
+        shared=lay_out_table(build.blueprint, min(n, size * size)),
+        sums=build.array(4 * size),
+        **values,
+    )
+
+
+def _lay_out_repair(build: Builder, course: Course, objective: Place, **values: Place) -> Place:
+    (n, d, size, _), free = course.shape, course.covariance.freed()
+    grown = course.shape._replace(n_components=(1 + course.can_repair) * size)
+    room, program = 2 * size * course.can_repair, course.program(free)
+    top_two = program._replace(
+        stages=(*program.stages[:-1], *responsibilities.TOP_TWO), moments=None
+    )
+    pairs = min(n, room * room) + room
+    passes = build.estep(grown, program, free.layout) if room else build.record(estep.EStep)
+    return build.record(
+        repair.Repair,
+        run=build.run(free, room, False, objective=objective, estep=passes),
+        nothing=build.record(model.Mixture),
+        top_two=build.sweep(grown, top_two, normalised=1, **build.arrays(n, "labels", "out")),
+        halves=build.stats(free.layout, room),
+        pair=build.stats(free.layout, 1),
+        axis=build.array(2 * d),
+        by_rows=lay_out_table(build.blueprint, pairs),
+        pairs=lay_out_table(build.blueprint, pairs),
+        meetings=build.array(room * repair.NEIGHBOURS),
+        **build.arrays(build.cell(free.layout), "typical", "factor"),
+        **build.arrays(room, "parents", "homes", "is_busy", "worths"),
+        **build.arrays(pairs, "savings", "merged_worths"),
+        **values,
+    )
+
+
+def lay_out(build: Builder, course: Course, rows: Place, described: Place, scratch: Place) -> Place:
+    """A `Race`. The scratch must be for twice the components, and have room for a decomposition."""
+    covariance, (n, d, size, _), layout = course.covariance, course.shape, course.covariance.layout
+    floor, random, counts = build.array(d), build.record(Random), build.array(2 * size)
+    objectives = [
+        build.objective(each, scratch, floor) for each in (covariance, covariance.freed())
+    ]
+    rankings = [
+        build.record(earned.Ranking, objective=o, columns=described, rows=counts)
+        for o in objectives
+    ]
+    passes = build.estep(course.shape, course.program(covariance), layout)
+
+    def candidate() -> Place:
+        start, stats = build.stats(layout, size), build.stats(layout, size)
+        return build.record(
+            race.Candidate, start=start, stats=stats, mixture=build.mixture(covariance, size)
+        )
+
+    clustering = kmeans.lay_out(build, n, size, random)
+    return build.record(
+        race.Race,
+        size=size,
+        given_form=build.form(DIAG),
+        run=build.run(covariance, size, True, objective=objectives[0], estep=passes),
+        ranking=rankings[0],
+        partitioner=_lay_out_partitioner(
+            build, course, scratch, rows=rows, columns=described, kmeans=clustering
+        ),
+        repair=_lay_out_repair(
+            build, course, objectives[1], rows=rows, random=random, ranking=rankings[1]
+        ),
+        best=candidate(),
+        trial=candidate(),
+        rival=candidate(),
+        first_start=build.stats(layout, size),
+        labels=build.array(3 * n),
+        places=build.array(2 * size),
+        **Effort(repairs=race.MOST_REPAIRS * course.can_repair)._asdict(),
+    )
+
+
+def lay_out_scratch(build: Builder, course: Course) -> Place:
+    decomposes = 1 < course.shape.d <= views.MOST_WHITENED_COLUMNS
+    return build.scratch(course.covariance, 2 * course.shape.n_components, decomposes)
+
+
+@lru_cache(maxsize=256)
+def _blueprint(course: Course, workers: int) -> tuple[Blueprint, Place]:
+    build = Builder(course.shape.d, workers)
+    rows, described = build.record(estep.Rows), columns.lay_out_columns(build.blueprint, build.d)
+    return build.blueprint, lay_out(build, course, rows, described, lay_out_scratch(build, course))
 
 
 class Race:
-    """Short runs of one problem on a sample, and the choice between them."""
+    """Short runs of a `searched` problem on a sample, and the choice between them."""
 
-    def __init__(self, problem: Problem, sample: Sample) -> None:
-        self.whole, self.sample, self.rows = ranking.searched(problem), sample, sample.rows
-        self.problem, self.objective = self.whole.on(sample.rows), self.whole.objective
-
-    def tolerance(self, n_components: int) -> float:
-        """Per row. It is never finer than the sample's noise on a model of ten parameters."""
-        count = self.objective.n_parameters(n_components, self.rows.d)
-        return max(tolerance(self.rows.size, count), 1e-4)
-
-    def run(self, start: Stats | Candidate, steps: int, tol: float | None = None) -> Candidate:
-        mixture = self.objective.update(start) if isinstance(start, Stats) else start.fit.mixture
-        rule, weight = (
-            Accelerated(tol or self.tolerance(len(mixture.weights))),
-            self.rows.survey.weight,
+    def __init__(self, problem: Problem, sample: Sample, size: int) -> None:
+        objective, (rows, draws), self.sample = problem.objective, sample, sample
+        shape = Shape(size_class(rows.n), rows.d, size, rows.dtype)
+        self.course = Course(objective.covariance, shape, type(problem.estep), problem.estep.stages)
+        work = self.course.work(objective)
+        self.work, plan = (
+            PASSES * work + 100 * rows.d**3,
+            _blueprint(self.course, threads.workers_for(rows.n, 2 * work)),
         )
-        fit = loop.run(self.problem, mixture, rule, steps)
-        evidence = self.sample.evidence(self.problem, fit.mixture, fit.stats)
-        earned = fit.bound * weight - ranking.unearned_by(self.problem, fit, evidence)
-        return Candidate(start if isinstance(start, Stats) else start.start, fit, earned / weight)
+        self.solver = solver = Solver(*plan, objective.layout, rows.d)
+        self.job = job = solver.record(race.Race, solver.root)
+        self._repair, partitioner = (
+            solver.record(repair.Repair, job.repair),
+            solver.record(partitions.Partitioner, job.partitioner),
+        )
+        estep.set_rows(
+            solver.record(estep.Rows, partitioner.rows), rows.X, rows.weights, rows.survey.weight
+        )
+        ranking.load_columns(solver, partitioner.columns, problem.summary.columns)
+        partitioner.is_whole = draws is None and rows.size <= ALL_ROWS_UP_TO
+        self._repair.set(draws=draws)
+        for address in job.ranking, self._repair.ranking:
+            record = solver.record(earned.Ranking, address)
+            record.is_sample = draws is not None
+            solver.load_objective(record.objective, objective.options)
+        self.team = solver.team_of(record.objective)
 
-    def trials(self, starts: Iterable[Stats]) -> list[Candidate]:
-        return [self.run(stats.narrowed(self.objective.layout), _TRIAL_STEPS) for stats in starts]
+    def _launch(self, task: int) -> None:
+        threads.launch(self.team, self.work, race.search.address(), self.solver.root, task)
 
-    def settle(self, candidate: Candidate) -> Candidate:
-        return candidate if candidate.fit.converged else self.run(candidate, SETTLING_STEPS, 1e-3)
+    def seed(self, uniforms: np.ndarray) -> None:
+        """The first k-means takes these, and the rest of the race a generator that they seed."""
+        self._random = self.solver.record(Random, self._repair.random)
+        self._random.set(
+            given=uniforms, n_given=len(uniforms), used=0, state=int(uniforms[0] * 2**53)
+        )
 
-    def beats(self, challenger: Candidate, holder: Candidate) -> bool:
-        """By more than the runs can tell."""
-        margin = 2 * self.tolerance(len(holder.fit.mixture.weights))
-        return challenger.earned > holder.earned + margin
+    def partitions(self) -> list[Stats]:
+        """Of k-means, in each view that gives a new one."""
+        found, start = [], self.solver.record(race.Candidate, self.job.trial).start
+        for view in range(partitions.N_VIEWS):
+            self._launch(view)
+            found += [self.solver.read_stats(start)] if self.job.is_new else []
+        return found
 
-    def best_of(self, candidates: list[Candidate]) -> Candidate:
-        """The first, unless another beats it. Leaders are settled, in the list too."""
-        best = candidates[0] = self.settle(candidates[0])
-        for i, challenger in enumerate(candidates):
-            if challenger.earned > best.earned:
-                candidates[i] = self.settle(challenger)
-                best = candidates[i] if self.beats(candidates[i], best) else best
-        return best
-
-    def repaired(self, best: Candidate, random: np.random.RandomState) -> Candidate:
-        n_components, d = best.fit.mixture.means.shape
-        if (
-            n_components * d * (d if best.fit.mixture.layout.is_square else 1)
-            > _MOST_REPAIRED_ELEMENTS
-        ):
-            return best
-        for _ in range(min(_MOST_REPAIRS, n_components // 2)):
-            stats = moves.split_merge(self.problem, self.sample, best.fit, random)
-            if stats is None or not self.beats(new := self.run(stats, _TRIAL_STEPS), best):
-                break
-            best = new
-        return best
-
-    def best_from(self, starts: Iterable[Stats], random: np.random.RandomState) -> Candidate:
-        return self.settle(self.repaired(self.best_of(self.trials(starts)), random))
-
-    def shared_rows(self, a: Candidate, b: Candidate) -> np.ndarray:
-        first, second = (
-            predictions.per_row(
-                self.rows, predictions.Query(candidate.fit.mixture, predictions.LABELS)
+    def run(self, effort: Effort, starts: Sequence[Stats] = ()) -> race.Candidate:
+        """The winner among these starts, which are full or diagonal, and then the partitions."""
+        job, records = self.job, [stats_record(stats) for stats in starts]
+        (
+            job.n_views,
+            job.trial_steps,
+            job.settling_steps,
+            repairs,
+            job.final_steps,
+            job.final_tol,
+        ) = effort
+        job.repairs, job.n_given = repairs * self.course.can_repair, len(starts)
+        if starts:
+            given, d = (
+                (ctypes.c_int64 * len(starts))(*map(ctypes.addressof, records)),
+                self.solver.d,
             )
-            for candidate in (a, b)
-        )
-        return _table(first, second, sampling.everything(self.rows).weights, len(a.start.counts))
+            form, is_full = self.solver.record(model.Form, job.given_form), starts[0].layout is FULL
+            job.given, form.cell, form.step = (
+                ctypes.addressof(given),
+                d ** (1 + is_full),
+                1 + d * is_full,
+            )
+        self._launch(race.RACE)
+        best = self.solver.record(race.Candidate, job.best)
+        if not best.earned > -math.inf:
+            raise ValueError(passes.OVERFLOW)
+        return best
 
-    def played_off(self, best: Candidate, others: list[Candidate]) -> Candidate:
-        """All the rows choose between different maxima that the sample cannot tell apart."""
-        finalists = [best]
-        for other in others:
-            is_close = (best.earned - other.earned) * self.rows.survey.weight < _CLOSE_NATS
-            if is_close and all(_agreement(self.shared_rows(other, f)) < _SAME for f in finalists):
-                finalists.append(other)
-        if len(finalists) == 1:
-            return best
-        data = self.whole.source
-        whole, tol = (
-            Race(self.whole, Sample(self.whole.summary, data)),
-            _CLOSE_NATS / 10 / data.size,
-        )
-        return max((whole.run(f, SETTLING_STEPS, tol) for f in finalists), key=lambda f: f.earned)
+    def read(self, record: race.Candidate) -> Candidate:
+        mixture, stats = self.solver.mixture(record.mixture), self.solver.read_stats(record.stats)
+        return Candidate(Fit(mixture, stats, [record.bound], bool(record.converged)), record.earned)
 
 
-def _table(a: np.ndarray, b: np.ndarray, weights: np.ndarray | None, size: int) -> np.ndarray:
-    return np.bincount(a * size + b, weights, size * size).reshape(size, size)
-
-
-def _agreement(shared: np.ndarray) -> float:
-    """The least share of any cluster that it has in common with one of the other partition."""
-    table = shared + 1e-300
-    return min((table.max(axis) / table.sum(axis)).min() for axis in (0, 1))
-
-
-def partitions(
-    sample: Sample, n_components: int, layout: Layout, random: np.random.RandomState
-) -> Iterator[Stats]:
-    """Of k-means in each view. The first is scikit-learn's, seed for seed."""
-    rows, seen = sample.views[0], list[np.ndarray]()
-    # Among many components, the repair finds a small one at the edge sooner than a view does.
-    for view in sample.views[: None if n_components <= 4 else -1]:
-        centres = kmeans.seeds(view, n_components, random)
-        exact = not seen and rows.size <= ALL_ROWS_UP_TO
-        centres = kmeans.lloyd(view, centres, *((300, 1e-4) if exact else (10, 1e-3)))
-        labels = kmeans.assign(Mixture.around(centres), view.X)[0]
-        if all(_agreement(_table(labels, old, rows.weights, n_components)) < _SAME for old in seen):
-            members = np.zeros(n_components, int)
-            members[labels] = np.arange(rows.n)
-            labelled = Rows(rows.X, rows.weights, {passes.LABELS: labels})
-            yield passes.label_stats(labelled, rows.X[members], layout)
-        seen.append(labels)
+def _played_off(problem: Problem, finalists: list[Stats]) -> Stats:
+    """All the rows choose between different maxima that the sample cannot tell apart."""
+    source = problem.source
+    stopping = Stopping(race.CLOSE_NATS / 10 / source.size, race.SETTLING_STEPS)
+    fits = [loop.run(problem, problem.objective.update(stats), stopping) for stats in finalists]
+    return max(
+        fits, key=lambda f: f.bound * source.survey.weight - ranking.unearned_by(problem, f)
+    ).stats
 
 
 def automatic(
-    problem: Problem, n_components: int, random: np.random.RandomState, stops_early: bool
+    problem: Problem, size: int, random: np.random.RandomState, stops_early: bool
 ) -> Stats:
     """Statistics to start EM from, scaled to the weight of all the data.
 
     If the fit `stops_early`, the search only chooses the start: its own steps are left out.
     """
-    layout = problem.objective.layout
-    if n_components == 1:
-        return passes.overall(problem.summary.complete, layout)
-    sample = subsample(problem.summary, n_components, layout, random)
-    race = Race(problem, sample)
-    candidates = race.trials(partitions(sample, n_components, layout, random))
-    best = race.repaired(race.best_of(candidates), random)
-    if sample.draws and not stops_early:
-        best = race.played_off(best, candidates)
-    stats, first = best.start if stops_early else best.fit.stats, candidates[0]
-    if best.start is not first.start:  # number the components as the first candidate does
-        shared = race.shared_rows(first, best)
-        stats = stats.take(linear_sum_assignment(shared, maximize=True)[1])
-        if stops_early and _agreement(shared) > 0.75:  # no cluster is split or merged
-            stats = first.start
-    if sample.draws:  # scaled up, a component's few rows would pass for many
-        stats = race.objective.completed(stats)
-    return stats.scaled(problem.source.survey.weight / stats.counts.sum())
+    if size == 1:
+        return passes.overall(problem.summary.complete, problem.objective.layout)
+    problem, sample = (
+        ranking.searched(problem),
+        subsample(problem.summary, size, problem.objective.layout, random),
+    )
+    runs, weight = Race(problem, sample, size), problem.source.survey.weight
+    runs.seed(random.random_sample(kmeans.n_uniforms(size)))
+    best, solver = runs.run(Effort()), runs.solver
+    chosen = best.stats
+    if stops_early:  # the first partition serves unless a cluster of it is split or merged
+        chosen = runs.job.first_start if best.is_first or best.agreement > 0.75 else best.start
+    if sample.draws is None:
+        return solver.read_stats(chosen)
+
+    def scaled(address: int) -> Stats:
+        """Unless they borrow first, a component's few rows would pass for many."""
+        stats = problem.objective.completed(solver.stats(address))
+        return stats.scaled(weight / stats.counts.sum())
+
+    rival = solver.record(race.Candidate, runs.job.rival)
+    if stops_early or (best.earned - rival.earned) * sample.rows.survey.weight >= race.CLOSE_NATS:
+        return scaled(chosen)
+    return _played_off(problem, [scaled(chosen), scaled(rival.stats)])

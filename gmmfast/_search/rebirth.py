@@ -7,8 +7,9 @@ import numpy as np
 
 from .._data.sources import Rows
 from .._em import predictions
-from .._em.objective import LEAST_SHARE, Objective
+from .._em.objective import Objective
 from .._em.problem import Problem
+from .._kernels.solver.objective import LEAST_SHARE
 from .._model import queries
 from .._model.layout import IllDefinedError
 from .._model.mixture import Mixture

@@ -29,7 +29,7 @@ def _on_rows(rows: np.ndarray, layout: Layout) -> Stats:
 
 
 def _from_seeds(data: Source, n_components: int, layout: Layout, random: Random) -> Stats:
-    return _on_rows(kmeans.seeds(data, n_components, random), layout)
+    return _on_rows(kmeans.kmeans(data, n_components, random, 0), layout)
 
 
 def _repeats(weights: np.ndarray | None, n: int) -> np.ndarray | None:

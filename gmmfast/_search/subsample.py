@@ -1,18 +1,16 @@
 """The rows that the automatic start searches on, when there are too many to use all."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from .._data import sampling
 from .._data.columns import Summary
-from .._data.lazy import lazy
-from .._data.sources import Block, Rows, Source
-from .._em.problem import Problem
-from .._model.layout import DIAG, Layout
+from .._data.sources import Block, Rows
+from .._model.layout import Layout
 from .._model.mixture import Mixture
-from .._model.stats import Stats
-from . import kmeans, ranking, views
+from . import kmeans
 
 ALL_ROWS_UP_TO = 10_000  # below this a sample saves little, and k-means is scikit-learn's
 _PILOT_ROWS = 2048
@@ -33,23 +31,9 @@ def _boost(
     return np.minimum(distances, most, out=distances)
 
 
-class Sample:
-    """`draws` is the same rows, weighted by the observations in each; None if they are all."""
-
-    def __init__(self, summary: Summary, rows: Source, draws: Rows | None = None) -> None:
-        self.summary, self.rows, self.draws = summary, rows, draws
-
-    @lazy
-    def views(self) -> list[Rows]:
-        """The first is the rows themselves, with any gaps filled."""
-        rows, columns = sampling.everything(self.rows), self.summary.columns
-        X = np.where(np.isnan(rows.X), columns.middles, rows.X) if rows.survey.has_gaps else rows.X
-        return views.of(Rows(X, rows.weights), columns)
-
-    def evidence(self, problem: Problem, mixture: Mixture, stats: Stats) -> ranking.Evidence:
-        if self.draws is None:
-            return ranking.counted(problem, stats)
-        return ranking.Evidence(problem.on(self.draws).estep.accumulate(mixture, DIAG).counts, True)
+class Sample(NamedTuple):
+    rows: Rows  # float64, in memory
+    draws: np.ndarray | None = None  # (n,): the observations in each row; None if they are all
 
 
 def subsample(
@@ -66,7 +50,7 @@ def subsample(
     per_component = max(300, max(30, data.d // 2) * data.d * layout.is_square)
     size = max(4096, min(per_component * n_components, _MOST_ELEMENTS // data.d), 8 * n_components)
     if data.size <= max(ALL_ROWS_UP_TO, 1.5 * size):
-        return Sample(summary, sampling.everything(data))
+        return Sample(sampling.everything(data))
     described = summary.columns
     middles, scales = described.middles, described.units
     pilot = sampling.draw(summary.complete, max(_PILOT_ROWS, 4 * n_components), seed)
@@ -79,4 +63,4 @@ def subsample(
     boost = partial(_boost, around, middles, far, most)
     rows, times = sampling.draw_boosted(data, size, seed + 1, boost)
     in_data = rows.whole.counts() * (data.survey.weight / size / described.repeats)
-    return Sample(summary, rows, Rows(rows.X, np.minimum(times, in_data), rows.whole.extras))
+    return Sample(rows, np.minimum(times, in_data))

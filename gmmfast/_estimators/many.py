@@ -1,0 +1,233 @@
+"""`fit_many`: one mixture for each gene, pixel, column or group."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_array, check_random_state
+
+from .._em.covariance import TYPES
+from .._em.online import Seen
+from .._kernels import threads
+from .._kernels.solver.many import STATUSES
+from .._search import many
+from .._search.fit import check_memory
+from .base import number_or_none
+from .gaussian import GaussianMixture
+from .inputs import as_floats
+from .selection import check_criterion, check_sizes
+
+
+class _Given(NamedTuple):
+    """Data sets in any of their forms."""
+
+    sets: many.Sets
+    shape: tuple[int, ...] | None  # of a value for each row, unless they came as a list
+    order: np.ndarray | None = None  # of the rows in `sets`, if they came with groups
+    groups: np.ndarray | None = None
+
+    def flat(self, values: Any) -> np.ndarray:
+        """A value for each row, in the order of `sets`."""
+        if self.shape is None:
+            parts = [as_floats(part) for part in values]
+            if [part.shape for part in parts] != [(n,) for n in np.diff(self.sets.starts)]:
+                raise ValueError("sample_weight must have one vector for each set, of its length.")
+            return np.concatenate(parts)
+        if (values := as_floats(values)).shape not in (self.shape, self.shape[-1:]):
+            raise ValueError(f"sample_weight has shape {values.shape}, expected {self.shape}.")
+        values = np.broadcast_to(values, self.shape).ravel()
+        return values if self.order is None else values[self.order]
+
+    def shaped(self, values: np.ndarray) -> Any:
+        """The reverse."""
+        if self.shape is None:
+            return np.split(values, self.sets.starts[1:-1])
+        if self.order is not None:
+            values[self.order] = values.copy()
+        return values.reshape(self.shape)
+
+
+def _as_rows(values: Any) -> np.ndarray:
+    rows = as_floats(values)
+    if rows.ndim not in (1, 2):
+        raise ValueError(f"A set must have shape (n,) or (n, d), not {rows.shape}.")
+    return rows[:, None] if rows.ndim == 1 else rows
+
+
+def _grouped(X: Any, groups: Any, known: np.ndarray | None) -> _Given:
+    X, groups = _as_rows(X), check_array(groups, dtype=None, ensure_2d=False, input_name="groups")
+    if groups.shape != (len(X),):
+        raise ValueError(f"groups has shape {groups.shape}, but there are {len(X)} rows.")
+    names = np.unique(groups) if known is None else known
+    numbers = np.searchsorted(names, groups).clip(max=len(names) - 1)
+    if (is_unknown := names[numbers] != groups).any():
+        raise ValueError(f"No mixture was fitted to the group {groups[is_unknown].tolist()[0]!r}.")
+    order, lengths = np.argsort(numbers, kind="stable"), np.bincount(numbers, minlength=len(names))
+    return _Given(
+        many.Sets(X[order], None, np.append(0, lengths.cumsum())), groups.shape, order, names
+    )
+
+
+def _read(datasets: Any, groups: Any, known: np.ndarray | None = None) -> _Given:
+    if groups is not None:
+        given = _grouped(datasets, groups, known)
+    elif isinstance(datasets, list | tuple) and len(datasets) and np.ndim(datasets[0]):
+        parts = [_as_rows(part) for part in datasets]
+        if len(widths := {part.shape[1] for part in parts if len(part)} or {1}) > 1:
+            raise ValueError(f"The sets have different numbers of columns: {sorted(widths)}.")
+        X = np.concatenate([part.reshape(-1, *widths) for part in parts])
+        given = _Given(many.Sets(X, None, np.cumsum([0, *map(len, parts)])), None)
+    elif (X := as_floats(datasets)).ndim in (2, 3) and len(X):
+        rows = X.reshape(-1, X.shape[2] if X.ndim == 3 else 1)
+        given = _Given(many.Sets(rows, None, X.shape[1] * np.arange(len(X) + 1)), X.shape[:2])
+    else:
+        raise ValueError(
+            f"datasets has shape {X.shape}. Give at least one set, as an array of shape (m, n) or "
+            "(m, n, d), a list of arrays, or rows with groups."
+        )
+    if (is_infinite := np.isinf(given.sets.X)).any():
+        i = np.searchsorted(given.sets.starts, is_infinite.any(1).argmax(), "right") - 1
+        raise ValueError(f"Set {i if given.groups is None else given.groups[i]} contains infinity.")
+    return given
+
+
+class Mixtures:
+    """What `fit_many` returns: m fitted mixtures, with room for the largest K.
+
+    Components are in the order of their means' first coordinate. One that a set does not use has
+    weight zero, and NaN for its mean and covariance. ``result[i]`` is set i's `GaussianMixture`.
+
+    Attributes
+    ----------
+    status_ : ndarray of str, of shape (m,)
+        "converged" or "not converged"; or, for a set with no fit, "empty", "too small", "constant"
+        or "failed".
+    n_components_ : ndarray of shape (m,)
+        Zero for a set with no fit.
+    weights_ : ndarray of shape (m, K)
+    means_ : ndarray of shape (m, K, d)
+    covariances_ : ndarray
+        Shaped as `GaussianMixture`'s, after a first axis of m.
+    log_likelihoods_ : ndarray of shape (m,)
+        Summed over each set's rows.
+    criteria_ : ndarray of shape (m, len(sizes_))
+        At each number of components; NaN where there was no fit.
+    sizes_ : ndarray
+        The numbers of components that were tried, in rising order.
+    n_iter_ : ndarray of shape (m,)
+    groups_ : ndarray of shape (m,), or None
+        The sorted names of the groups.
+    """
+
+    def __init__(
+        self, fits: many.Fits, settings: dict[str, Any], groups: np.ndarray | None
+    ) -> None:
+        self._fits, self._settings, self.groups_ = fits, settings, groups
+        self.status_, self.n_components_ = np.array(STATUSES)[fits.statuses], fits.sizes.copy()
+        self.weights_, self.means_ = fits.weights.copy(), fits.means.copy()
+        shape = fits.layout.public_shape(*fits.means.shape[1:])
+        self.covariances_ = fits.covariances.reshape(-1, *shape).copy()
+        self.log_likelihoods_, self.criteria_ = fits.log_likelihoods.copy(), fits.criteria
+        self.sizes_, self.n_iter_ = np.array(fits.task.sizes), fits.n_iter.copy()
+
+    def __len__(self) -> int:
+        return len(self.status_)
+
+    def __repr__(self) -> str:
+        counts = zip(*np.unique(self.status_, return_counts=True), strict=True)
+        return f"Mixtures of {len(self)} sets: {', '.join(f'{n} {name}' for name, n in counts)}"
+
+    def __getitem__(self, i: int) -> GaussianMixture:
+        fits = self._fits
+        if not fits.sizes[i := operator.index(i)]:
+            raise ValueError(f"Set {i} has no fit: its status is {str(self.status_[i])!r}.")
+        model = GaussianMixture(int(fits.sizes[i]), **self._settings)
+        model._store(*fits.one(i), Seen(float(fits.seen[i])), np.float64)
+        model.n_features_in_, model.n_iter_ = fits.d, int(fits.n_iter[i])
+        return model
+
+    def predict(self, datasets: Any, groups: Any = None) -> Any:
+        """The likeliest component of every row, under its own set's mixture.
+
+        Parameters
+        ----------
+        datasets, groups
+            As for `fit_many`, with the same sets. The rows may be new.
+
+        Returns
+        -------
+        labels : ndarray of shape (m, n), a list of vectors, or a vector in the order of `groups`
+            -1 for the rows of a set with no fit.
+        """
+        if (groups is None) != (self.groups_ is None):
+            raise ValueError("Give groups if, and only if, fit_many was given them.")
+        given = _read(datasets, groups, self.groups_)
+        m, d = len(given.sets.starts) - 1, given.sets.X.shape[1]
+        if (m, d) != (len(self), self._fits.d):
+            raise ValueError(
+                f"Expected {len(self)} sets of {self._fits.d} columns, got {m} of {d}."
+            )
+        with threads.limit(self._settings["n_jobs"]):
+            return given.shaped(many.labels(self._fits, given.sets))
+
+
+def fit_many(
+    datasets: Any,
+    n_components: int | Iterable[int] = 2,
+    *,
+    covariance_type: str = "full",
+    criterion: str = "bic",
+    groups: Any = None,
+    sample_weight: Any = None,
+    reg_covar: float | str = "auto",
+    max_iter: int = 1000,
+    random_state: Any = None,
+    n_jobs: int | None = None,
+) -> Mixtures:
+    """Fit a mixture to each of m data sets, on all cores, as `GaussianMixture` would by default.
+
+    A set's answer depends neither on the other sets nor on the number of threads.
+
+    Parameters
+    ----------
+    datasets : array-like of shape (m, n) or (m, n, d), or a list of m of shape (n_i,) or (n_i, d)
+        With `groups`, the rows of all the sets: shape (N,) or (N, d). NaN is a missing value.
+    n_components : int or iterable of int, default=2
+        Of several, each set gets the best, as `select` ranks them.
+    covariance_type : str, default="full"
+    criterion : {"bic", "aic", "icl"}, default="bic"
+    groups : array-like of shape (N,), default=None
+        The name of each row's set.
+    sample_weight : array-like of shape (m, n), (n,) or (N,), or a list of vectors, default=None
+    reg_covar, max_iter, random_state, n_jobs
+        As for `GaussianMixture`.
+
+    Returns
+    -------
+    result : Mixtures
+    """
+    settings = {"covariance_type": covariance_type, "reg_covar": reg_covar, "max_iter": max_iter}
+    settings |= {"random_state": random_state, "n_jobs": n_jobs}
+    GaussianMixture(**settings)._validate_params()
+    check_criterion(criterion)
+    if max_iter < 1:
+        raise ValueError("fit_many needs max_iter of at least 1.")
+    task = many.Task(
+        TYPES[covariance_type],
+        check_sizes(n_components),
+        criterion,
+        number_or_none(reg_covar),
+        int(max_iter),
+    )
+    sets, *_ = given = _read(datasets, groups)
+    check_memory(task.covariance.layout, task.sizes[-1], sets.X.shape[1])
+    if sample_weight is not None:
+        weights = given.flat(sample_weight)
+        if not (np.all(weights >= 0) and np.isfinite(weights.sum())):
+            raise ValueError("sample_weight must be finite and not negative.")
+        sets = sets._replace(weights=weights)
+    with threads.limit(n_jobs):
+        return Mixtures(
+            many.fit(sets, task, check_random_state(random_state)), settings, given.groups
+        )

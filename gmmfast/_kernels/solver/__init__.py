@@ -1,0 +1,1 @@
+"""The M step, the EM loop and the search, as routines on a workspace that is laid out once."""

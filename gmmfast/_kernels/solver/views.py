@@ -1,0 +1,152 @@
+"""Coordinates for k-means to look at the rows in. Each can see clusters that the others miss.
+
+Without the standardised view, the quality benchmark's wine goes from 23 nats to 64. Without the
+invariant one, sheared goes from 0 to 20; without the stretched one, plateau from 0.5 to 3.4.
+A view is stored column by column, and is centred.
+"""
+
+import math
+
+from ..elementary import LN2, exp2_above
+from ..records import Doubles, Record, fields
+from ..routines import routine
+from ..simd import Int, Pointer, loop
+from .columns import Columns
+from .eigen import decompose
+from .estep import Rows
+from .objective import Scratch
+from .vectors import add, inner, largest, multiply, put, scale, total
+
+MOST_WHITENED_COLUMNS = 128  # the invariant view costs d^2 a row and d^3 besides
+_BLOCK = 256  # rows whose columns stay in the cache while they are mixed
+
+
+@fields
+class Views(Record):
+    d: int
+    view: Rows  # the current one; its column stride is at least n, and in whole registers
+    spare: Doubles  # as large
+    shares: Doubles  # (n,): the weights, over their sum
+    squares: Doubles  # (n,)
+    products: Doubles  # (n,)
+    moments: Doubles  # (d, d)
+    axes: Doubles  # (d, d)
+    scratch: Scratch
+
+
+@routine
+def standardise(views: Views, rows: Rows, columns: Columns) -> None:
+    """No change of a column's units alters it."""
+    view, n = views.view, rows.n
+    view.n, view.weights, view.weighted, view.weight = n, rows.weights, rows.weighted, rows.weight
+    put(views.shares, 1 / rows.weight, n)
+    if rows.weighted:
+        multiply(views.shares, views.shares, rows.weights, n)
+    put(views.products, 1.0, n)
+    for j in range(views.d):
+        column, source = view.X + j * view.column_stride, rows.X + j * rows.column_stride
+        middle, factor = columns.middles[j], 1 / columns.scales[j] if columns.scales[j] else 1.0
+        for i in range(n):
+            column[i] = (source[i * rows.row_stride] - middle) * factor
+        add(column, views.products, -inner(column, views.shares, n), n)
+
+
+@routine
+def _sum_squares(views: Views) -> None:
+    view = views.view
+    put(views.squares, 0.0, view.n)
+    for j in range(views.d):
+        column = view.X + j * view.column_stride
+        multiply(views.products, column, column, view.n)
+        add(views.squares, views.products, 1.0, view.n)
+
+
+@routine
+def _find_axes(views: Views, weights: Doubles) -> None:
+    """The eigenvectors of the weighted second moments."""
+    view, d, pitch = views.view, views.d, views.view.column_stride
+    put(views.moments, 0.0, d * d)
+    for first in range(0, view.n, _BLOCK):
+        X, n = view.X + first, min(view.n - first, _BLOCK)
+        for i in range(d):
+            multiply(views.products, X + i * pitch, weights + first, n)
+            for j in range(i + 1):
+                views.moments[i * d + j] += inner(views.products, X + j * pitch, n)
+                views.moments[j * d + i] = views.moments[i * d + j]
+    decompose(views.scratch, views.moments, 1, views.axes, 0)
+
+
+@routine
+def _turn(views: Views) -> None:
+    view, d, pitch = views.view, views.d, views.view.column_stride
+    for first in range(0, view.n, _BLOCK):
+        n = min(view.n - first, _BLOCK)
+        for i in range(d):
+            put(views.spare + i * pitch + first, 0.0, n)
+            for j in range(d):
+                add(
+                    views.spare + i * pitch + first,
+                    view.X + j * pitch + first,
+                    views.axes[i * d + j],
+                    n,
+                )
+    view.X, views.spare = views.spare, view.X
+
+
+def _bell(out: Pointer, y: Pointer, n: Int) -> None:
+    """exp(-y^2 / 2), to the end of the last register."""
+    exp2 = exp2_above(out.scalar(-100))
+    for i in loop(0, n, out.lanes):
+        out.store(i, exp2(y.load(i, out.lanes) * y.load(i, out.lanes) * (-0.5 / LN2)))
+
+
+@routine
+def make_invariant(views: Views) -> int:
+    """No invertible linear map alters it. Returns whether the rows span two directions or more.
+
+    Whitening alone shrinks the direction that separates clusters. So the whitened rows are turned
+    to their least Gaussian axes by fourth moments (Tyler et al., 2009), and each axis is weighted
+    by the root of Hyvarinen's estimate of its negentropy.
+    """
+    d, n, variances = views.d, views.view.n, views.scratch.values
+    if not 1 < d <= MOST_WHITENED_COLUMNS:
+        return 0
+    _find_axes(views, views.shares)
+    if not variances[1] > 1e-13 * variances[0]:
+        return 0
+    for j in range(d):
+        factor = 1 / math.sqrt(variances[j]) if variances[j] > 1e-13 * variances[0] else 0.0
+        scale(views.axes + j * d, views.axes + j * d, factor, d)
+    _turn(views)
+    _sum_squares(views)
+    multiply(views.squares, views.squares, views.shares, n)
+    _find_axes(views, views.squares)
+    _turn(views)
+    for j in range(d):
+        column = views.view.X + j * views.view.column_stride
+        _bell(views.products, column, n)
+        multiply(views.products, views.products, views.shares, n)
+        odd, even = inner(views.products, column, n), total(views.products, n) - math.sqrt(0.5)
+        scale(column, column, math.sqrt(7.4 * odd * odd + 33.7 * even * even + 1e-6), n)
+    return 1
+
+
+@routine
+def stretch(views: Views) -> None:
+    """Rows pushed out in proportion to their distance from the mean, on the side they skew to.
+
+    k-means prefers clusters of equal size. Here it prefers a small one in the tail.
+    """
+    view, d, n, skew, radii = views.view, views.d, views.view.n, views.scratch.vector, views.squares
+    _sum_squares(views)
+    multiply(views.products, radii, views.shares, n)
+    reach = math.sqrt(max(radii[largest(radii, n)], 1e-300))
+    for j in range(d):
+        skew[j] = inner(views.products, view.X + j * view.column_stride, n) / reach / reach / reach
+    for i in range(n):
+        radii[i] = math.sqrt(radii[i]) / reach
+    length = max(math.sqrt(inner(skew, skew, d)), 1e-150)
+    for j in range(d):
+        add(radii, view.X + j * view.column_stride, skew[j] / length / reach, n)
+    for j in range(d):
+        multiply(view.X + j * view.column_stride, view.X + j * view.column_stride, radii, n)
