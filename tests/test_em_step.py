@@ -175,7 +175,9 @@ def test_the_search_stays_in_its_memory(d, canaries):
         assert np.isfinite(select(X, [1, 2, 6], random_state=0).table_[0]["bic"])
         for kind in "tied", "spherical", "VVE", "VEV":
             result = fit_many([X, gappy, X[:5]], [1, 3], covariance_type=kind, random_state=0)
-            assert result.predict([X, gappy, X[:5]])[0].min() >= 0
+            assert (result.predict([X, gappy, X[:5]])[0].min() >= 0) == (
+                n > d or kind == "spherical"
+            )
     assert GaussianMixture(5, max_iter=30).fit(rng.gamma(2, size=(12_000, d))).n_iter_
 
 

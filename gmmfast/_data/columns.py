@@ -77,9 +77,10 @@ def _extremes(columns: np.ndarray, block: Block) -> np.ndarray:
 
 def describe(data: Source) -> Columns:
     """From a fixed sample, so that it draws nothing from the user's random state."""
-    sample = sampling.draw(data, _SAMPLE_ROWS, 0)
+    is_whole = data.size <= 2 * _SAMPLE_ROWS  # then drawing would take longer than it saves
+    sample = sampling.everything(data) if is_whole else sampling.draw(data, _SAMPLE_ROWS, 0)
     table, repeats = found = measure(sample.X, sample.weights)
-    if data.size > _SAMPLE_ROWS and len(flat := np.flatnonzero(found.scales == 0)):
+    if not is_whole and len(flat := np.flatnonzero(found.scales == 0)):
         extremes = np.concatenate(data.map(partial(_extremes, flat), 1 << 16))  # for rare values
         low, high = np.fmin.reduce(extremes), np.fmax.reduce(extremes)
         usual = np.where(np.isnan(found.middles[flat]), low, found.middles[flat])

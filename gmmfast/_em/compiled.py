@@ -175,12 +175,12 @@ class Solver:
         self.at, self.record = self.space.at, self.space.record
         self.root, self.layout, self.d = self.space.base + root, layout, d
 
-    def team_of(self, address: int) -> Team:
+    def team_of(self, address: Address) -> Team:
         """Of an objective."""
         scratch = self.record(objective.Objective, address).scratch
         return self.record(Team, self.record(objective.Scratch, scratch).team)
 
-    def load_objective(self, address: int, options: Options) -> None:
+    def load_objective(self, address: Address, options: Options) -> None:
         record, (floor, ridge, clamps) = (
             self.record(objective.Objective, address),
             options.regulariser,
@@ -189,7 +189,7 @@ class Solver:
         record.ridge, record.clamps = ridge, clamps
         record.is_monotone, record.cold_steps = options.is_monotone, options.cold_steps
 
-    def stats(self, address: int, size: int | None = None) -> Stats:
+    def stats(self, address: Address, size: int | None = None) -> Stats:
         """As views."""
         record = self.record(model.Stats, address)
         record.size = size = size or record.size
@@ -197,16 +197,16 @@ class Solver:
         scatters = self.at(record.scatters, *self.layout.shape(size, self.d))
         return Stats(self.layout, counts, means, scatters, record.log_likelihood)
 
-    def read_stats(self, address: int) -> Stats:
+    def read_stats(self, address: Address) -> Stats:
         layout, counts, means, scatters, log_likelihood = self.stats(address)
         return Stats(layout, counts.copy(), means.copy(), scatters.copy(), log_likelihood)
 
-    def load_stats(self, address: int, stats: Stats) -> None:
+    def load_stats(self, address: Address, stats: Stats) -> None:
         into = self.stats(address, len(stats.counts))
         into.counts[:], into.means[:], into.scatters[:] = stats.counts, stats.means, stats.scatters
         self.record(model.Stats, address).log_likelihood = stats.log_likelihood
 
-    def mixture(self, address: int, copies: bool = True) -> Mixture:
+    def mixture(self, address: Address, copies: bool = True) -> Mixture:
         record = self.record(model.Mixture, address)
         size, shape = record.size, self.layout.shape(record.size, self.d)
         arrays = [self.at(record.weights, size), self.at(record.means, size, self.d)]
@@ -221,7 +221,7 @@ class Solver:
             self.layout, weights, means, covariances, factors, logs, is_estimate, record.held, turn
         )
 
-    def load_mixture(self, address: int, mixture: Mixture) -> None:
+    def load_mixture(self, address: Address, mixture: Mixture) -> None:
         record = self.record(model.Mixture, address)
         record.size, record.is_estimate, record.has_axes = (
             len(mixture.weights),

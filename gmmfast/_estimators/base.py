@@ -1,5 +1,6 @@
 """Fitting, for both estimators: settings in, the engine's fit, attributes out."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -48,6 +49,19 @@ CONSTRAINTS = {
 def number_or_none(setting: float | str) -> float | None:
     """The engine's form of a setting that can be "auto"."""
     return None if isinstance(setting, str) else setting
+
+
+_THREAD = threading.local()
+
+
+def generator(random_state: Any) -> np.random.RandomState:
+    """For the length of one call. A new RandomState takes ten times as long as seeding one."""
+    if type(random_state) is not int:
+        return check_random_state(random_state)
+    if not hasattr(_THREAD, "random"):
+        _THREAD.random = np.random.RandomState()
+    _THREAD.random.seed(random_state)
+    return _THREAD.random
 
 
 class _Printer(Listener):
@@ -159,7 +173,7 @@ class MixtureEstimator(ScoringMixture):
                 start = self._continued(given.d)
                 found = fit.continued(problem, settings, start, float(self.lower_bound_))
             else:
-                found = fit.best_fit(problem, settings, check_random_state(self.random_state))
+                found = fit.best_fit(problem, settings, generator(self.random_state))
         if not found.converged and self.max_iter > 0:
             warnings.warn(
                 "Best performing initialization did not converge. Try different init parameters, "

@@ -207,8 +207,8 @@ def fit_many(
     -------
     result : Mixtures
     """
-    settings = {"covariance_type": covariance_type, "reg_covar": reg_covar, "max_iter": max_iter}
-    settings |= {"random_state": random_state, "n_jobs": n_jobs}
+    settings: dict[str, Any] = {"covariance_type": covariance_type, "reg_covar": reg_covar}
+    settings |= {"max_iter": max_iter, "random_state": random_state, "n_jobs": n_jobs}
     GaussianMixture(**settings)._validate_params()
     check_criterion(criterion)
     if max_iter < 1:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 
 from .._data.columns import Summary
 from .._data.sources import counted
@@ -17,7 +16,7 @@ from .._em.covariance import MODELS, TYPES
 from .._kernels import threads
 from .._search.fit import check_enough, check_memory
 from .._search.grid import Choice, Grid
-from .base import number_or_none
+from .base import generator, number_or_none
 from .gaussian import GaussianMixture
 from .inputs import as_source
 
@@ -153,7 +152,7 @@ def select(
             check_memory(model.layout, min(sizes[-1], data.n), data.d)
         check_enough(data, sizes[0])
         choice = Choice(models, sizes, criterion, number_or_none(reg_covar), max_iter)
-        grid = Grid(Summary(data), choice, check_random_state(random_state))
+        grid = Grid(Summary(data), choice, generator(random_state))
         with ExitStack() as stack:
             report: Callable[[int], Any] = int
             if progress:  # even a disabled bar fixes multiprocessing's start method
@@ -181,7 +180,7 @@ def select(
         if winner.reason or winner.fit is None:
             raise ValueError(f"No model can be chosen, as every cell is excluded:\n{table!r}")
         best.set_params(n_components=size, covariance_type=table[0]["covariance_type"])
-        best._store_fit(winner.fit, grid.problems[model].objective, given)
+        best._store_fit(winner.fit, grid.problems[grid.equivalents[size][model]].objective, given)
     if not winner.fit.converged:
         warnings.warn(
             f"The winner did not converge in max_iter={max_iter} iterations, so another cell may "

@@ -7,12 +7,23 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.mixture._base import BaseMixture
+from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from .._em.covariance import TYPES
 from .._model.mixture import Mixture
 from . import attributes, file_format, hooks, parameters
 from .file_format import Memory, Saved
+
+
+@cache
+def _valid_defaults(cls: Any) -> dict[str, Any]:
+    defaults = cls.__init__.__kwdefaults__ or {}
+    try:
+        validate_parameter_constraints(cls._parameter_constraints, defaults, cls.__name__)
+    except ValueError:
+        return {}
+    return dict(defaults)
 
 
 class StoredMixture(BaseMixture):
@@ -26,6 +37,14 @@ class StoredMixture(BaseMixture):
     @cache  # inspecting the signature at each fit costs as much as two iterations on small data
     def _get_param_names(cls) -> list[str]:
         return super()._get_param_names()
+
+    def _validate_params(self) -> None:
+        """Checking the defaults too would be a fifth of a small fit."""
+        given, defaults = self.get_params(deep=False), _valid_defaults(type(self))
+        changed = {
+            k: value for k, value in given.items() if k not in defaults or value is not defaults[k]
+        }
+        validate_parameter_constraints(self._parameter_constraints, changed, type(self).__name__)
 
     def _scored(self, mixture: Mixture) -> Mixture:
         """The mixture to score with, given the one in the attributes."""

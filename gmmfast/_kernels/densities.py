@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .elementary import LN2, add_multiple, dot, fill
-from .jit import Kernel
+from .jit import Kernel, routine_kernel
 from .simd import F64, Cell, Int, Pointer, Value, cases, equal, loop, maximum, micro, when
 from .tiles import SPHERICAL, Sweep, Tile, packet_rows
 
@@ -220,7 +220,7 @@ def _from_mean(job: Sweep, tile: Tile, k: Int) -> None:
             tile.work.store(at, tile.x.load(at, packet) - offset)
 
 
-@Kernel
+@routine_kernel
 def prepare_full(job: Sweep, k: int, worker: int) -> None:
     d = job.d
     factor = job.factors + k * job.factor_stride
@@ -258,7 +258,7 @@ def full_by_row(job: Sweep, tile: Tile) -> None:
             )
 
 
-@Kernel
+@routine_kernel
 def prepare_tied(job: Sweep, k: int, worker: int) -> None:
     """Spherical panels of the whitened means; the one triangle follows the last of them."""
     d, panel = job.d, job.panels + k * job.panel_size
@@ -287,7 +287,7 @@ def tied(job: Sweep, tile: Tile) -> None:
             _full_joint(x, tile.padded, job.d, constant, triangle, tile.joint + k * job.pitch)
 
 
-@Kernel
+@routine_kernel
 def prepare_diagonal(job: Sweep, k: int, worker: int) -> None:
     d, panel = job.d, job.panels + k * job.panel_size
     _set_constant(job, k, job.factors + k * d, 1)
@@ -307,11 +307,11 @@ def diagonal(job: Sweep, tile: Tile) -> None:
         _diagonal_joint(x, tile.padded, job.d, panel, tile.joint + k * job.pitch)
 
 
-@Kernel
+@routine_kernel
 def prepare_spherical(job: Sweep, k: int, worker: int) -> None:
     d, panel = job.d, job.panels + k * job.panel_size
     _set_constant(job, k, job.factors + k, 0)
-    panel[1] = (job.factors[k] * _TO_BITS) ** 2
+    panel[1] = job.factors[k] * _TO_BITS * (job.factors[k] * _TO_BITS)
     for j in range(d):
         panel[j + 2] = job.means[k * d + j] - job.origin[j]
 

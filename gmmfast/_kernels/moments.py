@@ -19,7 +19,7 @@ from llvmlite import ir
 
 from .densities import BLOCK, head_width
 from .elementary import LN2, add_to, epsilon
-from .jit import Kernel
+from .jit import Kernel, routine_kernel
 from .simd import (
     I32,
     I64,
@@ -358,7 +358,7 @@ def merge_likelihood(job: Sweep, item: int, worker: int) -> None:
         job.log_likelihood += job.sums[slab * job.slab_size] * LN2
 
 
-@Kernel
+@routine_kernel
 def merge(job: Sweep, k: int, worker: int) -> None:
     """Add component k's slabs in order, and move its moments from the centre to their own mean.
 

@@ -7,7 +7,7 @@ combined with. In a kernel, an array field is a pointer to its first element.
 
 import ctypes
 from functools import cache
-from typing import Annotated, Any, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 import numpy as np
 from llvmlite import ir
@@ -26,8 +26,19 @@ Reals = Annotated[Any, "real"]  # the dtype of the arithmetic
 Stored = Annotated[Any, "stored"]  # the dtype that the data came in
 
 
+_HEADER, _pointer_at = object.__basicsize__, ctypes.c_ssize_t.from_address
+
+
+def data_address(array: np.ndarray) -> int:
+    """NumPy's ABI puts it first in the object. `array.ctypes.data` takes ten times as long, which
+    was a seventh of a small fit."""
+    return _pointer_at(id(array) + _HEADER).value
+
+
 class Record(ctypes.Structure):
     """Fields are set by name. One that is left out is zero."""
+
+    _kinds: ClassVar[dict[str, Any]]
 
     def pointer_to(self, name: str) -> Any:
         """In a routine: the address of an integer field."""
@@ -35,24 +46,26 @@ class Record(ctypes.Structure):
 
     def set(self, **values: object) -> Self:
         """An array or a record is stored as its address, and kept alive."""
-        kinds, alive = type(self).__annotations__, vars(self)
+        kinds, alive = self._kinds, vars(self)
         for name, value in values.items():
             kind = kinds[name]
             if isinstance(value, np.ndarray):
                 if kind is Doubles or kind is Integers:
                     value = np.ascontiguousarray(value, kind.__metadata__[0])
-                alive[f"_{name}"], value = value, value.ctypes.data
+                alive[f"_{name}"], value = value, data_address(value)
             elif isinstance(value, Record):
                 alive[f"_{name}"], value = value, ctypes.addressof(value)
             setattr(self, name, value or 0)
         return self
 
 
+Address = int | Record  # a record's field is a record in a kernel, and an int in Python
 R = TypeVar("R", bound=type[Record])
 
 
 def fields(kind: R) -> R:
     """Decorates a record class: gives each annotation a slot."""
+    kind._kinds = kind.__annotations__
     kind._fields_ = [
         (name, ctypes.c_double if field is float else ctypes.c_int64)
         for name, field in kind.__annotations__.items()
@@ -61,9 +74,9 @@ def fields(kind: R) -> R:
 
 
 class RecordType(types.Type):
-    def __init__(self, label: str, slots: dict[str, tuple[int, Any]]) -> None:
-        self.fields = slots
-        super().__init__(label)
+    def __init__(self, label: str, slots: dict[str, tuple[int, Any]], *dtypes: str) -> None:
+        self.fields, self.dtypes = slots, dtypes
+        super().__init__("_".join([label, *dtypes]))
 
 
 @register_model(RecordType)
@@ -84,7 +97,7 @@ def numba_type(kind: Any, real: str, stored: str) -> Any:
         name: (slot, numba_type(field, real, stored))
         for slot, (name, field) in enumerate(kind.__annotations__.items())
     }
-    return RecordType(f"{kind.__name__}_{real}_{stored}", slots)
+    return RecordType(kind.__name__, slots, real, stored)
 
 
 @infer_getattr
@@ -133,11 +146,11 @@ def _call(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return context.get_dummy_value()
 
 
-_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 6)
-_UNUSED = (ctypes.c_int64 * 2)()
+_entry = cache(ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 6))
+_RESULT = ctypes.c_int64()
+_UNUSED = ctypes.addressof(_RESULT)
 
 
 def enter(address: int, first: int, second: int = 0, third: int = 0, fourth: int = 0) -> None:
     """From Python: the same call, without the interpreter lock."""
-    unused = ctypes.addressof(_UNUSED)
-    _ENTRY(address)(unused, unused, first, second, third, fourth)
+    _entry(address)(_UNUSED, _UNUSED, first, second, third, fourth)

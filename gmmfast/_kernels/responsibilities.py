@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 
 from .elementary import LN2, exp2_above, fill, log2
-from .jit import Kernel
+from .jit import Kernel, routine_kernel
 from .simd import F64, Cell, Int, Pointer, Value, loop, maximum, micro, prefetch, when, where
 from .tiles import Sweep, Tile
 
@@ -105,7 +105,7 @@ def read_labels(job: Sweep, tile: Tile) -> None:
         tile.label[s] = job.labels[tile.first + s]
 
 
-@Kernel
+@routine_kernel
 def harden(job: Sweep, tile: Tile) -> None:
     """Responsibilities of one for each row's label."""
     fill(tile.joint, job.n_components * job.pitch, 0.0)

@@ -4,9 +4,9 @@ Numba's own front end takes 8 ms a line, which for the EM loop and the search wo
 of a first fit. A routine's syntax tree is walked once with the symbols of `simd` instead.
 
 Arguments and results are annotated as the fields of a record are. A variable keeps the type of its
-first value. There are `if`, `while`, `for` over `range`, and calls to routines, to micro-kernels, to
-`call`, to the functions in `_BUILTINS`, and to a record class with an address. Truth values are
-integers. `//` and `%` take no negatives.
+first value, and truth values are integers. There are `if`, `while` and `for` over `range`. A
+routine can call routines, micro-kernels, `call`, the functions in `_BUILTINS`, and a record class
+with an address. `//` and `%` take no negatives.
 """
 
 import ast
@@ -77,10 +77,11 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
 def _type_of(x: Any) -> Any:
     if isinstance(x, RecordSymbol):
         return x._kind
-    number = (
-        types.int64 if (x.element if isinstance(x, Pointer) else x.kind) == I64 else types.float64
-    )
-    return simd.PointerType(number) if isinstance(x, Pointer) else number
+    if isinstance(x, Pointer):
+        return simd.PointerType(
+            {I64: types.int64, F64: types.float64}.get(x.element, types.float32)
+        )
+    return types.int64 if x.kind == I64 else types.float64
 
 
 @cache
@@ -93,9 +94,9 @@ def _definitions(path: str) -> dict[str, ast.FunctionDef]:
 def invoke(function: Callable[..., Any], *arguments: Any) -> Any:
     """Emit a call to a routine, and the routine itself if the module lacks it."""
     builder, name = simd.current(), f"{function.__module__}.{function.__name__}"
-    kinds = {
-        k: v and numba_type(v, "float64", "float64") for k, v in function.__annotations__.items()
-    }
+    records = [each._kind for each in arguments if isinstance(each, RecordSymbol)]
+    dtypes = records[0].dtypes if records else ("float64", "float64")
+    kinds = {k: v and numba_type(v, *dtypes) for k, v in function.__annotations__.items()}
     returned = kinds.pop("return")
     if (target := builder.module.globals.get(name)) is None:
         result = simd.llvm_type(returned) if returned else ir.VoidType()

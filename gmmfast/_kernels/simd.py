@@ -241,7 +241,7 @@ class Pointer:
         return Value(vector)
 
     def add_atomically(self, amount: Int) -> Value:
-        """Returns what the element held. Earlier writes are seen before it, and later reads after."""
+        """Returns what the element held. No read or write moves past it."""
         return Value(_builder.atomic_rmw("add", self.llvm, _convert(amount, I64), "seq_cst"))
 
     def read_atomically(self) -> Value:

@@ -49,7 +49,7 @@ def assist(team: Team, worker: int) -> None:
 
 
 @routine
-def share(team: Team, kernel: int, job: int, items: int, is_large: int) -> None:
+def share(team: Team, kernel: int, job: Address, items: int, is_large: int) -> None:
     """Call ``kernel(job, item, worker)`` for each item: on all workers, if that `is_large`."""
     if not is_large or team.is_busy or team.workers < 2 or items < 2:
         for item in range(items):

@@ -115,7 +115,7 @@ def packet_rows(like: Pointer) -> Int:
     return like.packet
 
 
-@Kernel
+@routine_kernel
 def sweep_tiles(job: Sweep, tile: Tile, slab: int) -> None:
     packet = packet_rows(tile.x)
     packets = (job.n + packet - 1) // packet
@@ -189,7 +189,7 @@ def pack(job: Sweep, tile: Tile) -> None:
     fill(tile.weight + tile.rows, tile.padded - tile.rows, 0.0)
 
 
-@Kernel
+@routine_kernel
 def place_origin(job: Sweep, item: int, worker: int) -> None:
     """Take each column's origin from the mean nearest zero, and measure the centres from it.
 

@@ -76,9 +76,9 @@ class Workspace:
     def view(self, place: int, shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
         return np.ndarray(shape, dtype, self._buffer, self.zero + place)
 
-    def at(self, address: int, *shape: int, dtype: type = np.float64) -> np.ndarray:
+    def at(self, address: Address, *shape: int, dtype: type = np.float64) -> np.ndarray:
         """The array that a record's field points to."""
-        return np.ndarray(shape, dtype, self._buffer, address - self._start)
+        return np.ndarray(shape, dtype, self._buffer, cast(int, address) - self._start)
 
-    def record(self, kind: type[R], address: int) -> R:
-        return kind.from_buffer(self._buffer, address - self._start)
+    def record(self, kind: type[R], address: Address) -> R:
+        return kind.from_buffer(self._buffer, cast(int, address) - self._start)

@@ -92,6 +92,18 @@ class Stats(NamedTuple):
             return self
         return self._replace(layout=layout, scatters=layout.narrowed(self.scatters, self.layout))
 
+    def widened(self, layout: Layout) -> "Stats":
+        """In a layout by column, as if the rows had no more structure than this one shows."""
+        own, (size, d) = self.shared_out(), self.means.shape
+        if own.layout is layout:
+            return own
+        scatters = (
+            own.layout.as_full(own.scatters, size, d)
+            if layout.is_square
+            else own.scatters * np.ones(d)
+        )
+        return own._replace(layout=layout, scatters=scatters)
+
     def shared_out(self) -> "Stats":
         """With a shared scatter divided among the components, by their counts."""
         if not self.layout.is_shared:

@@ -38,7 +38,9 @@ _RESTART = Effort(final_steps=SETTLING_STEPS)
 _FROM_STARTS = _RESTART._replace(n_views=0)
 _BORROWED = 2  # solutions of other models that screening also tries
 _LEADERS, _ROUNDS = 4, 3  # cells that get a thorough fit together; most times that happens
-_RESTARTS = 2
+_RESTARTS = 2  # one search finds the stamps data's best four components 3 times in 4
+_UNSCREENED = 2  # models of one size: screening would spare neither of them the search
+_OUT_OF_REACH = 10.0  # behind the leader, after a search: decisive, by Kass and Raftery (1995)
 UNEARNED = "collapsed: it leads only by components on few rows, or narrower than the rounding"
 TOO_FEW = "undetermined: too many parameters for so few values"
 SINGULAR = "failed: a covariance is singular"
@@ -53,12 +55,21 @@ class Cell(NamedTuple):
     value: float = math.inf  # of the criterion
     rank: float = math.inf  # the same, with the likelihood that the fit has earned
     is_screened: bool = False  # it had a short run only
+    is_searched: bool = False  # that came after the search of a plain fit
 
 
 def _canonical_name(model: CovarianceModel, n_components: int, d: int) -> str:
     """Models with the same canonical name are the same model at this size."""
     name = model.name.replace("V", "E") if n_components == 1 else model.name
     return name[0] if d == 1 else name
+
+
+def _best(runs: Race, effort: Effort, starts: list[Stats], restarts: int) -> Candidate:
+    best = runs.read(runs.run(effort, starts))
+    for _ in range(restarts):
+        if (record := runs.run(_RESTART)).earned > best.earned + 1e-4:
+            best = runs.read(record)
+    return best
 
 
 class Choice(NamedTuple):
@@ -77,33 +88,35 @@ class Grid:
         self.data = summary.source
         self.layout = FULL if any(m.layout.is_square for m in self.models) else DIAG
         self.possible = [size for size in self.sizes if size <= self.data.size]
+        self.equivalents = {size: self._equivalents(size) for size in self.sizes}
         self.sample = subsample(summary, max(self.possible, default=1), self.layout, random)
         self.seed = int(random.randint(2**31))
-        self.problems = {
-            m: Problem.of(summary, Objective(m, regulariser.choose(reg_covar, summary, m.layout)))
-            for m in self.models
+        used = dict.fromkeys(m for size in self.possible for m in self.equivalents[size].values())
+        floors = {
+            layout: regulariser.choose(reg_covar, summary, layout)
+            for layout in {m.layout for m in used}
         }
+        self.problems = {m: Problem.of(summary, Objective(m, floors[m.layout])) for m in used}
         self.searched = {m: ranking.searched(problem) for m, problem in self.problems.items()}
-        floor = regulariser.automatic(summary, self.layout)
-        self.widest = Problem.of(summary, Objective(TYPES[self.layout.name], floor))
-        self.on_sample = self.widest.on(self.sample.rows).estep
+        self.summary = summary
         self.cells: dict[Key, Cell] = {}
         self.solutions: dict[Key, Stats] = {}  # on the sample, in the widest layout
 
-    def _first_equivalent(self, model: CovarianceModel, size: int) -> CovarianceModel:
-        name = _canonical_name(model, size, self.data.d)
-        return next(m for m in self.models if _canonical_name(m, size, self.data.d) == name)
+    def _equivalents(self, size: int) -> dict[CovarianceModel, CovarianceModel]:
+        """For each model, the first that is the same at this size."""
+        firsts: dict[str, CovarianceModel] = {}
+        return {m: firsts.setdefault(_canonical_name(m, size, self.data.d), m) for m in self.models}
+
+    def _partitions(self, size: int) -> list[Stats]:
+        floor = regulariser.automatic(self.summary, self.layout)
+        widest = Problem.of(self.summary, Objective(TYPES[self.layout.name], floor))
+        return self._race(widest, size).partitions()
 
     def _race(self, problem: Problem, size: int, *key: int) -> Race:
         """Its random numbers follow from the key alone, whichever thread runs it."""
         runs = Race(problem, self.sample, size)
         runs.seed(np.array([hash((self.seed, size, *key)) % 2**53 / 2**53]))
         return runs
-
-    def _solution(self, fit: Fit) -> Stats:
-        """Of a fit to the sample."""
-        is_wide = fit.stats.layout is self.layout
-        return fit.stats if is_wide else self.on_sample.accumulate(fit.mixture, self.layout)
 
     def _penalty(self, model: CovarianceModel, size: int) -> float:
         count = model.n_parameters(size, self.data.d)
@@ -150,29 +163,34 @@ class Grid:
     def _screen_row(self, size: int) -> tuple[dict[Key, Cell], dict[Key, Stats]]:
         """Every model at one size, each also trying the best solutions of the models before it.
         The leader and the freest model then get the search of a plain fit."""
-        models = list(dict.fromkeys(self._first_equivalent(model, size) for model in self.models))
-        cells = {
-            (m, size): Cell(None, TOO_FEW) for m in models if self._penalty(m, size) == math.inf
-        }
+        keys = [(model, size) for model in dict.fromkeys(self.equivalents[size].values())]
+        cells = {key: Cell(None, TOO_FEW) for key in keys if self._penalty(*key) == math.inf}
+        keys = [key for key in keys if key not in cells]
         found: dict[Key, Candidate] = {}
         solutions: dict[Key, Stats] = {}
-        starts = self._race(self.widest, size).partitions() if len(cells) < len(models) else []
 
-        def enter(key: Key, effort: Effort, tried: list[Stats]) -> None:
+        def enter(key: Key, effort: Effort, tried: list[Stats], restarts: int = 0) -> None:
             runs = self._race(self.searched[key[0]], size, 0)
-            candidate = runs.read(runs.run(effort, tried))
+            candidate = _best(runs, effort, tried, restarts)
             if key not in found or candidate.earned > found[key].earned:
                 cells[key], found[key] = self._screened(key[0], candidate), candidate
-                solutions[key] = self._solution(candidate.fit)
+                solutions[key] = candidate.fit.stats.widened(self.layout)
+            cells[key] = cells[key]._replace(is_searched=effort is not _SCREENING)
 
-        for key in [(model, size) for model in models if (model, size) not in cells]:
+        if len(cells) + len(keys) <= _UNSCREENED or size == 1:
+            for key in keys:
+                enter(key, _RESTART, [], _RESTARTS if size > 1 else 0)
+            return cells, solutions
+        if not keys:
+            return cells, solutions
+        starts = self._partitions(size)
+        for key in keys:
             leaders = sorted(found, key=lambda k: cells[k].rank)[:_BORROWED]
-            enter(key, _SCREENING, starts + [solutions[k] for k in leaders if size > 1])
-        if found and size > 1:
-            leader = min(found, key=lambda k: cells[k].rank)
-            freest = max(found, key=lambda k: k[0].n_parameters(size, self.data.d))
-            for key in dict.fromkeys([leader, freest]):
-                enter(key, _FROM_STARTS, starts)
+            enter(key, _SCREENING, starts + [solutions[k] for k in leaders])
+        leader = min(keys, key=lambda k: cells[k].rank)
+        freest = max(keys, key=lambda k: k[0].n_parameters(size, self.data.d))
+        for key in dict.fromkeys([leader, freest]):
+            enter(key, _FROM_STARTS, starts)
         return cells, solutions
 
     def _thorough(self, key: Key) -> tuple[Cell, Stats]:
@@ -187,20 +205,19 @@ class Grid:
         )
         starts = [self.solutions[k] for k in [key, *others[:_LEADERS]]]
         runs = self._race(self.searched[model], size, 1 + self.models.index(model))
-        candidates = [runs.read(runs.run(_FROM_STARTS, starts))]
-        candidates += [runs.read(runs.run(_RESTART)) for _ in range(_RESTARTS)]
-        best = max(candidates, key=lambda candidate: candidate.earned).fit
-        cell = self._fitted(model, best.mixture, False)
-        if (
-            cell.rank > self.cells[key].rank
-            and (kept := self._fitted(model, own.mixture, False)).rank < cell.rank
-        ):
+        has_restarted = len(set(self.equivalents[size].values())) <= _UNSCREENED
+        best = _best(runs, _FROM_STARTS, starts, 0 if has_restarted else _RESTARTS)
+        cell = self._fitted(model, best.fit.mixture, False)
+        is_worse = cell.rank > self.cells[key].rank + 0.01  # as a sample can make it
+        if is_worse and (kept := self._fitted(model, own.mixture, False)).rank < cell.rank:
             return kept, self.solutions[key]
-        return cell, self._solution(best)
+        return cell, best.fit.stats.widened(self.layout)
 
     def _each(self, function: Callable[[T], U], items: list[T]) -> Iterable[U]:
         """On small data, cells share the cores; on large data, each pass does."""
-        workers = 1 if self.sample.draws is not None else min(threads.available(), len(items))
+        # Below 400 values a cell is mostly Python, which threads cannot share.
+        is_shared = self.sample.draws is None and self.data.n * self.data.d > 400
+        workers = min(threads.available(), len(items)) if is_shared else 1
         if workers <= 1:
             yield from map(function, items)
             return
@@ -217,8 +234,8 @@ class Grid:
 
     def fit(self, report: Callable[[int], None]) -> dict[Key, Cell]:
         """Every cell, best first. `report` hears how many more have been fitted."""
-        for cells, solutions in self._each(self._screen_row, self.possible[::-1]):
-            self.cells |= cells
+        for row, solutions in self._each(self._screen_row, self.possible[::-1]):
+            self.cells |= row
             self.solutions |= solutions
             report(len(self.models))
         for attempt in range(len(self.cells)):
@@ -226,17 +243,19 @@ class Grid:
             top = ranked[: _LEADERS if attempt < _ROUNDS else 1]
             model, size = top[0]
             top += [
-                (self._first_equivalent(model, k), k)
-                for k in (size - 1, size + 1)
-                if k in self.possible
+                (self.equivalents[k][model], k) for k in (size - 1, size + 1) if k in self.possible
             ]
-            if not (leaders := [k for k in dict.fromkeys(top) if self.cells[k].is_screened]):
+            reach = self.cells[top[0]].rank + _OUT_OF_REACH
+            cells = {k: self.cells[k] for k in top if self.cells[k].is_screened}
+            if not (
+                leaders := [k for k, c in cells.items() if c.rank <= reach or not c.is_searched]
+            ):
                 break
             for key, result in zip(leaders, list(self._each(self._thorough, leaders)), strict=True):
                 self.cells[key], self.solutions[key] = result
         missing = Cell(None, "failed: more components than rows")
         table = {
-            (model, size): self.cells.get((self._first_equivalent(model, size), size), missing)
+            (model, size): self.cells.get((self.equivalents[size][model], size), missing)
             for size in self.sizes
             for model in self.models
         }

@@ -296,7 +296,7 @@ def automatic(
     if sample.draws is None:
         return solver.read_stats(chosen)
 
-    def scaled(address: int) -> Stats:
+    def scaled(address: Address) -> Stats:
         """Unless they borrow first, a component's few rows would pass for many."""
         stats = problem.objective.completed(solver.stats(address))
         return stats.scaled(weight / stats.counts.sum())

@@ -22,12 +22,13 @@ def searched(problem: Problem) -> Problem:
     A numeric `reg_covar` serves there as a floor. Added, it would make each run's likelihood depend
     on how much of it the run had evaded.
     """
-    least = regulariser.automatic(problem.summary, problem.objective.layout)
-    floor = least._replace(floor=np.maximum(least.floor, problem.objective.regulariser.floor))
+    if not (floor := problem.objective.regulariser).clamps:
+        least = regulariser.automatic(problem.summary, problem.objective.layout)
+        floor = least._replace(floor=np.maximum(least.floor, floor.floor))
     return problem._replace(objective=problem.objective.searched(floor))
 
 
-def load_columns(solver: Solver, address: int, described: Columns) -> None:
+def load_columns(solver: Solver, address: Address, described: Columns) -> None:
     record = solver.record(columns.Columns, address)
     solver.at(record.middles, *described.table.shape)[:] = described.table
     record.repeats = described.repeats

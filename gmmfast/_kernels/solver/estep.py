@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..records import Doubles, Record, fields
+from ..records import Doubles, Record, data_address, fields
 from ..routines import routine
 from ..tiles import Sweep, run_pass
 from .model import Form, Mixture, Stats, narrow
@@ -72,6 +72,11 @@ def accumulate(estep: EStep, form: Form, mixture: Mixture, wanted: Form, out: St
 
 def set_rows(rows: Rows, X: np.ndarray, weights: np.ndarray | None, weight: float) -> None:
     """From Python, for aligned float64 rows. The caller keeps them alive."""
-    rows.X, rows.n, rows.weight, rows.weighted = X.ctypes.data, len(X), weight, weights is not None
+    rows.X, rows.n, rows.weight, rows.weighted = (
+        data_address(X),
+        len(X),
+        weight,
+        weights is not None,
+    )
     rows.row_stride, rows.column_stride = X.strides[0] // 8, X.strides[1] // 8
-    rows.weights = 0 if weights is None else weights.ctypes.data
+    rows.weights = 0 if weights is None else data_address(weights)

@@ -84,7 +84,7 @@ def seed(job: KMeans, rows: Rows) -> None:
         run_pass(sweep, 0)
         scale(sweep.counts, sweep.counts, -1.0, trials)
         best, trials = largest(sweep.counts, trials), 2 + int(math.log(job.size))
-        job.is_finite = abs(sweep.counts[best]) < math.inf
+        job.is_finite = (job.is_finite or not k) and abs(sweep.counts[best]) < math.inf
         copy(job.centres + k * d, job.tried + best * d, d)
         if k + 1 < job.size:
             copy(sweep.given, sweep.out + best * n, n)

@@ -69,7 +69,7 @@ def restart(run: Run, is_accelerated: int, tol: float, max_iter: int) -> None:
 
 @routine
 def accept(run: Run) -> None:
-    """Take in the bound and statistics of a pass. A step that would lower the bound is not taken."""
+    """Take in a pass. A step that would lower the bound is not taken."""
     gain, history, run.shortenings = run.bound - run.last_bound, run.history, 0
     if gain < 0 and run.has_jumped:
         # Back to the top of the parabola through both bounds, with the slope at the first.

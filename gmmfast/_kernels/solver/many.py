@@ -88,7 +88,7 @@ def _select_rows(rows: Rows, stack: Stack, i: int, d: int) -> None:
 
 @routine
 def _set_floors(job: Batch, fitter: Fitter) -> int:
-    """As `regulariser.choose` and `ranking.searched` do. Returns the status that the columns give."""
+    """As `regulariser.choose` and `ranking.searched` do. Returns the status so far."""
     columns, objective, searched = (
         fitter.measurement.out,
         fitter.objective,

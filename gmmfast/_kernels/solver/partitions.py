@@ -85,6 +85,8 @@ def partition(job: Partitioner, view: int, size: int, form: Form, out: Stats) ->
     job.kmeans.size = size
     job.kmeans.tallying.labels = sweep.labels = labels = job.seen + job.n_seen * rows.n
     seed(job.kmeans, seen)
+    if not job.kmeans.is_finite:
+        return 0
     lloyd(job.kmeans, seen, 300 if is_exact else 10, 1e-4 if is_exact else 1e-3)
     for earlier in range(job.n_seen):
         if agreement(job, labels, job.seen + earlier * rows.n, size) >= SAME:
