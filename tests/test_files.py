@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 from gmmfast import GaussianMixture
 from gmmfast._data import sources
+from gmmfast._em import loop
 
 
 def stored(kind, X, folder):
@@ -71,3 +72,17 @@ def test_nothing_of_shape_n_by_k_is_made():
     model = GaussianMixture(64, init_params="random_from_data", max_iter=2).fit(X)
     for action in model.fit, model.predict, model.score_samples, model.bic:
         assert peak_bytes(lambda action=action: action(X)) < 0.1 * 8 * 64 * len(X)
+
+
+@pytest.mark.parametrize("kind", [*naive.LAYOUTS, "VVE", "VEI"])
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_python_drives_the_steps_that_the_compiled_loop_takes(kind, has_gaps, monkeypatch):
+    """An array's whole fit is one kernel. A file's passes come from Python, a block at a time."""
+    X, labels = naive.blobs(gap=2.0)
+    X[::7, 0] = np.nan if has_gaps else X[::7, 0]
+    whole = GaussianMixture(3, covariance_type=kind).fit(X, init_labels=labels)
+    monkeypatch.setattr(sources, "_BLOCK_ELEMENTS", 1)
+    monkeypatch.setattr(loop._Run, "in_kernel", None)
+    blocks = GaussianMixture(3, covariance_type=kind).fit(X, init_labels=labels)
+    assert_allclose(blocks.lower_bounds_, whole.lower_bounds_, rtol=1e-9)
+    naive.assert_same_mixture(naive.parameters(blocks), naive.parameters(whole), 1e-6)

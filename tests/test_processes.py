@@ -127,6 +127,9 @@ def test_precompile_leaves_nothing_to_compile(python):
         jit.compiled = threads.compiled = None
         X = np.random.default_rng(0).random((300, 3))
         gmmfast.select(X, [1, 2]).best_.mahalanobis(X)
+        gmmfast.fit_many(X.T, [1, 2], criterion="icl", covariance_type="diag").predict(X.T)
+        gmmfast.GaussianMixture(2).fit(np.tile(X, (200, 1))).partial_fit(X)
+        gmmfast.GaussianMixture(2, init_params="kmeans", n_init=2).fit(X)
         print(gmmfast.BayesianGaussianMixture(n_components=2).fit(X).n_components)
     """
     assert python(script) == "2"
@@ -145,3 +148,32 @@ def test_ctrl_c_stops_a_fit_and_leaves_the_model(python):
             print(model.means_ is before, model.n_features_in_)
     """
     assert python(FIT + script) == "True 4"
+
+
+@needs_fork
+@pytest.mark.parametrize(
+    "call",
+    [
+        "gmmfast.fit_many(np.tile(X[:, 0], (4000, 1))[:, :2000], range(1, 30))",
+        "gmmfast.GaussianMixture(300).fit(np.random.default_rng(0).normal(size=(9000, 100)))",
+    ],
+)
+def test_ctrl_c_stops_a_compiled_search(python, call):
+    script = f"""
+        import os, signal, threading, gmmfast, numpy as np
+        from gmmfast._kernels import threads
+        teams, launch = [], threads._with_team
+
+        def interrupted(team, *arguments):
+            if threading.current_thread() is not threading.main_thread():
+                teams.append(team)
+                os.kill(os.getpid(), signal.SIGINT)
+            launch(team, *arguments)
+
+        threads._with_team = interrupted
+        try:
+            {call}
+        except KeyboardInterrupt:
+            print(teams[0].is_stopped)
+    """
+    assert python(FIT + script) == "1"

@@ -90,10 +90,8 @@ class DaskRows(Source):
         return result
 
     def transform(self, function: Fill, output: Output, rows: int) -> np.ndarray:
-        axes, task = (
-            "iab"[: 1 + len(output.shape)],
-            partial(_transform_block, function, output, rows),
-        )
+        axes = "iab"[: 1 + len(output.shape)]
+        task = partial(_transform_block, function, output, rows)
         new_axes = dict(zip(axes[1:], output.shape, strict=True))
         meta = np.empty((0, *output.shape), output.dtype)
         options = {"new_axes": new_axes, "concatenate": True, "meta": meta, "token": "gmmfast"}

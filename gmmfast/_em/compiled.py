@@ -7,6 +7,7 @@ import numpy as np
 
 from .._kernels import axes, update
 from .._kernels.plan import Program, Shape, plan_for
+from .._kernels.records import Address
 from .._kernels.solver import constraints, estep, extrapolation, loop, model, objective
 from .._kernels.team import Team
 from .._kernels.update import Floor
@@ -72,11 +73,9 @@ class Builder:
 
     def scratch(self, covariance: CovarianceModel, size: int, decomposes: bool = False) -> Place:
         """`decomposes` makes room for the eigenvectors of one matrix, whatever the model."""
-        d, cell, rotated = (
-            self.d,
-            self.cell(covariance.layout),
-            max(size * covariance.has_axes, decomposes),
-        )
+        d = self.d
+        cell = self.cell(covariance.layout)
+        rotated = max(size * covariance.has_axes, decomposes)
         results = self.arrays(size, "held", "is_definite")
         turning = {
             "turned": self.array(rotated * d * d),
@@ -181,10 +180,8 @@ class Solver:
         return self.record(Team, self.record(objective.Scratch, scratch).team)
 
     def load_objective(self, address: Address, options: Options) -> None:
-        record, (floor, ridge, clamps) = (
-            self.record(objective.Objective, address),
-            options.regulariser,
-        )
+        record = self.record(objective.Objective, address)
+        floor, ridge, clamps = options.regulariser
         self.at(record.floor, len(floor))[:] = floor
         record.ridge, record.clamps = ridge, clamps
         record.is_monotone, record.cold_steps = options.is_monotone, options.cold_steps
@@ -223,11 +220,9 @@ class Solver:
 
     def load_mixture(self, address: Address, mixture: Mixture) -> None:
         record = self.record(model.Mixture, address)
-        record.size, record.is_estimate, record.has_axes = (
-            len(mixture.weights),
-            mixture.is_estimate,
-            0,
-        )
+        record.size = len(mixture.weights)
+        record.is_estimate = mixture.is_estimate
+        record.has_axes = 0
         into = self.mixture(address, copies=False)
         into.weights[:], into.log_weights[:] = mixture.weights, mixture.log_weights
         into.means[:], record.held = mixture.means, mixture.held

@@ -78,20 +78,16 @@ class _Run:
         self.work = objective.work(size, d) + (
             rows * self.program.row_work(size, d) if self.program else 0
         )
-        shape, workers = (
-            Shape(size_class(rows), d, size, dtype),
-            threads.workers_for(max(rows, size), self.work),
-        )
+        shape = Shape(size_class(rows), d, size, dtype)
+        workers = threads.workers_for(max(rows, size), self.work)
         plan = _blueprint(
             objective.covariance, shape, self.program, stopping.is_accelerated, workers
         )
         self.solver = solver = Solver(*plan, objective.layout, d)
         self.state = state = solver.record(loop.Run, solver.root)
-        self.team, passes, weight = (
-            solver.team_of(state.objective),
-            solver.record(estep.EStep, state.estep),
-            source.survey.weight,
-        )
+        self.team = solver.team_of(state.objective)
+        passes = solver.record(estep.EStep, state.estep)
+        weight = source.survey.weight
         solver.load_objective(state.objective, objective.options)
         solver.load_mixture(state.mixture, start)
         passes.weight, state.bound_per_nat = weight, objective.bound_per_row(weight) / weight

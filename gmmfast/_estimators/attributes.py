@@ -145,10 +145,8 @@ def _mixture(model: Any, layout: Layout, newer: str | None) -> Mixture:
 
 def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
     """Set the attributes, as `dtype` if its range holds them."""
-    shape, precisions = (
-        mixture.layout.public_shape(*mixture.means.shape),
-        mixture.layout.squared(mixture.factors),
-    )
+    shape = mixture.layout.public_shape(*mixture.means.shape)
+    precisions = mixture.layout.squared(mixture.factors)
     if dtype != np.float64 and max(precisions.max(), mixture.covariances.max()) > 1e36:
         dtype = np.float64
     model.__dict__.update(

@@ -272,10 +272,8 @@ class MixtureEstimator(ScoringMixture):
         with self._settings(batch.d, False) as settings:
             learner = Learner(settings, self.half_life, count, self._objective_for, self._objective)
             if is_fitted:
-                mixture, dtype = (
-                    self._continued(batch.d),
-                    np.result_type(np.asarray(self.means_), "f"),
-                )
+                mixture = self._continued(batch.d)
+                dtype = np.result_type(np.asarray(self.means_), "f")
                 floor, typical, stream = self._remembered()
                 if floor is None or not isinstance(self.reg_covar, str):
                     floor = self._regulariser(Summary(batch))

@@ -106,11 +106,9 @@ covariance_prior_
         self.n_jobs, self.progress, self.half_life = n_jobs, progress, half_life
 
     def _objective_for(self, summary: Summary) -> Objective:
-        data, floor, layout = (
-            summary.source,
-            self._regulariser(summary),
-            TYPES[self.covariance_type].layout,
-        )
+        data = summary.source
+        floor = self._regulariser(summary)
+        layout = TYPES[self.covariance_type].layout
         d, stand_in = data.d, np.empty((0, data.d))
         self._check_weights_parameters()
         self._check_precision_parameters(stand_in)

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._kernels import threads
 from .gaussian import GaussianMixture
+from .many import fit_many
 
 
 def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8")) -> None:
@@ -25,6 +26,7 @@ def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8"))
     random = np.random.RandomState(0)
     rows = random.uniform(0, 50, (12_000, 3)) + 50 * random.randint(2, size=(12_000, 1))
     with warnings.catch_warnings(action="ignore"):
+        fit_many(sets := rows[:200].reshape(2, -1, 3)).predict(sets)
         for dtype in map(np.dtype, dtypes):
             X = rows.astype(dtype)
             gappy = np.where(rows < 1, np.nan, rows)[:200]

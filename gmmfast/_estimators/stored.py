@@ -3,7 +3,7 @@
 import copy
 import os
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.mixture._base import BaseMixture
@@ -40,7 +40,7 @@ class StoredMixture(BaseMixture):
 
     def _validate_params(self) -> None:
         """Checking the defaults too would be a fifth of a small fit."""
-        given, defaults = self.get_params(deep=False), _valid_defaults(type(self))
+        given, defaults = self.get_params(deep=False), _valid_defaults(cast(Any, type(self)))
         changed = {
             k: value for k, value in given.items() if k not in defaults or value is not defaults[k]
         }

@@ -48,10 +48,8 @@ def exp2_above(floor: Value) -> Callable[[Value], Value]:
         x = maximum(x, floor)
         rounded = x + rounder
         power = (rounded.reinterpret() << shift).reinterpret()
-        fraction, result = (
-            x - (rounded - rounder),
-            Cell(coefficients.splat(coefficients[0], x.kind.count)),
-        )
+        fraction = x - (rounded - rounder)
+        result = Cell(coefficients.splat(coefficients[0], x.kind.count))
         # A real loop keeps the registers' chains side by side. Unrolled, LLVM puts them end to end.
         for i in loop(1, len(falling)):
             result.set(fraction * result + coefficients[i])

@@ -68,10 +68,8 @@ class _Group:
 
     def __init__(self, job: Sweep, tile: Tile | None, first: Int, full: bool) -> None:
         self.job, self.tile, self.first, self.full, self.d = job, tile, first, full, job.d
-        self.size, self.square = (
-            minimum(job.n_components - first, WIDTH),
-            job.d * job.d if full else job.d,
-        )
+        self.size = minimum(job.n_components - first, WIDTH)
+        self.square = job.d * job.d if full else job.d
         self._arrays: dict[str, _Lanes] = {}
         self._name(job.panels + first * job.panel_size, _panel(self.d, self.square))
         if tile is not None:
@@ -263,7 +261,5 @@ _MOMENTS = _variants(_moments, Tile)
 DIAGONAL_IMPUTE, FULL_IMPUTE = _variants(_impute, Tile)
 DIAGONAL_DENSITY = Density(_PREPARE[0], _JOINTS[0], _diagonal_size, False, group=WIDTH)
 FULL_DENSITY = Density(_PREPARE[1], _JOINTS[1], _full_size, True, group=WIDTH)
-DIAGONAL_MOMENTS, FULL_MOMENTS = (
-    Moments(_MOMENTS[0], DIAGONAL, False),
-    Moments(_MOMENTS[1], FULL, False),
-)
+DIAGONAL_MOMENTS = Moments(_MOMENTS[0], DIAGONAL, False)
+FULL_MOMENTS = Moments(_MOMENTS[1], FULL, False)

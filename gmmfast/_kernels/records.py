@@ -88,8 +88,8 @@ class _RecordModel(models.PrimitiveModel):
 @cache
 def numba_type(kind: Any, real: str, stored: str) -> Any:
     """How a kernel that computes in `real`, on data of dtype `stored`, sees a field."""
-    if kind in (int, float):
-        return types.int64 if kind is int else types.float64
+    if kind in (int, Address, float):
+        return types.float64 if kind is float else types.int64
     if arguments := get_args(kind):
         dtype = {"real": real, "stored": stored}.get(arguments[1], arguments[1])
         return PointerType(from_dtype(np.dtype(dtype)))

@@ -44,7 +44,7 @@ def _real(x: Any) -> Value:
     return _value(x).to(F64)
 
 
-_BUILTINS: dict[Any, Callable[..., Any]] = {
+_BUILTINS: dict[Any, Any] = {
     min: lambda *values: reduce(lambda a, b: simd.minimum(b, a), values),
     max: lambda *values: reduce(lambda a, b: simd.maximum(b, a), values),
     abs: lambda x: x.apply("fabs"),

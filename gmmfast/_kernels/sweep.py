@@ -83,11 +83,9 @@ def sweep(
     job = space.record(Sweep, space.base + place)
     rows_of(job, X, weights)
     job.set(means=means, factors=factors, log_weights=log_weights)
-    job.about, job.normalised, (job.factor_stride, job.diagonal_stride) = (
-        job.means,
-        normalised,
-        strides,
-    )
+    job.about = job.means
+    job.normalised = normalised
+    job.factor_stride, job.diagonal_stride = strides
     more = {name: value for name, value in more.items() if value is not None}
     job.set(**more).near = plan.near * ("shares" in more and "about" not in more)
     counts = new_means = scatters = np.empty(0)

@@ -4,7 +4,7 @@ Items write to memory of their own, so the number of workers never changes a res
 """
 
 from .jit import routine_kernel
-from .records import Record, call, fields
+from .records import Address, Record, call, fields
 from .routines import routine
 
 
@@ -18,7 +18,7 @@ class Team(Record):
     is_busy: int  # each worker has a job of its own, so nothing more is shared
     # The current phase. Tickets are numbered on through all phases, so none is taken twice.
     kernel: int
-    job: int
+    job: Address
     first: int
     issued: int
     taken: int

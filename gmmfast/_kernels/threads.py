@@ -5,6 +5,7 @@ concurrent calls and its OpenMP layer dies in a forked child: there, a Python th
 """
 
 import ctypes
+import inspect
 import multiprocessing
 import os
 import sys
@@ -155,8 +156,11 @@ def launch(team: Team, work: float, kernel: int, *arguments: int) -> None:
     if work < WORK_PER_CALL or threading.current_thread() is not threading.main_thread():
         return _with_team(team, kernel, arguments)
     with ThreadPoolExecutor(1) as aside:
-        running = aside.submit(_with_team, team, kernel, arguments)
         try:
+            # The callers' frames own the kernel's arrays, and an interrupt can unwind them early.
+            running = aside.submit(
+                lambda _owners: _with_team(team, kernel, arguments), inspect.currentframe()
+            )
             while not wait([running], 0.2).done:  # on Windows, an endless wait ignores Ctrl-C
                 pass
         except BaseException:

@@ -6,11 +6,11 @@ instance of it. Nothing else computes an offset, so a size is written in one pla
 
 import ctypes
 import struct
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from .records import Record
+from .records import Address, Record
 
 R = TypeVar("R", bound=Record)
 _LINE = 64  # bytes in a cache line, to which everything is aligned

@@ -42,12 +42,10 @@ def n_uniforms(size: int) -> int:
 
 def lay_out(build: Builder, n: int, size: int, random: Place) -> Place:
     """A `KMeans`, for up to n float64 rows."""
-    d, trials, tried, centres = (
-        build.d,
-        2 + int(math.log(size)),
-        build.array(size * build.d + 2 * build.d),
-        build.array(size * build.d),
-    )
+    d = build.d
+    trials = 2 + int(math.log(size))
+    tried = build.array(size * build.d + 2 * build.d)
+    centres = build.array(size * build.d)
 
     def sweep(count: int, program: Program, means: Place, **values: float) -> Place:
         arrays = build.arrays(count, "factors", "log_weights", "counts")
@@ -126,11 +124,9 @@ def _farthest(
 
 def _refill(data: Source, around: Mixture, stats: Stats) -> np.ndarray:
     """The means, after each empty cluster has taken one of the rows farthest from any centre."""
-    counts, means, empty = (
-        stats.counts.copy(),
-        stats.means.copy(),
-        np.flatnonzero(stats.counts == 0),
-    )
+    counts = stats.counts.copy()
+    means = stats.means.copy()
+    empty = np.flatnonzero(stats.counts == 0)
     found = data.reduce(partial(_farthest, around, len(empty)), list.__add__, 1 << 18)
     found.sort(key=lambda row: -row[0])
     for k, (distance, label, weight, row) in zip(empty, found, strict=False):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -80,10 +80,8 @@ class Fits:
         self.covariances, self.factors, self.scatters = np.full(
             (3, m, *self.layout.shape(room, d)), np.nan
         )
-        self.log_likelihoods, self.criteria = (
-            np.full(m, np.nan),
-            np.full((m, len(task.sizes)), np.nan),
-        )
+        self.log_likelihoods = np.full(m, np.nan)
+        self.criteria = np.full((m, len(task.sizes)), np.nan)
 
     def stack(self, sets: Sets) -> many.Stack:
         mixtures = model.Mixture().set(
@@ -125,7 +123,7 @@ class Fits:
         return fit, Objective(self.task.covariance, self.floor(self.floors[i]))
 
 
-def _launch(space: Workspace, team: int, kernel: int, job: int, items: int, work: float) -> None:
+def _launch(space: Workspace, team: Any, kernel: int, job: int, items: int, work: float) -> None:
     record = space.record(Team, team).set(kernel=kernel, job=job, is_busy=0)
     threads.launch(record, work, share_items.address(), team, items)
 
@@ -138,10 +136,8 @@ def _blueprint(course: race.Course, workers: int) -> tuple[Blueprint, Place]:
         rows, described = build.record(estep.Rows), columns.lay_out_columns(build.blueprint, d)
         scratch = race.lay_out_scratch(build, course)
         measurement = columns.lay_out_measurement(build.blueprint, n, d, rows, described)
-        runs, objective = (
-            race.lay_out(build, course, rows, described, scratch),
-            build.objective(course.covariance, scratch),
-        )
+        runs = race.lay_out(build, course, rows, described, scratch)
+        objective = build.objective(course.covariance, scratch)
         fitters.append(
             build.record(many.Fitter, measurement=measurement, race=runs, objective=objective)
         )
@@ -164,10 +160,8 @@ def _batches(sets: Sets) -> Iterator[tuple[int, bool, np.ndarray]]:
     distinct, inverse = np.unique(lengths, return_inverse=True)
     kinds = 2 * np.array([size_class(n) for n in distinct.tolist()])[inverse] + sets.has_gaps()
     for kind in np.unique(kinds[lengths > 0]).tolist():
-        members, most = (
-            np.flatnonzero(kinds == kind),
-            _SORTED_ELEMENTS // (kind // 2 * sets.X.shape[1]),
-        )
+        members = np.flatnonzero(kinds == kind)
+        most = _SORTED_ELEMENTS // (kind // 2 * sets.X.shape[1])
         for part in np.array_split(members, -(-len(members) // max(most, 4 * threads.available()))):
             yield kind // 2, bool(kind % 2), part
 
@@ -184,10 +178,8 @@ def _ordered(sets: Sets, members: np.ndarray, n: int) -> np.ndarray:
 
 def fit(given: Sets, task: Task, random: np.random.RandomState) -> Fits:
     sets, d, room = given.counted(), given.X.shape[1], task.sizes[-1]
-    fits, uniforms = (
-        Fits(task, len(sets.starts) - 1, d),
-        random.random_sample(kmeans.n_uniforms(room)),
-    )
+    fits = Fits(task, len(sets.starts) - 1, d)
+    uniforms = random.random_sample(kmeans.n_uniforms(room))
     fits.seen[:] = np.diff(sets.starts) if sets.weights is None else sets.sums(sets.weights)
     stack, final = fits.stack(sets), Objective(task.covariance, fits.floor(np.zeros(d)))
     searched = final.searched(Floor(final.regulariser.floor, regulariser.ridge_for(d, False), True))

@@ -17,6 +17,7 @@ from .._em.objective import Objective
 from .._em.problem import Problem
 from .._kernels import responsibilities, threads
 from .._kernels.plan import Program, Shape, size_class
+from .._kernels.records import Address
 from .._kernels.solver import columns, earned, estep, model, partitions, race, repair, views
 from .._kernels.solver.kmeans import Random
 from .._kernels.solver.vectors import lay_out_table
@@ -67,11 +68,9 @@ class Candidate(NamedTuple):
 
 
 def _lay_out_partitioner(build: Builder, course: Course, scratch: Place, **values: Place) -> Place:
-    (n, d, size, _), layout, has_gaps = (
-        course.shape,
-        course.covariance.layout,
-        course.kind is RowWise,
-    )
+    n, d, size, _ = course.shape
+    layout = course.covariance.layout
+    has_gaps = course.kind is RowWise
     whitened = d * d * (d <= views.MOST_WHITENED_COLUMNS)
     pitch = n + 8  # a power of two would map all columns to one cache set
     view = build.record(
@@ -190,16 +189,12 @@ class Race:
         shape = Shape(size_class(rows.n), rows.d, size, rows.dtype)
         self.course = Course(objective.covariance, shape, type(problem.estep), problem.estep.stages)
         work = self.course.work(objective)
-        self.work, plan = (
-            PASSES * work + 100 * rows.d**3,
-            _blueprint(self.course, threads.workers_for(rows.n, 2 * work)),
-        )
+        self.work = PASSES * work + 100 * rows.d**3
+        plan = _blueprint(self.course, threads.workers_for(rows.n, 2 * work))
         self.solver = solver = Solver(*plan, objective.layout, rows.d)
         self.job = job = solver.record(race.Race, solver.root)
-        self._repair, partitioner = (
-            solver.record(repair.Repair, job.repair),
-            solver.record(partitions.Partitioner, job.partitioner),
-        )
+        self._repair = solver.record(repair.Repair, job.repair)
+        partitioner = solver.record(partitions.Partitioner, job.partitioner)
         estep.set_rows(
             solver.record(estep.Rows, partitioner.rows), rows.X, rows.weights, rows.survey.weight
         )
@@ -233,26 +228,16 @@ class Race:
     def run(self, effort: Effort, starts: Sequence[Stats] = ()) -> race.Candidate:
         """The winner among these starts, which are full or diagonal, and then the partitions."""
         job, records = self.job, [stats_record(stats) for stats in starts]
-        (
-            job.n_views,
-            job.trial_steps,
-            job.settling_steps,
-            repairs,
-            job.final_steps,
-            job.final_tol,
-        ) = effort
-        job.repairs, job.n_given = repairs * self.course.can_repair, len(starts)
+        job.n_views, job.trial_steps, job.settling_steps = effort[:3]
+        job.final_steps, job.final_tol = effort.final_steps, effort.final_tol
+        job.repairs, job.n_given = effort.repairs * self.course.can_repair, len(starts)
         if starts:
-            given, d = (
-                (ctypes.c_int64 * len(starts))(*map(ctypes.addressof, records)),
-                self.solver.d,
-            )
+            given = (ctypes.c_int64 * len(starts))(*map(ctypes.addressof, records))
+            d = self.solver.d
             form, is_full = self.solver.record(model.Form, job.given_form), starts[0].layout is FULL
-            job.given, form.cell, form.step = (
-                ctypes.addressof(given),
-                d ** (1 + is_full),
-                1 + d * is_full,
-            )
+            job.given = ctypes.addressof(given)
+            form.cell = d ** (1 + is_full)
+            form.step = 1 + d * is_full
         self._launch(race.RACE)
         best = self.solver.record(race.Candidate, job.best)
         if not best.earned > -math.inf:

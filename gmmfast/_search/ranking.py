@@ -11,7 +11,7 @@ from .._em.compiled import Builder, Solver, stats_record
 from .._em.covariance import CovarianceModel
 from .._em.loop import Fit
 from .._em.problem import Problem
-from .._kernels.records import enter
+from .._kernels.records import Address, enter
 from .._kernels.solver import columns, earned, model
 from .._kernels.workspace import Blueprint, Place
 

@@ -95,10 +95,8 @@ def unearned(
     per_row = _grid_gain(ranking, factor, scatter, count)
     per_row += _shortfall(objective, rows if ranking.is_sample else count, 0.0) / 2
     if rows < 2 * objective.needed:
-        excess, weight = (
-            -misfit(form, factor, scatter, count),
-            max(count / max(rows, LEAST_SHARE), 1.0),
-        )
+        excess = -misfit(form, factor, scatter, count)
+        weight = max(count / max(rows, LEAST_SHARE), 1.0)
         scale(
             scratch.lent,
             scratch.pooled,
@@ -117,13 +115,11 @@ def unearned(
 @routine
 def unearned_by(ranking: Ranking, mixture: Mixture, stats: Stats) -> float:
     """In all. Unless it `is_sample`, this counts the rows itself."""
-    objective, form, rows, nats, is_pooled = (
-        ranking.objective,
-        ranking.objective.form,
-        ranking.rows,
-        0.0,
-        0,
-    )
+    objective = ranking.objective
+    form = ranking.objective.form
+    rows = ranking.rows
+    nats = 0.0
+    is_pooled = 0
     if not ranking.is_sample:
         scale(rows, stats.counts, 1 / ranking.columns.repeats, stats.size)
     for k in range(stats.size):

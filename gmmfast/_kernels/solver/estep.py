@@ -39,11 +39,9 @@ def point_at(job: Sweep, rows: Rows) -> None:
 
 @routine
 def use_mixture(job: Sweep, form: Form, mixture: Mixture) -> None:
-    job.n_components, job.log_weights, job.factors = (
-        mixture.size,
-        mixture.log_weights,
-        mixture.factors,
-    )
+    job.n_components = mixture.size
+    job.log_weights = mixture.log_weights
+    job.factors = mixture.factors
     job.means = job.about = mixture.means
     job.factor_stride = 0 if form.is_shared else form.cell
     job.diagonal_stride = form.step * (form.width == form.d)
@@ -72,11 +70,9 @@ def accumulate(estep: EStep, form: Form, mixture: Mixture, wanted: Form, out: St
 
 def set_rows(rows: Rows, X: np.ndarray, weights: np.ndarray | None, weight: float) -> None:
     """From Python, for aligned float64 rows. The caller keeps them alive."""
-    rows.X, rows.n, rows.weight, rows.weighted = (
-        data_address(X),
-        len(X),
-        weight,
-        weights is not None,
-    )
+    rows.X = data_address(X)
+    rows.n = len(X)
+    rows.weight = weight
+    rows.weighted = weights is not None
     rows.row_stride, rows.column_stride = X.strides[0] // 8, X.strides[1] // 8
     rows.weights = 0 if weights is None else data_address(weights)

@@ -69,11 +69,9 @@ def point_of(form: Form, stats: Stats, out: Doubles) -> None:
 @routine
 def stats_at(form: Form, point: Doubles, like: Stats, out: Stats) -> int:
     """Returns whether no variance is negative."""
-    size, weight, highest = (
-        like.size,
-        total(like.counts, like.size),
-        point[largest(point, like.size)],
-    )
+    size = like.size
+    weight = total(like.counts, like.size)
+    highest = point[largest(point, like.size)]
     out.size = size
     for k in range(size):
         out.counts[k] = math.exp(point[k] - highest)

@@ -76,12 +76,10 @@ class Batch(Record):
 @routine
 def _select_rows(rows: Rows, stack: Stack, i: int, d: int) -> None:
     first = stack.starts[i]
-    rows.X, rows.n, rows.row_stride, rows.column_stride = (
-        stack.X + first * d,
-        stack.starts[i + 1] - first,
-        d,
-        1,
-    )
+    rows.X = stack.X + first * d
+    rows.n = stack.starts[i + 1] - first
+    rows.row_stride = d
+    rows.column_stride = 1
     rows.weights, rows.weighted = stack.weights + first, stack.weighted
     rows.weight = total(rows.weights, rows.n) if stack.weighted else float(rows.n)
 
@@ -89,11 +87,9 @@ def _select_rows(rows: Rows, stack: Stack, i: int, d: int) -> None:
 @routine
 def _set_floors(job: Batch, fitter: Fitter) -> int:
     """As `regulariser.choose` and `ranking.searched` do. Returns the status so far."""
-    columns, objective, searched = (
-        fitter.measurement.out,
-        fitter.objective,
-        fitter.race.run.objective,
-    )
+    columns = fitter.measurement.out
+    objective = fitter.objective
+    searched = fitter.race.run.objective
     status, least, is_round = _CONSTANT, math.inf, objective.form.width < objective.form.d
     for j in range(objective.form.d):
         if columns.middles[j] != columns.middles[j]:
@@ -137,11 +133,9 @@ def _labelled_likelihood(race: Race) -> float:
 @routine
 def _store(stack: Stack, i: int, fitter: Fitter) -> None:
     """The run's mixture and statistics, in the order of the means' first coordinate."""
-    mixture, stats, form = (
-        fitter.race.run.mixture,
-        fitter.race.run.kept_stats,
-        fitter.objective.form,
-    )
+    mixture = fitter.race.run.mixture
+    stats = fitter.race.run.kept_stats
+    form = fitter.objective.form
     out, d, cell, stack.sizes[i] = stack.mixtures, form.d, form.cell, mixture.size
     for k in range(mixture.size):
         place, own = i * stack.room, mixture.means[k * d]
@@ -184,11 +178,9 @@ def fit_set(job: Batch, item: int, worker: int) -> None:
         call(job.rank, race.ranking, run.mixture, run.kept_stats)
         value += 2 * max(race.ranking.unearned, 0.0) + small_sample_penalty(count, rows.weight, d)
         if value < best or not job.stack.sizes[i]:
-            best, job.log_likelihoods[i], job.n_iter[i] = (
-                value,
-                run.stats.log_likelihood,
-                run.n_iter,
-            )
+            best = value
+            job.log_likelihoods[i] = run.stats.log_likelihood
+            job.n_iter[i] = run.n_iter
             job.statuses[i] = _CONVERGED if run.status == CONVERGED else _NOT_CONVERGED
             _store(job.stack, i, fitter)
 
@@ -206,12 +198,10 @@ class Labelling(Record):
 
 @routine_kernel
 def label_set(job: Labelling, item: int, worker: int) -> None:
-    sweep, rows, i, job.team.is_busy = (
-        Sweep(job.sweeps[worker]),
-        Rows(job.rows[worker]),
-        job.sets[item],
-        1,
-    )
+    sweep = Sweep(job.sweeps[worker])
+    rows = Rows(job.rows[worker])
+    i = job.sets[item]
+    job.team.is_busy = 1
     stack, form, first = job.stack, job.form, i * job.stack.room
     _select_rows(rows, stack, i, form.d)
     point_at(sweep, rows)

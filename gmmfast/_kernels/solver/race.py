@@ -194,12 +194,10 @@ def _reorder(job: Race, stats: Stats) -> None:
 @routine
 def _renumber(job: Race, candidate: Candidate) -> None:
     """Its statistics, as the components of the first candidate that share most rows with them."""
-    table, size, places, is_placed = (
-        job.partitioner.shared,
-        job.size,
-        job.places,
-        job.places + job.size,
-    )
+    table = job.partitioner.shared
+    size = job.size
+    places = job.places
+    is_placed = job.places + job.size
     candidate.agreement = agreement(job.partitioner, job.labels, _label(job, candidate, 1), size)
     for k in range(size):
         places[k], is_placed[k] = -1, 0

@@ -1,0 +1,77 @@
+"""Small data, where the time around the arithmetic counts: one fit, a grid, and many fits."""
+
+import numpy as np
+from sklearn import datasets, mixture
+
+from .workloads import best_seconds, overlapping, separated
+
+
+def genes(m, n=200):
+    """(m, n): each gene is off in some cells and on in the rest."""
+    random = np.random.default_rng(0)
+    is_on = random.random((m, n)) < random.uniform(0.2, 0.8, (m, 1))
+    return random.normal(size=(m, n)) + is_on * random.uniform(2, 6, (m, 1))
+
+
+SETS = {
+    "gene": lambda: (genes(1).T, 2),
+    "iris": lambda: (datasets.load_iris().data, 3),
+    "wine": lambda: (datasets.load_wine().data, 3),
+    "separated": lambda: (separated(2000, 8, 5), 5),
+    "overlapping": lambda: (overlapping(5000, 4, 6), 6),
+}
+
+
+class SmallFit:
+    param_names = ("data",)
+    params = (list(SETS),)
+
+    def setup(self, name):
+        from gmmfast import GaussianMixture
+
+        self.X, size = SETS[name]()
+        self.ours = GaussianMixture(size, random_state=0).fit(self.X)
+        self.theirs = mixture.GaussianMixture(size, random_state=0)
+
+    def time_fit(self, name):
+        self.ours.fit(self.X)
+
+    def track_against_sklearn(self, name):
+        ours, theirs = (best_seconds(lambda m=m: m.fit(self.X)) for m in (self.ours, self.theirs))
+        return ours / theirs
+
+    track_against_sklearn.unit = "ratio"
+
+
+class SmallSelect:
+    def setup(self):
+        from gmmfast import select
+
+        self.X, self.select = genes(1).T, select
+        self.time_one_to_three()
+
+    def time_one_to_three(self):
+        self.select(self.X, range(1, 4), random_state=0)
+
+
+class FitMany:
+    rounds, repeat, number, timeout = 1, 3, 1, 300
+
+    def setup(self):
+        from gmmfast import fit_many
+
+        self.sets, self.fit_many = genes(20_000), fit_many
+        self.result = fit_many(self.sets, random_state=0)
+
+    def time_fit(self):
+        self.fit_many(self.sets, random_state=0)
+
+    def time_predict(self):
+        self.result.predict(self.sets)
+
+    def track_less_likely_than_sklearn(self):
+        sets, model = self.sets[:500, :, None], mixture.GaussianMixture(2, random_state=0)
+        theirs = np.array([model.fit(X).score_samples(X).sum() for X in sets])
+        return 100 * np.mean(self.result.log_likelihoods_[:500] < theirs - 1e-3)
+
+    track_less_likely_than_sklearn.unit = "% of sets"
