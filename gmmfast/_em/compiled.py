@@ -223,9 +223,9 @@ class Solver:
         record.size = len(mixture.weights)
         record.is_estimate = mixture.is_estimate
         record.has_axes = 0
-        into = self.mixture(address, copies=False)
-        into.weights[:], into.log_weights[:] = mixture.weights, mixture.log_weights
-        into.means[:], record.held = mixture.means, mixture.held
-        into.covariances[:], into.factors[:] = mixture.covariances, mixture.factors
+        record.held = mixture.held
+        for name in "weights", "log_weights", "means", "covariances", "factors":
+            array = getattr(mixture, name)
+            self.at(getattr(record, name), *array.shape)[...] = array
         if mixture.axes is not None:
             self.at(record.axes, *mixture.axes.shape)[:], record.has_axes = mixture.axes, 1

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -105,15 +105,17 @@ class MixtureEstimator(ScoringMixture):
         """With whatever it takes from the rows."""
         return self._objective(self._regulariser(summary))
 
+    def _bar(self) -> Any:
+        if not self.progress:
+            return nullcontext()
+        from tqdm.auto import tqdm
+
+        return tqdm(desc="EM", unit=" iterations")
+
     @contextmanager
     def _settings(self, d: int, has_labels: bool) -> Iterator[Settings]:
         start, tol = self._start(d, has_labels), number_or_none(self.tol)
-        with ExitStack() as stack:
-            bar = None
-            if self.progress:
-                from tqdm.auto import tqdm
-
-                bar = stack.enter_context(tqdm(desc="EM", unit=" iterations"))
+        with self._bar() as bar:
             listener = _Printer(self, bar) if self.progress or self.verbose else Listener()
             yield Settings(
                 int(self.n_components), start, tol, int(self.max_iter), self.n_init, listener

@@ -17,21 +17,21 @@ from .._model.mixture import Mixture
 
 
 def array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
-    checked = np.asarray(value).astype(
-        np.float64, order="C", casting="unsafe" if not np.iscomplexobj(value) else "safe"
-    )
+    given = np.asarray(value)
+    checked = given.astype(np.float64, "C", "safe" if given.dtype.kind == "c" else "unsafe")
     if checked.shape != shape:
         raise ValueError(
             f"The parameter '{name}' should have the shape of {shape}, but got {checked.shape}"
         )
-    if not np.isfinite(checked).all():
+    if np.count_nonzero(np.isfinite(checked)) < checked.size:
         raise ValueError(f"The parameter '{name}' contains NaN or infinity.")
     return checked
 
 
 def weights(value: Any, n_components: int) -> np.ndarray:
     checked = array(value, (n_components,), "weights")
-    if checked.min() < 0 or abs(checked.sum() - 1) > 1e-9:  # scikit-learn has the last word
+    shares = checked.tolist()
+    if min(shares) < 0 or abs(sum(shares) - 1) > 1e-9:  # scikit-learn has the last word
         _check_weights(np.asarray(value), n_components, xp=np)
     return checked
 

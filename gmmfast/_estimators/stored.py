@@ -2,8 +2,8 @@
 
 import copy
 import os
-from functools import cache
-from typing import Any, ClassVar, Self, cast
+from functools import cache, lru_cache
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.mixture._base import BaseMixture
@@ -15,15 +15,12 @@ from .._model.mixture import Mixture
 from . import attributes, file_format, hooks, parameters
 from .file_format import Memory, Saved
 
+_SCALARS = frozenset([int, float, str, bool, type(None)])
 
-@cache
-def _valid_defaults(cls: Any) -> dict[str, Any]:
-    defaults = cls.__init__.__kwdefaults__ or {}
-    try:
-        validate_parameter_constraints(cls._parameter_constraints, defaults, cls.__name__)
-    except ValueError:
-        return {}
-    return dict(defaults)
+
+@lru_cache(maxsize=1024, typed=True)
+def _check_scalar(cls: Any, name: str, value: object) -> None:
+    validate_parameter_constraints(cls._parameter_constraints, {name: value}, cls.__name__)
 
 
 class StoredMixture(BaseMixture):
@@ -39,12 +36,15 @@ class StoredMixture(BaseMixture):
         return super()._get_param_names()
 
     def _validate_params(self) -> None:
-        """Checking the defaults too would be a fifth of a small fit."""
-        given, defaults = self.get_params(deep=False), _valid_defaults(cast(Any, type(self)))
-        changed = {
-            k: value for k, value in given.items() if k not in defaults or value is not defaults[k]
-        }
-        validate_parameter_constraints(self._parameter_constraints, changed, type(self).__name__)
+        """Checking every value anew would be a fifth of a small fit."""
+        cls: Any = type(self)
+        others = {}
+        for name, value in self.get_params(deep=False).items():
+            if type(value) in _SCALARS:
+                _check_scalar(cls, name, value)
+            else:
+                others[name] = value
+        validate_parameter_constraints(self._parameter_constraints, others, cls.__name__)
 
     def _scored(self, mixture: Mixture) -> Mixture:
         """The mixture to score with, given the one in the attributes."""

@@ -38,7 +38,7 @@ def data_address(array: np.ndarray) -> int:
 class Record(ctypes.Structure):
     """Fields are set by name. One that is left out is zero."""
 
-    _kinds: ClassVar[dict[str, Any]]
+    _dtypes: ClassVar[dict[str, np.dtype | None]]  # that `set` converts an array to
 
     def pointer_to(self, name: str) -> Any:
         """In a routine: the address of an integer field."""
@@ -46,15 +46,14 @@ class Record(ctypes.Structure):
 
     def set(self, **values: object) -> Self:
         """An array or a record is stored as its address, and kept alive."""
-        kinds, alive = self._kinds, vars(self)
+        dtypes, alive = self._dtypes, self.__dict__  # where the fields hide what has their names
         for name, value in values.items():
-            kind = kinds[name]
+            dtype = dtypes[name]
             if isinstance(value, np.ndarray):
-                if kind is Doubles or kind is Integers:
-                    value = np.ascontiguousarray(value, kind.__metadata__[0])
-                alive[f"_{name}"], value = value, data_address(value)
+                alive[name] = array = value if dtype is None else np.ascontiguousarray(value, dtype)
+                value = _pointer_at(id(array) + _HEADER).value
             elif isinstance(value, Record):
-                alive[f"_{name}"], value = value, ctypes.addressof(value)
+                alive[name], value = value, ctypes.addressof(value)
             setattr(self, name, value or 0)
         return self
 
@@ -65,7 +64,8 @@ R = TypeVar("R", bound=type[Record])
 
 def fields(kind: R) -> R:
     """Decorates a record class: gives each annotation a slot."""
-    kind._kinds = kind.__annotations__
+    fixed = {Doubles: np.dtype(np.float64), Integers: np.dtype(np.int64)}
+    kind._dtypes = {name: fixed.get(field) for name, field in kind.__annotations__.items()}
     kind._fields_ = [
         (name, ctypes.c_double if field is float else ctypes.c_int64)
         for name, field in kind.__annotations__.items()

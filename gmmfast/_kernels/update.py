@@ -129,6 +129,8 @@ def multiply(job: Products, item: int, worker: int) -> None:
 def times_transpose(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """``left @ right.mT`` for matrices or equal stacks of them, without waking BLAS's threads."""
     (m, d), p = left.shape[-2:], right.shape[-2]
+    if left.size * p < 2000:  # a kernel takes 8 microseconds to set up
+        return np.einsum("...ij,...kj->...ik", left, right, dtype=np.float64, order="C")
     out = np.empty((*left.shape[:-1], p))
     job = Products(m=m, p=p, d=d).set(left=left, right=right, out=out)
     items = out.size // p

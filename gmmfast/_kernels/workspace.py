@@ -6,11 +6,11 @@ instance of it. Nothing else computes an offset, so a size is written in one pla
 
 import ctypes
 import struct
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .records import Address, Record
+from .records import Record
 
 R = TypeVar("R", bound=Record)
 _LINE = 64  # bytes in a cache line, to which everything is aligned
@@ -76,9 +76,9 @@ class Workspace:
     def view(self, place: int, shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
         return np.ndarray(shape, dtype, self._buffer, self.zero + place)
 
-    def at(self, address: Address, *shape: int, dtype: type = np.float64) -> np.ndarray:
+    def at(self, address: Any, *shape: int, dtype: type = np.float64) -> np.ndarray:
         """The array that a record's field points to."""
-        return np.ndarray(shape, dtype, self._buffer, cast(int, address) - self._start)
+        return np.ndarray(shape, dtype, self._buffer, address - self._start)
 
-    def record(self, kind: type[R], address: Address) -> R:
-        return kind.from_buffer(self._buffer, cast(int, address) - self._start)
+    def record(self, kind: type[R], address: Any) -> R:
+        return kind.from_buffer(self._buffer, address - self._start)
