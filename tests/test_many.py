@@ -130,3 +130,38 @@ def test_predict_refuses_other_sets():
         fit_many(X).predict(X[:2])
     with pytest.raises(ValueError, match="group 5"):
         fit_many(X[0], groups=np.zeros(9, int)).predict([1.0], [5])
+
+
+def test_column_names_are_kept_and_checked():
+    frame, groups = pd.DataFrame(naive.blobs()[0]).add_prefix("x"), np.arange(600) % 2
+    result, reordered = fit_many(frame, groups=groups), frame.iloc[:, ::-1]
+    assert result[1].feature_names_in_.tolist() == list(frame)
+    assert (result.predict(frame, groups)[1::2] == result[1].predict(frame[1::2])).all()
+    with pytest.raises(ValueError, match="feature names"):
+        result.predict(reordered, groups)
+    with pytest.raises(ValueError, match="feature names"):
+        fit_many([frame, reordered])
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        ["a", np.nan],
+        ["a", None],
+        [1, "1"],
+        np.array([1, np.nan]),
+        np.ma.masked_equal([1, 2], 2),
+        pd.to_datetime(["2020-01-01", None]),
+        pd.Series(["a", None], dtype="string"),
+    ],
+)
+def test_every_row_needs_a_group(groups):
+    with pytest.raises(ValueError, match="must name every row"):
+        fit_many([1.0, 2.0], groups=groups)
+
+
+@pytest.mark.parametrize("form", [iter, pd.Series, lambda sets: dict(enumerate(sets)).values()])
+def test_any_sequence_of_sets(form):
+    first, missing, last = fit_many(form([[1, 2, 6], [], [4, 8]]), 1)
+    assert missing is None
+    assert_allclose([first.means_.item(), last.means_.item()], [3, 6])

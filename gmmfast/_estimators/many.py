@@ -1,11 +1,13 @@
 """`fit_many`: one mixture for each gene, pixel, column or group."""
 
+import copy
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import validate_data
 
 from .._em.covariance import TYPES
 from .._em.online import Seen
@@ -17,6 +19,8 @@ from .base import number_or_none
 from .gaussian import GaussianMixture
 from .inputs import as_floats
 from .selection import check_criterion, check_sizes
+
+_UNNAMED = "groups must name every row, with no missing value, and with names of one type."
 
 
 class _Given(NamedTuple):
@@ -56,11 +60,18 @@ def _as_rows(values: Any) -> np.ndarray:
 
 
 def _grouped(X: Any, groups: Any, known: np.ndarray | None) -> _Given:
-    X, groups = _as_rows(X), check_array(groups, dtype=None, ensure_2d=False, input_name="groups")
-    if groups.shape != (len(X),):
+    X, is_masked = _as_rows(X), np.ma.is_masked(groups)
+    # NumPy would turn a list's NaN into the string "nan".
+    groups = np.asarray(groups, object if isinstance(groups, list | tuple) else None)
+    if groups.shape != (len(X),) or not len(X):
         raise ValueError(f"groups has shape {groups.shape}, but there are {len(X)} rows.")
-    names = np.unique(groups) if known is None else known
-    numbers = np.searchsorted(names, groups).clip(max=len(names) - 1)
+    try:
+        if is_masked or (groups != groups).any():
+            raise ValueError(_UNNAMED)
+        names = np.unique(groups) if known is None else known
+        numbers = np.searchsorted(names, groups).clip(max=len(names) - 1)
+    except TypeError as error:  # None and pandas' NA do not compare
+        raise ValueError(_UNNAMED) from error
     if (is_unknown := names[numbers] != groups).any():
         raise ValueError(f"No mixture was fitted to the group {groups[is_unknown].tolist()[0]!r}.")
     order, lengths = np.argsort(numbers, kind="stable"), np.bincount(numbers, minlength=len(names))
@@ -69,10 +80,24 @@ def _grouped(X: Any, groups: Any, known: np.ndarray | None) -> _Given:
     )
 
 
-def _read(datasets: Any, groups: Any, known: np.ndarray | None = None) -> _Given:
+def _check_columns(template: GaussianMixture, tables: list[Any]) -> None:
+    """The template keeps the column names of the first frame that it sees."""
+    for frame in (table for table in tables if hasattr(table, "columns")):
+        is_first = not hasattr(template, "n_features_in_")
+        validate_data(template, frame, reset=is_first, skip_check_array=True)
+
+
+def _read(
+    template: GaussianMixture, datasets: Any, groups: Any, known: np.ndarray | None = None
+) -> _Given:
+    if isinstance(datasets, Mapping):
+        raise ValueError("datasets is a mapping. Give its values(), or rows with groups.")
+    is_vector = isinstance(datasets, Iterable) and len(getattr(datasets, "shape", [0])) == 1
     if groups is not None:
+        _check_columns(template, [datasets])
         given = _grouped(datasets, groups, known)
-    elif isinstance(datasets, list | tuple) and len(datasets) and np.ndim(datasets[0]):
+    elif is_vector and (datasets := list(datasets)) and np.ndim(datasets[0]):
+        _check_columns(template, datasets)
         parts = [_as_rows(part) for part in datasets]
         if len(widths := {part.shape[1] for part in parts if len(part)} or {1}) > 1:
             raise ValueError(f"The sets have different numbers of columns: {sorted(widths)}.")
@@ -97,6 +122,7 @@ class Mixtures:
 
     Components are in the order of their means' first coordinate. One that a set does not use has
     weight zero, and NaN for its mean and covariance. ``result[i]`` is set i's `GaussianMixture`.
+    A loop over the result gives None for a set with no fit.
 
     Attributes
     ----------
@@ -121,9 +147,9 @@ class Mixtures:
     """
 
     def __init__(
-        self, fits: many.Fits, settings: dict[str, Any], groups: np.ndarray | None
+        self, fits: many.Fits, template: GaussianMixture, groups: np.ndarray | None
     ) -> None:
-        self._fits, self._settings, self.groups_ = fits, settings, groups
+        self._fits, self._template, self.groups_ = fits, template, groups
         self.status_, self.n_components_ = np.array(STATUSES)[fits.statuses], fits.sizes.copy()
         self.weights_, self.means_ = fits.weights.copy(), fits.means.copy()
         shape = fits.layout.public_shape(*fits.means.shape[1:])
@@ -138,11 +164,15 @@ class Mixtures:
         counts = zip(*np.unique(self.status_, return_counts=True), strict=True)
         return f"Mixtures of {len(self)} sets: {', '.join(f'{n} {name}' for name, n in counts)}"
 
+    def __iter__(self) -> Iterator[GaussianMixture | None]:
+        return (self[i] if size else None for i, size in enumerate(self._fits.sizes))
+
     def __getitem__(self, i: int) -> GaussianMixture:
         fits = self._fits
         if not fits.sizes[i := operator.index(i)]:
             raise ValueError(f"Set {i} has no fit: its status is {str(self.status_[i])!r}.")
-        model = GaussianMixture(int(fits.sizes[i]), **self._settings)
+        model = copy.copy(self._template)
+        model.n_components = int(fits.sizes[i])
         model._store(*fits.one(i), Seen(float(fits.seen[i])), np.float64)
         model.n_features_in_, model.n_iter_ = fits.d, int(fits.n_iter[i])
         return model
@@ -162,13 +192,13 @@ class Mixtures:
         """
         if (groups is None) != (self.groups_ is None):
             raise ValueError("Give groups if, and only if, fit_many was given them.")
-        given = _read(datasets, groups, self.groups_)
+        given = _read(copy.copy(self._template), datasets, groups, self.groups_)
         m, d = len(given.sets.starts) - 1, given.sets.X.shape[1]
         if (m, d) != (len(self), self._fits.d):
             raise ValueError(
                 f"Expected {len(self)} sets of {self._fits.d} columns, got {m} of {d}."
             )
-        with threads.limit(self._settings["n_jobs"]):
+        with threads.limit(self._template.n_jobs):
             return given.shaped(many.labels(self._fits, given.sets))
 
 
@@ -194,7 +224,7 @@ def fit_many(
     datasets : array-like of shape (m, n) or (m, n, d), or a list of m of shape (n_i,) or (n_i, d)
         With `groups`, the rows of all the sets: shape (N,) or (N, d). NaN is a missing value.
     n_components : int or iterable of int, default=2
-        Of several, each set gets the best, as `select` ranks them.
+        Of several, each set gets the best, by the rule that `select` uses.
     covariance_type : str, default="full"
     criterion : {"bic", "aic", "icl"}, default="bic"
     groups : array-like of shape (N,), default=None
@@ -207,9 +237,14 @@ def fit_many(
     -------
     result : Mixtures
     """
-    settings: dict[str, Any] = {"covariance_type": covariance_type, "reg_covar": reg_covar}
-    settings |= {"max_iter": max_iter, "random_state": random_state, "n_jobs": n_jobs}
-    GaussianMixture(**settings)._validate_params()
+    template = GaussianMixture(
+        covariance_type=covariance_type,
+        reg_covar=reg_covar,
+        max_iter=max_iter,
+        random_state=random_state,
+        n_jobs=n_jobs,
+    )
+    template._validate_params()
     check_criterion(criterion)
     if max_iter < 1:
         raise ValueError("fit_many needs max_iter of at least 1.")
@@ -220,7 +255,7 @@ def fit_many(
         number_or_none(reg_covar),
         int(max_iter),
     )
-    sets, *_ = given = _read(datasets, groups)
+    sets, *_ = given = _read(template, datasets, groups)
     check_memory(task.covariance.layout, task.sizes[-1], sets.X.shape[1])
     if sample_weight is not None:
         weights = given.flat(sample_weight)
@@ -228,6 +263,5 @@ def fit_many(
             raise ValueError("sample_weight must be finite and not negative.")
         sets = sets._replace(weights=weights)
     with threads.limit(n_jobs):
-        return Mixtures(
-            many.fit(sets, task, check_random_state(random_state)), settings, given.groups
-        )
+        fits = many.fit(sets, task, check_random_state(random_state))
+    return Mixtures(fits, template, given.groups)
