@@ -39,7 +39,6 @@ _FROM_STARTS = _RESTART._replace(n_views=0)
 _BORROWED = 2  # solutions of other models that screening also tries
 _LEADERS, _ROUNDS = 4, 3  # cells that get a thorough fit together; most times that happens
 _RESTARTS = 2  # one search finds the stamps data's best four components 3 times in 4
-_UNSCREENED = 2  # models of one size: screening would spare neither of them the search
 _OUT_OF_REACH = 10.0  # behind the leader, after a search: decisive, by Kass and Raftery (1995)
 UNEARNED = "collapsed: it leads only by components on few rows, or narrower than the rounding"
 TOO_FEW = "undetermined: too many parameters for so few values"
@@ -106,6 +105,10 @@ class Grid:
         """For each model, the first that is the same at this size."""
         firsts: dict[str, CovarianceModel] = {}
         return {m: firsts.setdefault(_canonical_name(m, size, self.data.d), m) for m in self.models}
+
+    def _searches_at_once(self, size: int) -> bool:
+        """Screening picks two models for a search, so it would spare neither of two."""
+        return size == 1 or len(set(self.equivalents[size].values())) <= 2
 
     def _partitions(self, size: int) -> list[Stats]:
         floor = regulariser.automatic(self.summary, self.layout)
@@ -177,9 +180,9 @@ class Grid:
                 solutions[key] = candidate.fit.stats.widened(self.layout)
             cells[key] = cells[key]._replace(is_searched=effort is not _SCREENING)
 
-        if len(cells) + len(keys) <= _UNSCREENED or size == 1:
+        if self._searches_at_once(size):
             for key in keys:
-                enter(key, _RESTART, [], _RESTARTS if size > 1 else 0)
+                enter(key, _RESTART, list(solutions.values()), _RESTARTS if size > 1 else 0)
             return cells, solutions
         if not keys:
             return cells, solutions
@@ -197,7 +200,7 @@ class Grid:
         """Restarts, the solutions of the cells around it, repairs, and EM to the end."""
         (model, size), own = key, self.cells[key].fit
         assert own is not None
-        if size == 1:
+        if self._searches_at_once(size):
             return self._fitted(model, own.mixture, False), self.solutions[key]
         others = sorted(
             (k for k in self.solutions if k[1] == size and k != key),
@@ -205,8 +208,7 @@ class Grid:
         )
         starts = [self.solutions[k] for k in [key, *others[:_LEADERS]]]
         runs = self._race(self.searched[model], size, 1 + self.models.index(model))
-        has_restarted = len(set(self.equivalents[size].values())) <= _UNSCREENED
-        best = _best(runs, _FROM_STARTS, starts, 0 if has_restarted else _RESTARTS)
+        best = _best(runs, _FROM_STARTS, starts, _RESTARTS)
         cell = self._fitted(model, best.fit.mixture, False)
         is_worse = cell.rank > self.cells[key].rank + 0.01  # as a sample can make it
         if is_worse and (kept := self._fitted(model, own.mixture, False)).rank < cell.rank:
