@@ -18,7 +18,7 @@ from .._search.fit import check_memory
 from .base import number_or_none
 from .gaussian import GaussianMixture
 from .inputs import as_floats
-from .selection import check_criterion, check_sizes
+from .selection import check_criterion, check_sizes, checked_model
 
 _UNNAMED = "groups must name every row, with no missing value, and with names of one type."
 
@@ -237,17 +237,15 @@ def fit_many(
     -------
     result : Mixtures
     """
-    template = GaussianMixture(
+    template = checked_model(
+        "fit_many",
         covariance_type=covariance_type,
         reg_covar=reg_covar,
         max_iter=max_iter,
         random_state=random_state,
         n_jobs=n_jobs,
     )
-    template._validate_params()
     check_criterion(criterion)
-    if max_iter < 1:
-        raise ValueError("fit_many needs max_iter of at least 1.")
     task = many.Task(
         TYPES[covariance_type],
         check_sizes(n_components),

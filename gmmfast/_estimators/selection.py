@@ -86,6 +86,15 @@ def check_criterion(criterion: str) -> None:
         raise ValueError(f"criterion must be 'bic', 'aic' or 'icl', got {criterion!r}.")
 
 
+def checked_model(caller: str, **settings: Any) -> GaussianMixture:
+    """Unfitted, for a function that ranks fits and so must iterate."""
+    model = GaussianMixture(**settings)
+    model._validate_params()
+    if model.max_iter < 1:
+        raise ValueError(f"{caller} needs max_iter of at least 1.")
+    return model
+
+
 def _check_types(covariance_types: Any) -> list[str]:
     names = [covariance_types] if isinstance(covariance_types, str) else list(covariance_types)
     names = list(MODELS) if names == ["all"] else list(dict.fromkeys(names))
@@ -133,17 +142,15 @@ def select(
     """
     sizes, names = check_sizes(n_components), _check_types(covariance_types)
     check_criterion(criterion)
-    best = GaussianMixture(
-        sizes[0],
+    best = checked_model(
+        "select",
+        n_components=sizes[0],
         reg_covar=reg_covar,
         max_iter=max_iter,
         random_state=random_state,
         n_jobs=n_jobs,
         progress=progress,
     )
-    best._validate_params()
-    if max_iter < 1:
-        raise ValueError("select needs max_iter of at least 1.")
     with threads.limit(n_jobs):
         given = as_source(best, X, sample_weight, reset=True, min_rows=2)
         data = counted(given)

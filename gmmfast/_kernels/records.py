@@ -51,7 +51,7 @@ class Record(ctypes.Structure):
             dtype = dtypes[name]
             if isinstance(value, np.ndarray):
                 alive[name] = array = value if dtype is None else np.ascontiguousarray(value, dtype)
-                value = _pointer_at(id(array) + _HEADER).value
+                value = data_address(array)
             elif isinstance(value, Record):
                 alive[name], value = value, ctypes.addressof(value)
             setattr(self, name, value or 0)

@@ -35,17 +35,10 @@ _ASSIGN = responsibilities.classify, responsibilities.write_labels, responsibili
 _LABELLED_TALLY = _TALLY._replace(stages=_ASSIGN)
 
 
-def n_uniforms(size: int) -> int:
-    """The random numbers that k-means++ takes."""
-    return 1 + (size - 1) * (2 + int(math.log(size)))
-
-
 def lay_out(build: Builder, n: int, size: int, random: Place) -> Place:
     """A `KMeans`, for up to n float64 rows."""
-    d = build.d
-    trials = 2 + int(math.log(size))
-    tried = build.array(size * build.d + 2 * build.d)
-    centres = build.array(size * build.d)
+    d, trials = build.d, compiled.n_trials(size)
+    tried, centres = build.array(trials * d), build.array(size * d)
 
     def sweep(count: int, program: Program, means: Place, **values: float) -> Place:
         arrays = build.arrays(count, "factors", "log_weights", "counts")
@@ -82,7 +75,7 @@ def _in_memory(rows: Rows, size: int, random: np.random.RandomState, max_iter: i
     blueprint, place = _blueprint(
         size_class(rows.n), rows.d, size, threads.workers_for(rows.n, work)
     )
-    space, uniforms = blueprint.build(), random.random_sample(n_uniforms(size))
+    space, uniforms = blueprint.build(), random.random_sample(compiled.n_uniforms(size))
     job = space.record(compiled.KMeans, space.base + place)
     generator = space.record(compiled.Random, job.random).set(given=uniforms, n_given=len(uniforms))
     estep.set_rows(record, rows.X, rows.weights, rows.survey.weight)

@@ -17,13 +17,14 @@ from .._kernels import responsibilities, threads
 from .._kernels.plan import Program, Shape, size_class
 from .._kernels.solver import columns, earned, estep, loop, many, model, partitions, repair
 from .._kernels.solver import race as compiled
+from .._kernels.solver.kmeans import n_uniforms
 from .._kernels.team import Team, share_items
 from .._kernels.update import Floor
 from .._kernels.workspace import Blueprint, Place, Workspace
 from .._model.layout import Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats
-from . import kmeans, race
+from . import race
 from .subsample import ALL_ROWS_UP_TO
 
 _SORTED_ELEMENTS = 1 << 20  # that one launch takes: 8 MiB, and enough sets to keep cores level
@@ -179,7 +180,7 @@ def _ordered(sets: Sets, members: np.ndarray, n: int) -> np.ndarray:
 def fit(given: Sets, task: Task, random: np.random.RandomState) -> Fits:
     sets, d, room = given.counted(), given.X.shape[1], task.sizes[-1]
     fits = Fits(task, len(sets.starts) - 1, d)
-    uniforms = random.random_sample(kmeans.n_uniforms(room))
+    uniforms = random.random_sample(n_uniforms(room))
     fits.seen[:] = np.diff(sets.starts) if sets.weights is None else sets.sums(sets.weights)
     stack, final = fits.stack(sets), Objective(task.covariance, fits.floor(np.zeros(d)))
     searched = final.searched(Floor(final.regulariser.floor, regulariser.ridge_for(d, False), True))

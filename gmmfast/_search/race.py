@@ -19,7 +19,7 @@ from .._kernels import responsibilities, threads
 from .._kernels.plan import Program, Shape, size_class
 from .._kernels.records import Address
 from .._kernels.solver import columns, earned, estep, model, partitions, race, repair, views
-from .._kernels.solver.kmeans import Random
+from .._kernels.solver.kmeans import Random, n_uniforms
 from .._kernels.solver.vectors import lay_out_table
 from .._kernels.workspace import Blueprint, Place
 from .._model.layout import DIAG, FULL
@@ -273,7 +273,7 @@ def automatic(
         subsample(problem.summary, size, problem.objective.layout, random),
     )
     runs, weight = Race(problem, sample, size), problem.source.survey.weight
-    runs.seed(random.random_sample(kmeans.n_uniforms(size)))
+    runs.seed(random.random_sample(n_uniforms(size)))
     best, solver = runs.run(Effort()), runs.solver
     chosen = best.stats
     if stops_early:  # the first partition serves unless a cluster of it is split or merged

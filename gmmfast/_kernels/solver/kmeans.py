@@ -68,6 +68,18 @@ def _run_sums(out: Doubles, values: Doubles, n: int) -> None:
 
 
 @routine
+def n_trials(size: int) -> int:
+    """Rows that k-means++ tries for each centre after the first."""
+    return 2 + int(math.log(size))
+
+
+@routine
+def n_uniforms(size: int) -> int:
+    """The random numbers that k-means++ takes."""
+    return 1 + (size - 1) * n_trials(size)
+
+
+@routine
 def seed(job: KMeans, rows: Rows) -> None:
     """Each centre is the best of a few rows drawn by weight times squared distance."""
     sweep, n, d, trials = job.seeding, rows.n, job.seeding.d, 1
@@ -75,7 +87,7 @@ def seed(job: KMeans, rows: Rows) -> None:
     put(sweep.given, 1.0, n)
     _run_sums(job.sums, rows.weights if rows.weighted else sweep.given, n)
     put(sweep.given, math.inf, n)
-    put(sweep.factors, 1.0, 2 + int(math.log(job.size)))
+    put(sweep.factors, 1.0, n_trials(job.size))
     for k in range(job.size):
         for trial in range(trials):
             place = _place(job.sums, n, uniform(job.random) * job.sums[n - 1])
@@ -83,7 +95,7 @@ def seed(job: KMeans, rows: Rows) -> None:
         sweep.n_components = trials
         run_pass(sweep, 0)
         scale(sweep.counts, sweep.counts, -1.0, trials)
-        best, trials = largest(sweep.counts, trials), 2 + int(math.log(job.size))
+        best, trials = largest(sweep.counts, trials), n_trials(job.size)
         job.is_finite = (job.is_finite or not k) and abs(sweep.counts[best]) < math.inf
         copy(job.centres + k * d, job.tried + best * d, d)
         if k + 1 < job.size:

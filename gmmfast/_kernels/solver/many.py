@@ -10,6 +10,7 @@ from ..tiles import Sweep, run_pass
 from .columns import LARGEST, SMALLEST, Measurement
 from .earned import small_sample_penalty
 from .estep import Rows, point_at, use_mixture
+from .kmeans import n_uniforms
 from .loop import CONVERGED, EXHAUSTED, SCORE, START, restart, tolerance
 from .model import Form, Mixture, Stats
 from .objective import Objective, n_parameters
@@ -110,7 +111,7 @@ def _fit(job: Batch, fitter: Fitter, size: int) -> int:
     """A default fit, into the race's run. Returns whether there is one."""
     race, rows = fitter.race, fitter.measurement.rows
     run, random, searched = race.run, race.repair.random, race.run.objective
-    random.given, random.n_given = job.uniforms, 1 + (size - 1) * (2 + int(math.log(size)))
+    random.given, random.n_given = job.uniforms, n_uniforms(size)
     race.size, random.used, random.state = size, 0, int(job.uniforms[0] * 9007199254740992.0)
     call(job.search, race, RACE)
     if race.best.earned == -math.inf:

@@ -86,10 +86,9 @@ def _find_typical(job: Repair, form: Form, mixture: Mixture) -> None:
 @routine
 def _times(form: Form, out: Doubles, matrix: Doubles, vector: Doubles) -> None:
     for i in range(form.d):
-        is_square = form.is_square
         out[i] = (
             inner(matrix + i * form.d, vector, form.d)
-            if is_square
+            if form.is_square
             else matrix[i % form.width] * vector[i]
         )
 
@@ -103,7 +102,8 @@ def _find_long_axis(job: Repair, form: Form, covariance: Doubles, factor: Double
     d, axis, other = form.d, job.axis, job.axis + form.d
     for j in range(d):
         axis[j] = (uniform(job.random) - 0.5) * math.sqrt(covariance[j % form.width * form.step])
-    # Power iteration. On 8x8 image patches, 12 rounds end 0.015 nats a row above 4, as fast.
+    # Power iteration. On 8x8 patches, 12 rounds are as fast as 4 and gain 0.015 nats a row over
+    # 12 seeds, which is within their spread.
     for _ in range(12 if form.is_square else 2):
         _times(form, other, job.typical, axis)
         _times(form, axis, covariance, other)
