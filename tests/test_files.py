@@ -56,14 +56,15 @@ def test_a_file_is_read_in_chunks(kind, dtype, tmp_path, monkeypatch):
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
 @pytest.mark.parametrize("init", ["kmeans", "k-means++", "random", "random_from_data"])
 @pytest.mark.stops_early
-def test_blocks_give_the_answer_of_the_whole(layout, init, monkeypatch):
+def test_blocks_give_the_answer_of_the_whole(layout, init, tmp_path, monkeypatch):
     X, weights = naive.blobs(gap=4.0)[0], np.arange(600) // 100 % 3
     model = GaussianMixture(
         3, covariance_type=layout, init_params=init, tol=0, max_iter=5, random_state=0
     )
     want = naive.parameters(model.fit(X, sample_weight=weights))
     monkeypatch.setattr(sources, "_BLOCK_ELEMENTS", 1)
-    naive.assert_same_mixture(naive.parameters(model.fit(X, sample_weight=weights)), want, 1e-9)
+    model.fit(stored("memmap", X, tmp_path), sample_weight=weights)
+    naive.assert_same_mixture(naive.parameters(model), want, 1e-9)
 
 
 @pytest.mark.stops_early
@@ -76,13 +77,14 @@ def test_nothing_of_shape_n_by_k_is_made():
 
 @pytest.mark.parametrize("kind", [*naive.LAYOUTS, "VVE", "VEI"])
 @pytest.mark.parametrize("has_gaps", [False, True])
-def test_python_drives_the_steps_that_the_compiled_loop_takes(kind, has_gaps, monkeypatch):
+def test_python_drives_the_steps_that_the_compiled_loop_takes(kind, has_gaps, tmp_path, monkeypatch):
     """An array's whole fit is one kernel. A file's passes come from Python, a block at a time."""
     X, labels = naive.blobs(gap=2.0)
     X[::7, 0] = np.nan if has_gaps else X[::7, 0]
     whole = GaussianMixture(3, covariance_type=kind).fit(X, init_labels=labels)
     monkeypatch.setattr(sources, "_BLOCK_ELEMENTS", 1)
     monkeypatch.setattr(loop._Run, "in_kernel", None)
-    blocks = GaussianMixture(3, covariance_type=kind).fit(X, init_labels=labels)
+    file = np.asarray(stored("memmap", X, tmp_path))  # a plain view of one is still a file
+    blocks = GaussianMixture(3, covariance_type=kind).fit(file, init_labels=labels)
     assert_allclose(blocks.lower_bounds_, whole.lower_bounds_, rtol=1e-9)
     naive.assert_same_mixture(naive.parameters(blocks), naive.parameters(whole), 1e-6)

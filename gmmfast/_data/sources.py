@@ -2,6 +2,7 @@
 
 import functools
 import math
+import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -10,7 +11,6 @@ from typing import NamedTuple, Protocol, TypeVar, cast
 import numpy as np
 
 from .._kernels.sweep import is_readable
-from .._kernels.threads import WORK_PER_CALL
 from .lazy import lazy
 
 T = TypeVar("T")
@@ -116,9 +116,13 @@ def readable(X: np.ndarray) -> np.ndarray:
     return X if is_readable(X) else X.astype(np.float32 if X.dtype.char == "f" else np.float64)
 
 
-def rows_for(row_work: float) -> int:
-    """Rows that one kernel call may take at `row_work` multiply-adds each."""
-    return max(64, int(WORK_PER_CALL / row_work))
+def _is_in_memory(X: object) -> bool:
+    """Whether it is an array whose rows can be read in any order: not a view of a mapped file."""
+    if type(X) is not np.ndarray:
+        return False
+    while isinstance(X, np.ndarray):
+        X = X.base
+    return not isinstance(X, mmap.mmap)
 
 
 class Source(ABC):
@@ -127,7 +131,7 @@ class Source(ABC):
     n: int
     is_weighted: bool
     is_ordered = False  # its blocks are visited in order, in this process
-    block: Block | None = None  # all of it, if the kernels can read it in place and at once
+    block: Block | None = None  # all of it, if the kernels can read it in place and in any order
 
     def __init__(self, d: int, dtype: np.dtype, names: Sequence[str] | None) -> None:
         self.d, self.dtype, self.names = d, dtype, names  # the columns' names are for errors
@@ -195,8 +199,11 @@ class Rows(Source):
         chunk = (getattr(X, "chunks", None) or [1])[0]
         if chunk * self.d <= 8 * _BLOCK_ELEMENTS:
             self._most_rows = max(self._most_rows // chunk, 1) * chunk
-        if in_place and type(X) is np.ndarray and 0 < self.n <= self._most_rows:
+        if in_place and self.n and _is_in_memory(X):
             self.block = self.whole
+
+    def _is_one_block(self, rows: int) -> bool:
+        return self.block is not None and self.n <= min(rows, self._most_rows)
 
     def blocks(self, rows: int, first: int = 0) -> Iterator[Block]:
         """Numbered from `first`."""
@@ -209,13 +216,13 @@ class Rows(Source):
                 yield read.rows(slice(a, b))._replace(first=first + start + a)
 
     def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T], rows: int) -> T:
-        if self.block and self.n <= rows:
+        if self._is_one_block(rows):
             return function(self.whole)
         return functools.reduce(merge, map(function, self.blocks(rows)))
 
     def transform(self, function: Fill, output: Output, rows: int) -> np.ndarray:
         out = np.empty((self.n, *output.shape), output.dtype)
-        for block in [self.whole] if self.block and self.n <= rows else self.blocks(rows):
+        for block in [self.whole] if self._is_one_block(rows) else self.blocks(rows):
             function(block, out[block.first : block.first + len(block.X)])
         return out
 

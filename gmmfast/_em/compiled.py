@@ -120,6 +120,8 @@ class Builder:
     def sweep(self, shape: Shape, program: Program, **values: float) -> Place:
         """Its shares are zeros."""
         plan, shares = plan_for(shape, program), self.array(shape.n_components)
+        if plan.room:
+            values["pruning"] = plan.room.lay_out(self.blueprint, self.workers)
         return plan.lay_out(self.blueprint, self.workers, team=self.team, shares=shares, **values)
 
     def estep(self, shape: Shape, program: Program, layout: Layout) -> Place:

@@ -9,7 +9,9 @@ from .._data.lazy import lazy
 from .._data.sources import Source
 from .._kernels import moments, responsibilities
 from .._kernels.jit import Kernel
-from .._kernels.plan import Program
+from .._kernels.plan import Program, Shape
+from .._kernels.pruning import Pruning
+from .._kernels.sweep import state_to_prune
 from .._model.layout import FULL, Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats
@@ -66,14 +68,23 @@ class EStep(ABC):
             program if source.block and (is_small or not self.has_shortcuts(layout, size)) else None
         )
 
-    def _stats(self, mixture: Mixture, layout: Layout, real: str = "float64") -> Stats:
+    def state_to_prune(self, layout: Layout, size: int) -> Pruning | None:
+        """For one run's calls of `accumulate`, if they can gain by it."""
+        block, program = self.source.block, self.program(self.stages, layout, layout)[0]
+        return block and state_to_prune(Shape(*block.X.shape, size, block.X.dtype), program)
+
+    def _stats(
+        self, mixture: Mixture, layout: Layout, pruning: Pruning | None, real: str = "float64"
+    ) -> Stats:
         program, taken = self.program(self.stages, mixture.layout, layout)
-        task = Pass(mixture.gaussians(), program._replace(real=real), taken)
+        task = Pass(mixture.gaussians(), program._replace(real=real), taken, pruning=pruning)
         return exactly(self.source, task, mixture.weights).narrowed(layout)
 
-    def accumulate(self, mixture: Mixture, layout: Layout | None = None) -> Stats:
+    def accumulate(
+        self, mixture: Mixture, layout: Layout | None = None, pruning: Pruning | None = None
+    ) -> Stats:
         """With scatters in `layout`: by default, the mixture's."""
-        stats = self._stats(mixture, layout or mixture.layout)
+        stats = self._stats(mixture, layout or mixture.layout, pruning)
         if not math.isfinite(stats.log_likelihood):
             raise ValueError(OVERFLOW)
         return stats
@@ -95,15 +106,17 @@ class Tiled(EStep):
     @staticmethod
     def program(stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
         taken = model.own if scatters is model else scatters.by_column
-        return Program(model.density, stages, taken.moments), taken
+        return Program(model.density, stages, taken.moments, prunes=stages == PLAIN), taken
 
-    def _stats(self, mixture: Mixture, layout: Layout, real: str = "float64") -> Stats:
+    def _stats(
+        self, mixture: Mixture, layout: Layout, pruning: Pruning | None, real: str = "float64"
+    ) -> Stats:
         source, survey = self.source, self.source.survey
         if source.is_single and 1e-6 < survey.weight / survey.rows < 1e6:  # weights fit in float32
             real = real_for(mixture, source.n)
         pays = layout is mixture.layout and self._subtracts(layout, len(mixture.weights))
-        stats = self._by_difference(mixture, real) if pays else None
-        return stats or super()._stats(mixture, layout, real)
+        stats = self._by_difference(mixture, pruning, real) if pays else None
+        return stats or super()._stats(mixture, layout, pruning, real)
 
     def _subtracts(self, layout: Layout, size: int) -> bool:
         """One scatter in six saves a tenth of a pass. Only plain responsibilities sum to one."""
@@ -117,7 +130,7 @@ class Tiled(EStep):
     def _whole(self) -> Stats:
         return overall(self.source, FULL)
 
-    def _by_difference(self, mixture: Mixture, real: str) -> Stats | None:
+    def _by_difference(self, mixture: Mixture, pruning: Pruning | None, real: str) -> Stats | None:
         """Get one scatter as what the rest leave of the total, which is taken once a fit.
 
         That is the only scatter of a tied model, or the heaviest of a few full ones. None where
@@ -131,7 +144,7 @@ class Tiled(EStep):
         if least * (reach * mixture.precision_diagonals()[left_out]).max() > 1:
             return None
         program = Program(layout.density, PLAIN, moments.MEAN_MOMENTS, real)
-        task = Pass(mixture.gaussians(), program, None)
+        task = Pass(mixture.gaussians(), program, None, pruning=pruning)
         if not layout.is_shared:
             program = program._replace(moments=FULL.moments)
             task = task._replace(program=program, layout=FULL, only_counted=left_out)

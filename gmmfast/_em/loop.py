@@ -96,6 +96,8 @@ class _Run:
         if self.program and source.block:
             self.sweep = solver.record(Sweep, passes.sweep).set(n=rows)
             rows_of(self.sweep, source.block.X, source.block.weights)
+        else:
+            self.pruning = problem.estep.state_to_prune(objective.layout, size)
 
     def take(self, step: int, work: float = 0) -> None:
         """Then read any new bounds."""
@@ -122,8 +124,8 @@ class _Run:
     def with_passes(self) -> Fit:
         state, solver = self.state, self.solver
         while state.status == loop.RUNNING:
-            stats = self.problem.estep.accumulate(solver.mixture(state.mixture, copies=False))
-            solver.load_stats(state.stats, stats)
+            mixture = solver.mixture(state.mixture, copies=False)
+            solver.load_stats(state.stats, self.problem.estep.accumulate(mixture, None, self.pruning))
             self.take(loop.ADVANCE, self.work)
         return self.fit(solver.mixture(state.mixture))
 
@@ -131,7 +133,7 @@ class _Run:
         """Python makes the M steps as well. Each is made only if it is wanted."""
         state, solver, (passes, objective, _) = self.state, self.solver, self.problem
         while state.status == loop.RUNNING:
-            stats, before = passes.accumulate(mixture), state.n_iter
+            stats, before = passes.accumulate(mixture, None, self.pruning), state.n_iter
             update = cache(partial(objective.update, stats, mixture))
             state.bound = objective.bound(stats, mixture, update, passes.source.survey.weight)
             solver.load_stats(state.stats, stats)

@@ -1,15 +1,17 @@
 """Passes that yield `Stats`, all through one retry for lost digits."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .._data.sources import Block, Source, rows_for
+from .._data.sources import Block, Source
 from .._kernels import moments, responsibilities
 from .._kernels.plan import Program
+from .._kernels.pruning import Pruning
 from .._kernels.sweep import Gaussians, sweep
 from .._model.layout import DIAG, SPHERICAL, Layout
 from .._model.mixture import Mixture
@@ -30,6 +32,7 @@ class Pass(NamedTuple):
     about: np.ndarray | None = None
     only_counted: int | None = None
     given: Callable[[Block], np.ndarray] | None = None
+    pruning: Pruning | None = None  # of a source that is one block
 
 
 def _on_block(task: Pass, block: Block) -> tuple[Stats, bool]:
@@ -37,7 +40,8 @@ def _on_block(task: Pass, block: Block) -> tuple[Stats, bool]:
         block.X,
         block.weights,
         task.gaussians,
-        task.program,
+        task.program._replace(prunes=task.pruning is not None),
+        pruning=task.pruning,
         about=task.about,
         shares=task.shares,
         only_counted=None if task.only_counted is None else task.only_counted + 1,
@@ -53,10 +57,11 @@ def _merged(first: tuple[Stats, bool], second: tuple[Stats, bool]) -> tuple[Stat
     return first[0].merge(second[0]), first[1] or second[1]
 
 
-def once(data: Source, task: Pass, most_rows: float = math.inf) -> tuple[Stats, bool]:
+def once(data: Source, task: Pass, most_rows: int = sys.maxsize) -> tuple[Stats, bool]:
     """The statistics, and whether some block may have lost digits."""
-    rows = rows_for(task.program.row_work(*task.gaussians.means.shape))
-    return data.reduce(partial(_on_block, task), _merged, int(min(rows, most_rows)))
+    if data.block and data.n <= most_rows:
+        return _on_block(task, data.block)
+    return data.reduce(partial(_on_block, task), _merged, most_rows)
 
 
 def _lost_accuracy(stats: Stats, task: Pass, expected: np.ndarray) -> bool:

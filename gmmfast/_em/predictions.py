@@ -6,13 +6,14 @@ only then is the block looked at.
 
 import math
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .._data.sources import Block, Output, Rows, Source, check_values, column_name, rows_for
+from .._data.sources import Block, Output, Rows, Source, check_values, column_name
 from .._kernels import gaps
 from .._kernels import responsibilities as stages
 from .._kernels.jit import Kernel
@@ -66,15 +67,9 @@ def _programs(query: Query, block: Block, is_single: bool) -> Iterator[Program]:
 
 
 def _sweep(query: Query, program: Program, block: Block, out: np.ndarray | None) -> float:
-    """In parts short enough for Ctrl-C."""
     gaussians = query.mixture.gaussians(query.normalised)._replace(packings=query.packings)
-    total, rows = 0.0, rows_for(program.row_work(*gaussians.means.shape))
-    for first in range(0, len(block.X), rows):
-        part = slice(first, first + rows)
-        X, weights = block.X[part], None if block.weights is None else block.weights[part]
-        into = {} if out is None else {"labels" if query.answer.is_label else "out": out[part]}
-        total += sweep(X, weights, gaussians, program, **into).log_likelihood
-    return total
+    into = {"labels" if query.answer.is_label else "out": out}
+    return sweep(block.X, block.weights, gaussians, program, **into).log_likelihood
 
 
 def _answer(query: Query, block: Block, out: np.ndarray | None = None) -> float:
@@ -90,15 +85,11 @@ def _answer(query: Query, block: Block, out: np.ndarray | None = None) -> float:
     raise ValueError(OVERFLOW)
 
 
-def _rows(mixture: Mixture) -> int:
-    return rows_for(Program(mixture.layout.density, ()).row_work(*mixture.means.shape))
-
-
 def per_row(data: Source, query: Query, dtype: str = "float64") -> np.ndarray:
     """Of shape (n,), or (n, K) for an answer for each component."""
     shape = query.mixture.weights.shape if query.answer.per_component else ()
     output = Output(shape, "int64" if query.answer.is_label else dtype)
-    return data.transform(partial(_answer, query), output, _rows(query.mixture))
+    return data.transform(partial(_answer, query), output, sys.maxsize)
 
 
 def of_rows(X: np.ndarray, mixture: Mixture, answer: Answer) -> np.ndarray:
@@ -107,7 +98,7 @@ def of_rows(X: np.ndarray, mixture: Mixture, answer: Answer) -> np.ndarray:
 
 def total(data: Source, query: Query) -> float:
     """The weighted sum of the answer's log-likelihoods."""
-    return float(data.reduce(partial(_answer, query), operator.add, _rows(query.mixture)))
+    return float(data.reduce(partial(_answer, query), operator.add, sys.maxsize))
 
 
 def _impute(query: Query, block: Block, out: np.ndarray) -> None:

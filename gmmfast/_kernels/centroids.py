@@ -1,8 +1,9 @@
 """Stages of k-means++ and Lloyd's algorithm. Distances come from the spherical density stage."""
 
 from .jit import Kernel
+from .moments import Moments
 from .simd import I64, Cell, Int, Value, loop, micro, minimum
-from .tiles import COUNT, FIRSTS, SLAB_HEADER, Sweep, Tile
+from .tiles import COUNT, FIRSTS, MEANS, SLAB_HEADER, Sweep, Tile
 
 
 @micro
@@ -45,3 +46,7 @@ def potentials(job: Sweep, tile: Tile) -> None:
     """out[k, i] = min(given[i], -weight_i joint[k, i]); count k is its sum over i."""
     for k in range(job.n_components):
         tile.sums[SLAB_HEADER + k * job.component_size + COUNT] += _potential(job, tile, k)
+
+
+TALLY = Moments(tally, MEANS, is_divisible=False)
+POTENTIALS = Moments(potentials, MEANS, is_divisible=False)

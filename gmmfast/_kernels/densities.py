@@ -12,10 +12,10 @@ from typing import NamedTuple
 from .elementary import LN2, add_multiple, dot, fill
 from .jit import Kernel, routine_kernel
 from .simd import F64, Cell, Int, Pointer, Value, cases, equal, loop, maximum, micro, when
-from .tiles import SPHERICAL, Sweep, Tile, packet_rows
+from .tiles import SPHERICAL, Sweep, Tile
 
 BLOCK = 3  # whitened outputs at a time: with 4 registers of rows, 12 accumulators
-_TO_BITS = math.sqrt(0.5 / LN2)
+TO_BITS = math.sqrt(0.5 / LN2)
 # Whitening before the mean is subtracted saves work, and loses digits in proportion to the mean's
 # distance from the origin. Beyond this many sd, which lose four, it is subtracted first.
 _FAR = 1e4
@@ -43,7 +43,7 @@ def _pack_triangle(factor: Pointer, mean: Pointer, d: Int, out: Pointer) -> None
         for i in loop(0, j + width):
             for a in range(width):
                 slot = at + (i + 1) * width + a
-                out[slot] = factor[i * d + j + a] * _TO_BITS
+                out[slot] = factor[i * d + j + a] * TO_BITS
                 shifts[a] -= out[slot].to(F64) * mean[i]
         for a in range(width):
             out[at + a] = shifts[a]
@@ -132,8 +132,9 @@ def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
 
     For means near the origin the distance is |x|^2 - 2 x.mean + |mean|^2, at half the work.
     """
-    d, n_components, pitch, packet, lanes = job.d, job.n_components, job.pitch, x.packet, x.lanes
-    joint, spare, norms, padded = tile.joint, tile.distances, tile.peak, tile.padded
+    d, pitch, packet, lanes = job.d, job.pitch, x.packet, x.lanes
+    active, count = tile.active, tile.n_active
+    joint, spare, norms, padded = tile.joint, tile.distances, tile.mass, tile.padded
     panels, size, keeps_distances = job.panels, job.panel_size, equal(job.order, SPHERICAL)
 
     def finish(k: Int, s: Int, distance: Value) -> None:
@@ -172,17 +173,17 @@ def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
             for j in loop(0, d):
                 norm += x.load(s * d + j * packet, packet) * x.load(s * d + j * packet, packet)
             norms.store(s, norm)
-        for first in loop(0, n_components - BLOCK + 1, BLOCK):
-            ks = [first + a for a in range(BLOCK)]
+        for first in loop(0, count - BLOCK + 1, BLOCK):
+            ks = [active[first + a] for a in range(BLOCK)]
             lengths = [dot(panels + k * size + 2, panels + k * size + 2, d) for k in ks]
             a, b, c = (length * panels[k * size + 1] for k, length in zip(ks, lengths, strict=True))
             with when(done.equals(first) & (a + b + c < job.near * job.near * 8)):
                 by_products(ks, lengths)
                 done += BLOCK
-    for first in loop(done, n_components - 1, 2):
-        by_differences([first, first + 1])
-    with when((n_components - done) % 2 > 0):
-        by_differences([n_components - 1])
+    for first in loop(done, count - 1, 2):
+        by_differences([active[first], active[first + 1]])
+    with when((count - done) % 2 > 0):
+        by_differences([active[count - 1]])
 
 
 @micro
@@ -230,7 +231,8 @@ def prepare_full(job: Sweep, k: int, worker: int) -> None:
 
 @Kernel
 def full(job: Sweep, tile: Tile) -> None:
-    for k in range(job.n_components):
+    for at in range(tile.n_active):
+        k = tile.active[at]
         panel = job.panels + k * job.panel_size
         x = tile.x
         if job.is_far[k]:
@@ -242,7 +244,7 @@ def full(job: Sweep, tile: Tile) -> None:
 @Kernel
 def full_by_row(job: Sweep, tile: Tile) -> None:
     """In float64, with lanes along the features: for far fewer rows than a packet."""
-    d, y, packet = job.d, tile.work, packet_rows(tile.x)
+    d, y, packet = job.d, tile.work, job.packet
     for k in range(job.n_components):
         factor, joint = job.factors + k * job.factor_stride, tile.joint + k * job.pitch
         for s in range(tile.rows):
@@ -272,7 +274,7 @@ def prepare_tied(job: Sweep, k: int, worker: int) -> None:
         whitened = 0.0
         for i in range(j + 1):
             whitened += job.factors[i * d + j] * job.offsets[k * d + i]
-        panel[j + 2] = whitened * _TO_BITS
+        panel[j + 2] = whitened * TO_BITS
 
 
 @Kernel
@@ -280,7 +282,8 @@ def tied(job: Sweep, tile: Tile) -> None:
     triangle = job.panels + job.n_components * job.panel_size
     _whiten_tile(tile.x, tile.padded, job.d, triangle, tile.work)
     _round_joint(job, tile, tile.work)
-    for k in range(job.n_components):
+    for at in range(tile.n_active):
+        k = tile.active[at]
         if job.is_far[k]:
             _from_mean(job, tile, k)
             x, constant = tile.work, job.panels[k * job.panel_size]
@@ -292,13 +295,14 @@ def prepare_diagonal(job: Sweep, k: int, worker: int) -> None:
     d, panel = job.d, job.panels + k * job.panel_size
     _set_constant(job, k, job.factors + k * d, 1)
     for j in range(d):
-        panel[2 * j + 1] = job.factors[k * d + j] * _TO_BITS
+        panel[2 * j + 1] = job.factors[k * d + j] * TO_BITS
         panel[2 * j + 2] = -panel[2 * j + 1] * job.offsets[k * d + j]
 
 
 @Kernel
 def diagonal(job: Sweep, tile: Tile) -> None:
-    for k in range(job.n_components):
+    for at in range(tile.n_active):
+        k = tile.active[at]
         panel = job.panels + k * job.panel_size
         x = tile.x
         if job.is_far[k]:
@@ -311,7 +315,7 @@ def diagonal(job: Sweep, tile: Tile) -> None:
 def prepare_spherical(job: Sweep, k: int, worker: int) -> None:
     d, panel = job.d, job.panels + k * job.panel_size
     _set_constant(job, k, job.factors + k, 0)
-    panel[1] = job.factors[k] * _TO_BITS * (job.factors[k] * _TO_BITS)
+    panel[1] = job.factors[k] * TO_BITS * (job.factors[k] * TO_BITS)
     for j in range(d):
         panel[j + 2] = job.means[k * d + j] - job.origin[j]
 
@@ -330,6 +334,12 @@ class Density(NamedTuple):
     is_square: bool  # it costs d^2 for each component
     has_triangle: bool = False  # one follows the panels, and costs d^2 for all
     group: int = 1  # components whose panels are interleaved
+    is_round: bool = False  # a factor is one number
+
+    def factors(self, size: int, d: int) -> tuple[int, int]:
+        """The elements in a factor, and how many factors a mixture has."""
+        cell = d * d if self.is_square or self.has_triangle else 1 if self.is_round else d
+        return cell, 1 if self.has_triangle else size
 
 
 def _full_size(d: int) -> int:
@@ -347,4 +357,4 @@ def _round_size(d: int) -> int:
 FULL_DENSITY = Density(prepare_full, full, _full_size, True)
 TIED_DENSITY = Density(prepare_tied, tied, _round_size, False, True)
 DIAGONAL_DENSITY = Density(prepare_diagonal, diagonal, _diagonal_size, False)
-SPHERICAL_DENSITY = Density(prepare_spherical, spherical, _round_size, False)
+SPHERICAL_DENSITY = Density(prepare_spherical, spherical, _round_size, False, is_round=True)

@@ -191,7 +191,7 @@ def _joints(job: Sweep, tile: Tile, full: bool) -> None:
 def _moments(job: Sweep, tile: Tile, full: bool) -> None:
     """Expected moments about the centres, given the observed values."""
     d = job.d
-    for first in loop(0, job.n_components, WIDTH):
+    for first in loop(tile.low, tile.high, WIDTH):
         c = _Group(job, tile, first, full)
         fill(c.count.start, (1 + d + c.square) * WIDTH, 0.0)
         for s in loop(0, tile.rows):

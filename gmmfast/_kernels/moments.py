@@ -19,7 +19,7 @@ from llvmlite import ir
 
 from .densities import BLOCK, head_width
 from .elementary import LN2, add_to, epsilon
-from .jit import Kernel, routine_kernel
+from .jit import Kernel, emitted, routine_kernel
 from .simd import (
     I32,
     I64,
@@ -40,6 +40,8 @@ from .tiles import (
     DIAGONAL,
     FIRSTS,
     FULL,
+    KEPT,
+    LIKELIHOOD,
     MEANS,
     SLAB_HEADER,
     SPHERICAL,
@@ -89,6 +91,7 @@ def _weigh(job: Sweep, tile: Tile, k: Int) -> Int:
         masks[s // packet] = mask = (r > cutoff).bitmask()
         kept += mask.to(I64, signed=False).apply("ctpop")
     c.sums[COUNT] = c.sums[COUNT] + count.fold()
+    c.sums[KEPT] = c.sums[KEPT] + kept
     return kept
 
 
@@ -155,14 +158,18 @@ def _dense(c: _Component) -> None:
                 _cross_block(c, i, j, BLOCK)
 
 
-def _transpose(c: _Component) -> None:
+def _transpose(job: Sweep, tile: Tile) -> None:
     """by_row[s, j] = x[s // packet, j, s % packet]; past d, whatever follows."""
-    lanes, packet = c.x.lanes, c.x.packet
-    for s in loop(0, c.padded):
-        row = c.x + (s - s % packet) * c.d + s % packet
-        for j in loop(0, c.d, lanes):
+    x, by_row, d, wide, lanes, packet = tile.x, tile.by_row, job.d, job.wide, tile.x.lanes, tile.x.packet
+    for s in loop(0, tile.padded):
+        row = x + (s - s % packet) * d + s % packet
+        for j in loop(0, d, lanes):
             column = (row + j * packet).gather([lane * packet for lane in range(lanes)])
-            c.by_row.store(s * c.wide + j, column)
+            by_row.store(s * wide + j, column)
+    tile.is_transposed = 1
+
+
+TRANSPOSE = emitted(_transpose, Sweep, Tile)
 
 
 def _list_kept(c: _Component) -> None:
@@ -280,9 +287,9 @@ def _shared(job: Sweep, tile: Tile, count: Int) -> None:
 
 def _moments(job: Sweep, tile: Tile, order: int) -> None:
     """Give each component's moments to the cheapest of the three forms."""
-    n_components, transposed, sharing = job.n_components, Cell(0), Cell(0)
-    threshold = job.dense_share * tile.padded
-    for k in loop(0, n_components):
+    sharing, threshold = Cell(0), job.dense_share * tile.padded
+    for at in loop(tile.low, tile.high):
+        k = tile.active[at]
         kept = _weigh(job, tile, k)
         c = _Component(job, tile, k, order)
         with when(kept > threshold):
@@ -293,18 +300,17 @@ def _moments(job: Sweep, tile: Tile, order: int) -> None:
         with when(threshold >= kept):
             tile.is_dense[k] = 0
             with when(kept > 0):
-                with when(transposed.equals(0)):
-                    _transpose(c)
-                    transposed.set(1)
+                with when(equal(tile.is_transposed, 0)):
+                    _transpose(job, tile)
                 _gathered(c, kept)
     blocks = where(sharing >= job.fewest_sharing, sharing - sharing % GRAM_ROWS, sharing * 0)
     with when(blocks > 0):
         _shared(job, tile, blocks)
     for at in loop(blocks, sharing):
         tile.is_dense[tile.sharing[at].to(I64)] = 1
-    for k in loop(0, n_components):
-        with when(tile.is_dense[k] > 0):
-            _dense(_Component(job, tile, k, order))
+    for at in loop(tile.low, tile.high):
+        with when(tile.is_dense[tile.active[at]] > 0):
+            _dense(_Component(job, tile, tile.active[at], order))
 
 
 @micro
@@ -335,7 +341,8 @@ def first(job: Sweep, tile: Tile) -> None:
     """Counts and first moments; for a spherical scatter, also the E step's squared distances."""
     _first_moments(job, tile)
     if job.order == SPHERICAL:
-        for k in range(job.n_components):
+        for slot in range(tile.low, tile.high):
+            k = tile.active[slot]
             at = k * job.pitch
             trace = _weighted_sum(tile.joint + at, tile.distances + at, tile.padded)
             tile.sums[SLAB_HEADER + k * job.component_size + TRACE] += trace
@@ -355,7 +362,7 @@ def full(job: Sweep, tile: Tile) -> None:
 def merge_likelihood(job: Sweep, item: int, worker: int) -> None:
     job.log_likelihood, job.inexact = 0.0, 0
     for slab in range(job.slabs):
-        job.log_likelihood += job.sums[slab * job.slab_size] * LN2
+        job.log_likelihood += job.sums[slab * job.slab_size + LIKELIHOOD] * LN2
 
 
 @routine_kernel
@@ -403,7 +410,8 @@ class Moments(NamedTuple):
 
     stage: Kernel
     order: int
-    shares_products: bool = True
+    is_tiled: bool = True  # it is one of the stages here
+    is_divisible: bool = True  # it takes only the components from `Tile.low` to `Tile.high`
 
 
 MEAN_MOMENTS, SPHERICAL_MOMENTS = Moments(first, MEANS), Moments(first, SPHERICAL)

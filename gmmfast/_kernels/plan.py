@@ -1,27 +1,32 @@
 """The geometry of a pass. It follows from the shapes and never from the threads, because it fixes
 the order of every sum."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from . import densities, gaps, moments, tiles
+from . import densities, gaps, moments, pruning, slabs, tiles
 from .densities import Density
 from .jit import Kernel
 from .moments import Moments
+from .slabs import EACH_COMPONENT, EACH_SLAB, ONCE
 from .target import PACKET_REGISTERS, REGISTER_BYTES
 from .threads import WORK_PER_THREAD
 from .tiles import DIAGONAL, FULL, SPHERICAL
 from .workspace import Blueprint, Place
 
 _MOST_SLABS = 256  # four for each of 64 cores
-_SUMS_BYTES = 32 << 20  # for all slabs' partial sums, unless 2 slabs need more
+_SUMS_BYTES = 48 << 20  # for all slabs' partial sums, unless 2 slabs need more
 _SLAB_WORK = 150_000  # multiply-adds: about 10 microseconds, against 1 to hand a slab out
+_WORK_PER_SUM = 2000  # clearing and merging a sum takes as long as 60 multiply-adds: 3% of these
+_SHARING_GROUP = 64  # components. Forming the products again for each group costs 4%
 _TILE_BYTES = 256 << 10  # of joints, or of rows: inside a second-level cache
+_PRUNING_BYTES = 64 << 20  # or a quarter of the input, if that is more
 # Second moments about a point this many sd away lose 3 digits of 16, or 2 of 7.
 _NEAR = {"float64": 32.0, "float32": 8.0}
 PACKED = ("origin", "centres", "is_near", "is_far", "offsets", "panels")
+_WRITTEN_FIRST = ("joint", "distances", "x", "by_row", "work")
 
 
 class Program(NamedTuple):
@@ -31,6 +36,7 @@ class Program(NamedTuple):
     stages: tuple[Kernel, ...]
     moments: Moments | None = None
     real: str = "float64"  # the dtype of the arithmetic
+    prunes: float = 0  # the share of pruning's memory that it may take. Only for plain EM's stages
 
     def row_work(self, n_components: int, d: int) -> int:
         """Rough multiply-adds for one row."""
@@ -54,33 +60,56 @@ class Plan(NamedTuple):
     """The fields of a `Sweep` that follow from its shape, and the sizes of its working memory."""
 
     geometry: dict[str, float]
-    steps: list[int]
-    stages: list[int]
-    products: list[int]
+    tables: dict[str, list[int]]
+    steps: list[tuple[int, int, int]]  # see `slabs.run_pass`
     packed: dict[str, int]  # reals in each field of `PACKED`
     scratch: dict[str, int]  # reals in each array of a `Tile`
-    real: str
+    program: Program
     work: float
-    slabs: int
+    pieces: int  # that threads can work on at once
     sums_size: int
     near: float
+    room: pruning.Room | None
+
+    def _arrays(self, blueprint: Blueprint, sizes: dict[str, int]) -> dict[str, Place]:
+        real = self.program.real
+        return {k: blueprint.array(size, real, k not in _WRITTEN_FIRST) for k, size in sizes.items()}
+
+    def _lay_out_waves(self, blueprint: Blueprint, own: list[dict[str, Place]]) -> Place:
+        """Two tiles to a worker level their loads."""
+        sums, (plain, _, ordered, _) = self.program.moments, self.tables["cuts"]
+        count = max(_round_up(2 * len(own), each) for each in (plain, ordered))
+        held = [self._arrays(blueprint, self.scratch) for _ in range(count)]
+        header = partial(blueprint.array, tiles.SLAB_HEADER)
+        return blueprint.record(
+            slabs.Waves,
+            held=blueprint.table([blueprint.record(tiles.Tile, sums=header(), **a) for a in held]),
+            n_held=count,
+            views=blueprint.table([blueprint.record(tiles.Tile, **arrays) for arrays in own]),
+            sweep_slab=slabs.sweep_slab.address(),
+            respond=slabs.respond.address(),
+            transpose=moments.TRANSPOSE.address(self.program.real) if sums and sums.is_tiled else 0,
+            add_group=slabs.add_group.address(),
+        )
 
     def lay_out(self, blueprint: Blueprint, workers: int, **values: float) -> Place:
         """A `Sweep`, with these further fields."""
-
-        def arrays(sizes: dict[str, int]) -> dict[str, Place]:
-            return {name: blueprint.array(size, self.real) for name, size in sizes.items()}
-
-        each = [blueprint.record(tiles.Tile, **arrays(self.scratch)) for _ in range(workers)]
-        packed = arrays(self.packed)
+        own, steps = [self._arrays(blueprint, self.scratch) for _ in range(workers)], self.steps
+        cuts, team = self.tables["cuts"], min(workers, self.pieces)
+        if self.pieces > cuts[2] and not all(slabs.are_enough(each, team) for each in cuts[::2]):
+            values["waves"] = self._lay_out_waves(blueprint, own)
+            in_waves = slabs.sweep_in_waves.address(), ONCE, 0
+            steps = [in_waves if step[1] == EACH_SLAB else step for step in steps]
+        tables = self.tables | {
+            "steps": [word for step in steps for word in step],
+            "tiles": [blueprint.record(tiles.Tile, **arrays) for arrays in own],
+        }
         return blueprint.record(
             tiles.Sweep,
             sums=blueprint.array(self.sums_size, is_zeroed=False),
-            steps=blueprint.table(self.steps),
-            tiles=blueprint.table(list(each)),
-            stages=blueprint.table(self.stages),
-            products=blueprint.table(self.products),
-            **packed | self.geometry | values,
+            n_steps=len(steps),
+            **{name: blueprint.table(words) for name, words in tables.items()},
+            **self._arrays(blueprint, self.packed) | self.geometry | values,
         )
 
 
@@ -91,7 +120,23 @@ def _round_up(value: int, multiple: int) -> int:
 def _count_slabs(most: int, work: int, slab_size: int) -> int:
     """A power of two: enough for many cores, but each with real work and all in bounded memory."""
     most = min(most, _MOST_SLABS, work // _SLAB_WORK, max(2, _SUMS_BYTES // 8 // slab_size))
+    most = min(most, max(8, work // _WORK_PER_SUM // slab_size))
     return 1 << max(most, 1).bit_length() - 1
+
+
+@lru_cache(maxsize=1024)
+def room_to_prune(shape: Shape, program: Program) -> pruning.Room | None:
+    """With the shortest tiles that are worth having and that fit the memory. None where pruning
+    could not pay for gathering the rows, or for following the factors."""
+    (n, d, size, stored), density = shape, program.density
+    if not (program.prunes and density and density.group == 1 and size >= 12):
+        return None
+    room = pruning.Room(n, d, size, *density.factors(size, d))
+    if not (Program(density, ()).row_work(size, d) >= 2500 and max(2048, 64 * room.cell // d) <= n < 2**31):
+        return None
+    most = program.prunes * max(_PRUNING_BYTES, n * d * stored.itemsize / 5)  # n may be rounded up
+    rooms = (room._replace(tile_rows=64 << i) for i in range(5))
+    return next((r for r in rooms if r.tile_rows >= min(n / size / 8, 256) and r.n_bytes <= most), None)
 
 
 def _dense_share(order: int, d: int, lanes: int) -> float:
@@ -105,85 +150,119 @@ def _dense_share(order: int, d: int, lanes: int) -> float:
     return dense / (stairs + 3.5 * registers + 11)
 
 
+def _scratch(shape: Shape, program: Program, wide: int, pitch: int) -> dict[str, int]:
+    """Reals in each array of a `Tile`."""
+    (_, d, size, _), density, sums = shape, program.density, program.moments
+    itemsize, has_gaps = np.dtype(program.real).itemsize, bool(density and density.group > 1)
+    lanes, doubles = REGISTER_BYTES // itemsize, 8 // itemsize
+    return dict.fromkeys(["weight", "peak", "mass", "label", "kept", "kept_at"], pitch) | {
+        "masks": (pitch // 64 + 1) * doubles,
+        "active": size * doubles,
+        "chosen": (size // pruning.CHUNK + 1) * doubles,
+        "joint": size * pitch,
+        "distances": size * pitch * bool(sums and sums.order == SPHERICAL),
+        "sharing": size,
+        "is_dense": size,
+        "x": wide * pitch + PACKET_REGISTERS * lanes**2,  # a transpose reads a register past d
+        "by_row": wide * pitch,
+        "work": wide * pitch,
+        "missing": (d + 1) * has_gaps,
+        "lanes": gaps.scratch_size(d, density.is_square) if density and has_gaps else 0,
+    }
+
+
+def _packed(shape: Shape, program: Program, wide: int) -> dict[str, int]:
+    (_, d, size, _), density, panels = shape, program.density, 0
+    if density:
+        panels = _round_up(size, density.group) * density.panel_size(d)
+        panels += densities.triangle_size(d) * density.has_triangle
+    offsets = (size + 1) * d * 8 // np.dtype(program.real).itemsize
+    return dict(zip(PACKED, (d, size * wide, size, size, offsets, panels), strict=True))
+
+
 @lru_cache(maxsize=1024)
 def plan_for(shape: Shape, program: Program) -> Plan:
     """Lay out a pass, and compile whichever of its kernels are new."""
-    (n, d, n_components, stored), (density, stages, sums, real) = shape, program
+    (n, d, size, stored), (density, stages, sums, real, _) = shape, program
     itemsize, order = np.dtype(real).itemsize, sums.order if sums else tiles.MEANS
-    lanes, is_full, doubles = REGISTER_BYTES // itemsize, order == FULL, 8 // itemsize
+    lanes, is_full, room = REGISTER_BYTES // itemsize, order == FULL, room_to_prune(shape, program)
     packet, wide = PACKET_REGISTERS * lanes, _round_up(d, max(lanes, moments.GRAM_ROWS))
-    tile_rows = min(max(_TILE_BYTES // itemsize // max(d, n_components), 128), 512)
+    tile_rows = min(max(_TILE_BYTES // itemsize // max(d, size), 128), 512)
     # On few rows, clearing a large tile would cost more than it saves.
     tile_rows = min(tile_rows // 64 * 64, _round_up(min(n, max(n // 8, 256)), 64))
-    pitch = tile_rows + 64 // itemsize  # a power of two would map all components to one cache set
 
-    work = n * program.row_work(n_components, d)
+    work = n * program.row_work(size, d)
     seconds = wide * wide if is_full else wide * (order == DIAGONAL)
     component_size = tiles.FIRSTS + wide + seconds if sums else 0
-    slab_size = _round_up(tiles.SLAB_HEADER + n_components * component_size, 8)
-    slabs = _count_slabs(n // (512 if is_full and n >= 1024 else 128), work, slab_size)
-
-    panel_size, group = (density.panel_size(d), density.group) if density else (0, 1)
-    panels_size = _round_up(n_components, group) * panel_size
-    panels_size += densities.triangle_size(d) * bool(density and density.has_triangle)
-    packed = dict.fromkeys(["is_near", "is_far"], n_components) | {
-        "origin": d,
-        "centres": n_components * wide,
-        "offsets": (n_components + 1) * d * doubles,
-        "panels": panels_size,
-    }
-    scratch = dict.fromkeys(["weight", "peak", "mass", "label", "kept", "kept_at"], pitch) | {
-        "masks": (tile_rows // 64 + 1) * doubles,
-        "joint": n_components * pitch,
-        "distances": n_components * pitch * (order == SPHERICAL),
-        "sharing": n_components,
-        "is_dense": n_components,
-        "x": wide * pitch + lanes * packet,  # a transpose reads up to a register of features past d
-        "by_row": wide * pitch,
-        "work": wide * pitch,
-        "missing": (d + 1) * (group > 1),
-        "lanes": gaps.scratch_size(d, density.is_square) if density and group > 1 else 0,
-    }
+    slab_size = _round_up(tiles.SLAB_HEADER + size * component_size, 8)
+    count = _count_slabs(n // (512 if is_full and n >= 1024 else 128), work, slab_size)
+    cuts = [count, tile_rows] * 2
+    if room:  # a pruned pass has about an eighth of the work
+        cuts[2:] = _count_slabs(min(count, room.tiles), work // 8, slab_size), room.tile_rows
+    # A power of two would map all components to one cache set.
+    pitch = max(cuts[1::2]) + 64 // itemsize
 
     # Forming a product costs what sharing it saves on 4 to 12 components, for d of 3 to 48.
     fewest_sharing = 4 if not is_full else 8 if d <= 16 else 12
-    shares = bool(sums and sums.shares_products) and n_components >= fewest_sharing
+    shares = bool(sums and sums.is_tiled) and size >= fewest_sharing
     shares = shares and d > 2 and (d <= 48 or not is_full)
     products = moments.product_table(order, d * shares, wide)
+    group = _SHARING_GROUP if shares else -(-size * cuts[2] // _MOST_SLABS)
+    group = _round_up(group, density.group if density else 1) if sums and sums.is_divisible else size
 
     first = density and density.stage
     if first is densities.full and n <= 2 and d >= 64 and real == "float64":
         first = densities.full_by_row  # three times as fast at d = 256
-    calls = [stage.address(real) for stage in (first, *stages, sums and sums.stage) if stage]
-    calls[:0] = tiles.sweep_tiles.address(real), tiles.pack.address(real, stored.name)
+    calls = [stage.address(real) for stage in (pruning.joints if room else first, *stages) if stage]
+    calls.insert(0, tiles.pack.address(real, stored.name))
     geometry = {
         "n_stages": len(calls),
+        "moments": sums.stage.address(real) if sums else 0,
+        "density": first.address(real) if first else 0,
         "n": n,
         "d": d,
-        "n_components": n_components,
+        "n_components": size,
         "wide": wide,
-        "slabs": slabs,
+        "packet": packet,
+        "slabs": count,
         "tile_rows": tile_rows,
+        "group": group,
         "pitch": pitch,
-        "panel_size": panel_size,
+        "panel_size": density.panel_size(d) if density else 0,
         "slab_size": slab_size,
         "component_size": component_size,
         "order": order,
         "dense_share": _dense_share(order, d, lanes),
-        "prefetch_step": min(64, packet * d * stored.itemsize // n_components // 2 + 1),
+        "prefetch_step": min(64, packet * d * stored.itemsize // size // 2 + 1),
         "n_products": len(products),
         "fewest_sharing": fewest_sharing,
         # Outputs keep every normal number. Moments must keep r * delta^2 from being subnormal.
         "floor": round(np.finfo(real).minexp * (0.45 if sums else 0.98)),
     }
-    steps = [tiles.place_origin.address(real), 0]
-    steps += density.prepare.address(real) if density else 0, panels_size > 5000
-    steps += tiles.sweep_slab.address(), work >= 2 * WORK_PER_THREAD
-    steps += moments.merge_likelihood.address(), 0
-    steps += moments.merge.address(real) if sums else 0, slabs * slab_size > 20_000
-    table, near = products.ravel().tolist(), _NEAR[real] * shares
+    packed = _packed(shape, program, wide)
+    is_large = packed["panels"] > 5000
+    steps = [
+        (tiles.place_origin.address(real), ONCE, 0),
+        (density.prepare.address(real) if density else 0, EACH_COMPONENT, is_large),
+        *([(pruning.drift.address(real), EACH_COMPONENT, is_large)] if room else []),
+        (slabs.sweep_slab.address(), EACH_SLAB, work >= 2 * WORK_PER_THREAD),
+        (moments.merge_likelihood.address(), ONCE, 0),
+        (moments.merge.address(real) if sums else 0, EACH_COMPONENT, count * slab_size > 20_000),
+        *([(pruning.review.address(), ONCE, 0)] if room else []),
+    ]
+    has_long_tiles = sums and tile_rows * work >= n * _SLAB_WORK
     return Plan(
-        geometry, steps, calls, table, packed, scratch, real, work, slabs, slabs * slab_size, near
+        geometry,
+        {"stages": calls, "products": products.ravel().tolist(), "cuts": cuts},
+        steps,
+        packed,
+        _scratch(shape, program, wide, pitch),
+        program,
+        work,
+        max(count, n // tile_rows) if has_long_tiles else count,
+        count * slab_size,
+        _NEAR[real] * shares,
+        room,
     )
 
 

@@ -22,6 +22,8 @@ from .simd import I32, I64, PointerType, builtin
 # Array fields, by the dtype that a kernel sees. Any other field is an int, a float or a record.
 Doubles = Annotated[Any, "float64"]
 Integers = Annotated[Any, "int64"]
+Singles = Annotated[Any, "float32"]
+Indices = Annotated[Any, "int32"]
 Reals = Annotated[Any, "real"]  # the dtype of the arithmetic
 Stored = Annotated[Any, "stored"]  # the dtype that the data came in
 

@@ -7,25 +7,26 @@ from collections.abc import Callable
 from .elementary import LN2, exp2_above, fill, log2
 from .jit import Kernel, routine_kernel
 from .simd import F64, Cell, Int, Pointer, Value, loop, maximum, micro, prefetch, when, where
-from .tiles import Sweep, Tile
+from .tiles import LIKELIHOOD, Sweep, Tile, row_number
 
 
 @micro
 def _exponentiate(job: Sweep, tile: Tile) -> None:
     """peak = max over k of joint; joint = 2**(joint - peak); mass = sum over k of joint."""
     joint, peaks, masses, packet = tile.joint, tile.peak, tile.mass, tile.joint.packet
-    pitch, end, padded = job.pitch, job.n_components * job.pitch, tile.padded
+    pitch, active, count, padded = job.pitch, tile.active, tile.n_active, tile.padded
     exp2 = exp2_above(joint.scalar(job.floor))
     for s in loop(0, padded, packet):
-        peak = Cell(joint.load(s, packet))
-        for at in loop(pitch, end, pitch):
-            peak.set(maximum(joint.load(at + s, packet), peak))  # a NaN row stays NaN
+        peak = Cell(joint.load(active[0] * pitch + s, packet))
+        for a in loop(1, count):  # a NaN row stays NaN
+            peak.set(maximum(joint.load(active[a] * pitch + s, packet), peak))
         peaks.store(s, peak)
     # The arithmetic below leaves the memory bus idle, so it fetches the next tile's rows.
     ahead, step = Cell(tile.ahead), job.prefetch_step
     for s in loop(0, padded, packet):
         peak, mass = peaks.load(s, packet), Cell(joint.splat(0, packet))
-        for at in loop(s, end, pitch):
+        for a in loop(0, count):
+            at = active[a] * pitch + s
             relative = exp2(joint.load(at, packet) - peak)
             joint.store(at, relative)
             mass += relative
@@ -71,19 +72,22 @@ def _divide_weights(tile: Tile) -> None:
 def normalise(job: Sweep, tile: Tile) -> None:
     """Leave joint[k] * weight as the weighted responsibility, and add the log-likelihood."""
     _exponentiate(job, tile)
-    uniform = job.weighted == 0 and tile.rows == tile.padded
-    tile.sums[0] += _log_likelihood(tile, 1 if uniform else 0)
+    # Ordered tiles can be so long that the product of their masses would overflow.
+    uniform = job.weighted == 0 and job.is_ordered == 0 and tile.rows == tile.padded
+    tile.sums[LIKELIHOOD] += _log_likelihood(tile, 1 if uniform else 0)
     _divide_weights(tile)
 
 
 @micro
-def _argmax(job: Sweep, tile: Tile) -> Value:
+def argmax(job: Sweep, tile: Tile) -> Value:
     """label = the first k with the largest joint; peak = that joint. Returns sum(weight * peak)."""
     joint, pitch, width = tile.joint, job.pitch, tile.joint.packet
     total = Cell(tile.sums.splat(0, width))
     for s in loop(0, tile.padded, width):
-        peak, label = Cell(joint.load(s, width)), Cell(joint.splat(0, width))
-        for k in loop(1, job.n_components):
+        k = tile.active[0]
+        peak, label = Cell(joint.load(k * pitch + s, width)), Cell(joint.splat(k, width))
+        for a in loop(1, tile.n_active):
+            k = tile.active[a]
             candidate = joint.load(k * pitch + s, width)
             label.set(where(candidate > peak, k, label))
             peak.set(maximum(candidate, peak))
@@ -96,7 +100,7 @@ def _argmax(job: Sweep, tile: Tile) -> Value:
 @Kernel
 def classify(job: Sweep, tile: Tile) -> None:
     """Label each row, and add the log-likelihood of rows and labels together."""
-    tile.sums[0] += _argmax(job, tile)
+    tile.sums[LIKELIHOOD] += argmax(job, tile)
 
 
 @Kernel
@@ -116,9 +120,10 @@ def harden(job: Sweep, tile: Tile) -> None:
 @Kernel
 def read_responsibilities(job: Sweep, tile: Tile) -> None:
     """From `given`, of shape (n, K)."""
-    for s in range(tile.rows):
+    for s in range(tile.padded):
+        row = job.given + row_number(job, tile, s) * job.n_components
         for k in range(job.n_components):
-            tile.joint[k * job.pitch + s] = job.given[(tile.first + s) * job.n_components + k]
+            tile.joint[k * job.pitch + s] = row[k]
 
 
 @micro
@@ -186,7 +191,7 @@ def _top_two(job: Sweep, tile: Tile) -> None:
         odds = exp2(gap)
         tile.label.store(s, first * job.n_components + second)
         tile.peak.store(s, (log2(odds + 1.0) - gap * odds / (odds + 1.0)) * LN2)
-    tile.sums[0] += total.fold()
+    tile.sums[LIKELIHOOD] += total.fold()
 
 
 @Kernel

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from . import threads
-from .plan import PACKED, Program, Shape, plan_for
+from .plan import PACKED, Program, Shape, plan_for, room_to_prune
+from .pruning import Pruning
+from .slabs import PACKING_STEPS, RUN_PASS
 from .team import Team
-from .tiles import DIAGONAL, FULL, RUN_PASS, SPHERICAL, Sweep
+from .tiles import DIAGONAL, FULL, SPHERICAL, Sweep
 from .workspace import Blueprint, Place
 
 Packings = dict[tuple[object, ...], Sweep]
@@ -58,6 +60,16 @@ def _blueprint(
     return blueprint, plan.lay_out(blueprint, workers, team=team, shares=shares)
 
 
+def state_to_prune(shape: Shape, program: Program) -> Pruning | None:
+    """For passes over the same rows in the same program, in either dtype, if they can use one."""
+    if (room := room_to_prune(shape, program)) is None:
+        return None
+    blueprint = Blueprint()
+    place = room.lay_out(blueprint, threads.available())
+    space = blueprint.build()
+    return space.record(Pruning, space.base + place)
+
+
 def sweep(
     X: np.ndarray,
     weights: np.ndarray | None,
@@ -74,7 +86,7 @@ def sweep(
     n_components, d = means.shape
     shape = Shape(len(X), d, n_components, X.dtype)
     plan = plan_for(shape, program)
-    workers = threads.workers_for(plan.slabs, plan.work)
+    workers = threads.workers_for(plan.pieces, plan.work)
     key = program.density, program.real, normalised, log_weights is None or log_weights.tobytes()
     packings = {} if packings is None or program.moments else packings
     packed = packings.get(key)
@@ -98,7 +110,7 @@ def sweep(
         setattr(job, name, getattr(packed, name))
     team = space.record(Team, job.team)
     threads.launch(
-        team, plan.work, RUN_PASS.address(), space.base + place, 0 if packed is None else 2
+        team, plan.work, RUN_PASS.address(), space.base + place, 0 if packed is None else PACKING_STEPS
     )
     if packed is None and len(X) <= 1024:  # with more rows, packing is no cost worth the memory
         vars(job).clear()  # the rows and the answers are the caller's

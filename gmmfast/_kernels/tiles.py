@@ -1,20 +1,20 @@
-"""A pass over rows: slabs for the threads, tiles for the caches, packets for the registers.
-
-`sweep_slab` walks one slab a tile at a time and calls a list of stages on each tile. The first
-stage, `pack`, is the only one that knows the data's dtype and strides.
+"""The records of a pass, and its first stage, `pack`: the only one that knows the data's dtype and
+strides. Rows go in slabs for the threads, tiles for the caches, and packets for the registers.
 """
 
 from .elementary import fill
 from .jit import Kernel, routine_kernel
-from .records import Doubles, Integers, Reals, Record, Stored, call, fields
-from .routines import routine
-from .simd import I64, Int, Pointer, loop, micro, minimum
-from .team import Team, share
+from .records import Doubles, Indices, Integers, Reals, Record, Stored, fields
+from .simd import I64, Cell, Int, loop, micro, minimum, when
+from .team import Team
 
-SLAB_HEADER = 8  # a slab's sums: its log-likelihood in bits, padding, then each component's
+# A slab's sums: its log-likelihood in bits; the pairs of tile and component that were computed, and
+# that mattered, if it was pruned; padding; and then each component's.
+LIKELIHOOD, COMPUTED, MATTERED, SLAB_HEADER = 0, 1, 2, 8
 # Orders of moments: counts and means, with the trace, the diagonal or all of the scatter.
 MEANS, SPHERICAL, DIAGONAL, FULL = range(4)
-COUNT, TRACE, UNUSED, FIRSTS = range(4)  # a component's sums; its second moments follow the firsts
+# A component's sums. KEPT counts the rows that were not negligible. Second moments follow the firsts.
+COUNT, TRACE, KEPT, UNUSED, FIRSTS = range(5)
 
 
 @fields
@@ -29,6 +29,9 @@ class Sweep(Record):
     row_bytes: int
     weights: Doubles  # (n,), read only if `weighted`
     weighted: int
+    row_order: Indices  # (n,): tiles take their rows from this, if it `is_ordered`
+    is_ordered: int
+    stride: int  # then from each tile to the next, modulo their number
     # The mixture.
     log_weights: Doubles  # (K,)
     means: Doubles  # (K, d)
@@ -59,17 +62,25 @@ class Sweep(Record):
     panels: Reals  # parameters in the order that the density stage reads them
     # The plan: kernels and working memory, then the geometry.
     team: Team
-    steps: Integers  # (5, 2): a kernel, or zero, and whether it is large; see `run_pass`
+    steps: Integers  # (n_steps, 3): see `slabs.run_pass`
+    n_steps: int
     sums: Doubles  # (slabs, slab_size)
     tiles: Integers  # the address of each worker's `Tile`
-    stages: Integers
+    stages: Integers  # from `pack` up to the moments
     n_stages: int
+    moments: int  # the last stage, or zero
+    waves: int  # the address of a `slabs.Waves`, or zero
+    pruning: int  # the address of a `pruning.Pruning`, or zero
+    density: int  # the stage that it calls
     n: int
     d: int
     n_components: int
     wide: int  # d rounded up to whole registers and register blocks
+    packet: int
     slabs: int
     tile_rows: int
+    cuts: Integers  # (2, 2): those two for rows as they lie, and for ordered ones
+    group: int  # components whose moments are taken in one call
     pitch: int  # distance between the per-row arrays of a tile
     panel_size: int
     slab_size: int
@@ -92,6 +103,12 @@ class Tile(Record):
     padded: int  # to whole packets, with copies of the last row that have weight zero
     ahead: int  # the address of the next tile's rows
     sums: Doubles  # of the slab
+    active: Integers  # the components that the stages work on, in order: all, unless it is pruned
+    n_active: int
+    low: int  # moments are taken of active[low:high]
+    high: int
+    is_transposed: int  # `by_row` holds the rows
+    chosen: Integers  # see `pruning._choose`
     weight: Reals  # once normalised, weight / mass
     peak: Reals  # largest log joint
     mass: Reals  # after `normalise`: sum over k of joint / 2**peak
@@ -111,70 +128,38 @@ class Tile(Record):
 
 
 @micro
-def packet_rows(like: Pointer) -> Int:
-    return like.packet
-
-
-@routine_kernel
-def sweep_tiles(job: Sweep, tile: Tile, slab: int) -> None:
-    packet = packet_rows(tile.x)
-    packets = (job.n + packet - 1) // packet
-    tile.first = slab * packets // job.slabs * packet
-    stop = min((slab + 1) * packets // job.slabs * packet, job.n)
-    tile.sums = job.sums + slab * job.slab_size
-    fill(tile.sums, job.slab_size, 0.0)
-    while tile.first < stop:
-        tile.rows = min(job.tile_rows, stop - tile.first)
-        tile.padded = (tile.rows + packet - 1) // packet * packet
-        tile.ahead = job.address + (tile.first + tile.rows) * job.row_bytes
-        for stage in range(1, job.n_stages):
-            call(job.stages[stage], job, tile)
-        tile.first += tile.rows
-
-
-@routine
-def run_pass(job: Sweep, first_step: int) -> None:
-    """Place the origin and pack each component; sweep each slab; merge the likelihood and each
-    component."""
-    for step in range(first_step, 5):
-        items = job.slabs if step == 2 else job.n_components if step % 3 == 1 else 1
-        if job.steps[2 * step]:
-            share(job.team, job.steps[2 * step], job, items, job.steps[2 * step + 1])
-
-
-RUN_PASS = routine_kernel(run_pass)
-
-
-@Kernel
-def sweep_slab(job: Sweep, slab: int, worker: int) -> None:
-    """The first of the stages is `sweep_tiles`, which calls the rest."""
-    call(job.stages[0], job, job.tiles[worker], slab)
+def row_number(job: Sweep, tile: Tile, s: Int) -> Int:
+    """In the data, of the tile's row s; the padding repeats the last."""
+    number = Cell(tile.first + minimum(tile.rows - 1, s))
+    with when(job.is_ordered > 0):
+        number.set(job.row_order[number])
+    return number
 
 
 @micro
 def _pack_rows(job: Sweep, tile: Tile) -> None:
-    """x[s // packet, j, s % packet] = data[first + min(s, rows - 1), j] - origin[j]."""
+    """x[s // packet, j, s % packet] = data[row_number(s), j] - origin[j]."""
     row_stride, column_stride, d, origin = job.row_stride, job.column_stride, job.d, job.origin
-    data, rows, padded, x = job.data + tile.first * row_stride, tile.rows, tile.padded, tile.x
-    whole = rows - rows % x.lanes
-    for start, stop in (0, whole), (whole, padded):
+    data, padded, x = job.data, tile.padded, tile.x
+    evenly_spaced = (tile.rows - tile.rows % x.lanes) * (1 - job.is_ordered)
+    for start, stop in (0, evenly_spaced), (evenly_spaced, padded):
         for s in loop(start, stop, x.lanes):
-            first, out = data + s * row_stride, x + (s - s % x.packet) * d + s % x.packet
-            lanes = [
-                lane if stop is whole else minimum(rows - 1 - s, lane) for lane in range(x.lanes)
-            ]
-            starts = [lane * row_stride for lane in lanes]
+            out, lanes = x + (s - s % x.packet) * d + s % x.packet, range(x.lanes)
+            if stop is padded:
+                first, starts = data, [row_number(job, tile, s + i) * row_stride for i in lanes]
+            else:
+                first, starts = data + (tile.first + s) * row_stride, [i * row_stride for i in lanes]
             for j in loop(0, d):
                 column = (first + j * column_stride).gather(starts).to(x.element, data.signed)
                 out.store(j * x.packet, column - origin[j])
 
 
 @micro
-def _pack_weights(weights: Pointer, tile: Tile, d: Int) -> None:
+def _pack_weights(job: Sweep, tile: Tile) -> None:
     """Copy the weights. A row of weight zero moves to the origin, so its values cannot matter."""
-    x, last = tile.x, tile.rows - 1
+    x, d, weights = tile.x, job.d, job.weights
     for s in loop(0, tile.padded):
-        tile.weight[s] = weight = weights[minimum(s, last)]
+        tile.weight[s] = weight = weights[row_number(job, tile, s)]
         for j in loop(0, weight.equals(0.0).to(I64, signed=False) * d):
             x[(s - s % x.packet) * d + j * x.packet + s % x.packet] = 0.0
 
@@ -183,7 +168,7 @@ def _pack_weights(weights: Pointer, tile: Tile, d: Int) -> None:
 def pack(job: Sweep, tile: Tile) -> None:
     _pack_rows(job, tile)
     if job.weighted:
-        _pack_weights(job.weights + tile.first, tile, job.d)
+        _pack_weights(job, tile)
     else:
         fill(tile.weight, tile.rows, 1.0)
     fill(tile.weight + tile.rows, tile.padded - tile.rows, 0.0)

@@ -10,7 +10,7 @@ from .._data import sampling
 from .._data.sources import Block, Rows, Source
 from .._em import passes
 from .._em.compiled import Builder
-from .._kernels import centroids, moments, responsibilities, threads
+from .._kernels import centroids, responsibilities, threads
 from .._kernels.plan import Program, Shape, plan_for, size_class
 from .._kernels.solver import estep
 from .._kernels.solver import kmeans as compiled
@@ -23,14 +23,8 @@ from .._model.mixture import Mixture
 from .._model.stats import Stats
 
 _SEEDING_BYTES = 256 << 20  # seeding keeps distances for each row, so it samples above this
-_POTENTIALS = Program(
-    SPHERICAL.density, (), moments.MEAN_MOMENTS._replace(stage=centroids.potentials)
-)
-_TALLY = Program(
-    SPHERICAL.density,
-    (responsibilities.classify,),
-    moments.MEAN_MOMENTS._replace(stage=centroids.tally),
-)
+_POTENTIALS = Program(SPHERICAL.density, (), centroids.POTENTIALS)
+_TALLY = Program(SPHERICAL.density, (responsibilities.classify,), centroids.TALLY)
 _ASSIGN = responsibilities.classify, responsibilities.write_labels, responsibilities.write_peaks
 _LABELLED_TALLY = _TALLY._replace(stages=_ASSIGN)
 

@@ -185,9 +185,8 @@ def fit(given: Sets, task: Task, random: np.random.RandomState) -> Fits:
     stack, final = fits.stack(sets), Objective(task.covariance, fits.floor(np.zeros(d)))
     searched = final.searched(Floor(final.regulariser.floor, regulariser.ridge_for(d, False), True))
     for n, has_gaps, members in _batches(sets):
-        course = race.Course(
-            task.covariance, Shape(n, d, room, sets.X.dtype), RowWise if has_gaps else Tiled, PLAIN
-        )
+        shape, kind = Shape(n, d, room, sets.X.dtype), RowWise if has_gaps else Tiled
+        course = race.Course(task.covariance, shape, kind, PLAIN, prunes=False)
         work = len(members) * len(task.sizes) * race.PASSES * course.work(final)
         workers = threads.workers_for(len(members), work)
         solver = Solver(*_blueprint(course, workers), fits.layout, d)

@@ -38,6 +38,7 @@ class Course(NamedTuple):
     shape: Shape  # the most rows and components
     kind: type[EStep]
     stages: Stages
+    prunes: bool = True  # a workspace that serves several sets of rows cannot
 
     @property
     def can_repair(self) -> bool:
@@ -45,7 +46,9 @@ class Course(NamedTuple):
         return elements <= _MOST_REPAIRED_ELEMENTS
 
     def program(self, covariance: CovarianceModel) -> Program:
-        return self.kind.program(self.stages, covariance.layout, covariance.layout.by_column)[0]
+        """The race's runs and the repair's share the memory for pruning."""
+        program = self.kind.program(self.stages, covariance.layout, covariance.layout.by_column)[0]
+        return program._replace(prunes=program.prunes * self.prunes / 2)
 
     def work(self, objective: Objective) -> int:
         """Rough multiply-adds of an iteration."""
@@ -105,7 +108,7 @@ def _lay_out_repair(build: Builder, course: Course, objective: Place, **values: 
     grown = course.shape._replace(n_components=(1 + course.can_repair) * size)
     room, program = 2 * size * course.can_repair, course.program(free)
     top_two = program._replace(
-        stages=(*program.stages[:-1], *responsibilities.TOP_TWO), moments=None
+        stages=(*program.stages[:-1], *responsibilities.TOP_TWO), moments=None, prunes=0
     )
     pairs = min(n, room * room) + room
     passes = build.estep(grown, program, free.layout) if room else build.record(estep.EStep)

@@ -4,7 +4,8 @@ import numpy as np
 
 from ..records import Doubles, Record, data_address, fields
 from ..routines import routine
-from ..tiles import Sweep, run_pass
+from ..slabs import run_pass
+from ..tiles import Sweep
 from .model import Form, Mixture, Stats, narrow
 from .vectors import copy, scale
 

@@ -5,7 +5,8 @@ import math
 from ..jit import routine_kernel
 from ..records import Doubles, Record, fields
 from ..routines import routine
-from ..tiles import Sweep, run_pass
+from ..slabs import run_pass
+from ..tiles import Sweep
 from .estep import Rows, point_at
 from .vectors import copy, largest, put, scale, total
 

@@ -6,7 +6,8 @@ from ..jit import routine_kernel
 from ..records import Doubles, Integers, Record, call, fields
 from ..routines import routine
 from ..team import Team
-from ..tiles import Sweep, run_pass
+from ..slabs import run_pass
+from ..tiles import Sweep
 from .columns import LARGEST, SMALLEST, Measurement
 from .earned import small_sample_penalty
 from .estep import Rows, point_at, use_mixture

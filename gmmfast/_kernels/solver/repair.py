@@ -8,7 +8,8 @@ import math
 
 from ..records import Doubles, Integers, Record, fields
 from ..routines import routine
-from ..tiles import Sweep, run_pass
+from ..slabs import run_pass
+from ..tiles import Sweep
 from .earned import Ranking, unearned
 from .estep import Rows, accumulate, use_mixture
 from .kmeans import Random, uniform

@@ -1,0 +1,142 @@
+"""Running a pass: its steps, and the order in which threads take its tiles.
+
+Each slab has sums of its own, to which its tiles are added in order. Usually a thread takes a whole
+slab. Large sums allow few slabs, so with more threads than that a pass goes in waves: threads take
+the E step by tiles, and then the moments by slab and component. Each sum gets the same terms in the
+same order either way, so the number of threads changes no bit.
+"""
+
+from .elementary import add_to, fill
+from .jit import routine_kernel
+from .records import Integers, Record, call, fields
+from .routines import routine
+from .team import share
+from .tiles import SLAB_HEADER, Sweep, Tile
+
+ONCE, EACH_COMPONENT, EACH_SLAB = range(3)
+PACKING_STEPS = 2  # the first steps, which depend on the mixture alone
+
+
+@routine
+def run_pass(job: Sweep, first_step: int) -> None:
+    """A step is a kernel or zero, what its items are, and whether they are worth sharing."""
+    for at in range(3 * first_step, 3 * job.n_steps, 3):
+        kernel, each = job.steps[at], job.steps[at + 1]
+        items = job.slabs if each == EACH_SLAB else job.n_components if each else 1
+        if kernel:
+            share(job.team, kernel, job, items, job.steps[at + 2])
+
+
+RUN_PASS = routine_kernel(run_pass)
+
+
+@routine
+def _respond(job: Sweep, tile: Tile, slab: int, index: int) -> int:
+    """Run the stages before the moments on a slab's tile. Returns whether it has such a tile."""
+    unit = job.tile_rows if job.is_ordered else job.packet
+    units = (job.n + unit - 1) // unit
+    first = slab * units // job.slabs * unit + index * job.tile_rows
+    stop, tile.rows = min((slab + 1) * units // job.slabs * unit, job.n), 0
+    if first >= stop or job.team.is_stopped:
+        return 0
+    tile.ahead = job.address + (first + job.tile_rows) * job.row_bytes
+    if job.is_ordered:  # neighbours have the same components, so they are dealt far apart
+        first, stop, tile.ahead = first // unit * job.stride % units * unit, job.n, job.address
+    tile.first, tile.rows, tile.is_transposed = first, min(job.tile_rows, stop - first), 0
+    tile.padded = (tile.rows + job.packet - 1) // job.packet * job.packet
+    size = job.n_components
+    if not (job.is_ordered or (tile.n_active == size and tile.active[size - 1] == size - 1)):
+        tile.n_active = size
+        for k in range(size):
+            tile.active[k] = k
+    for stage in range(job.n_stages):
+        call(job.stages[stage], job, tile)
+    return 1
+
+
+@routine
+def _add_moments(job: Sweep, tile: Tile, first: int, stop: int) -> None:
+    """Of the active components in this range, a group at a time."""
+    active, at = tile.active, 0
+    while at < tile.n_active and active[at] < first:
+        at += 1
+    while at < tile.n_active and active[at] < stop:
+        tile.low, end = at, (active[at] // job.group + 1) * job.group
+        while at < tile.n_active and active[at] < end:
+            at += 1
+        tile.high = at
+        call(job.moments, job, tile)
+
+
+@routine_kernel
+def sweep_slab(job: Sweep, slab: int, worker: int) -> None:
+    tile, index = Tile(job.tiles[worker]), 0
+    tile.sums = job.sums + slab * job.slab_size
+    fill(tile.sums, job.slab_size, 0.0)
+    while _respond(job, tile, slab, index):
+        index += 1
+        if job.moments:
+            _add_moments(job, tile, 0, job.n_components)
+
+
+@fields
+class Waves(Record):
+    held: Integers  # the addresses of tiles, which keep their responsibilities through a wave
+    n_held: int
+    views: Integers  # each worker's tile, which borrows the arrays of one that is held
+    depth: int  # tiles of each slab in a wave
+    first: int  # the index, in each slab, of this wave's first
+    # Kernels.
+    sweep_slab: int
+    respond: int
+    transpose: int  # or zero
+    add_group: int
+
+
+@routine
+def are_enough(slabs: int, workers: int) -> int:
+    """Whether whole slabs keep the workers busy for three quarters of the time."""
+    return 4 * slabs >= 3 * ((slabs + workers - 1) // workers * workers)
+
+
+@routine_kernel
+def respond(job: Sweep, item: int, worker: int) -> None:
+    waves = Waves(job.waves)
+    tile = Tile(waves.held[item])
+    fill(tile.sums, SLAB_HEADER, 0.0)  # its own, since its slab has several tiles in the wave
+    if _respond(job, tile, item // waves.depth, waves.first + item % waves.depth):  # noqa: SIM102
+        if waves.transpose:
+            call(waves.transpose, job, tile)
+
+
+@routine_kernel
+def add_group(job: Sweep, item: int, worker: int) -> None:
+    waves, slab, first = Waves(job.waves), item % job.slabs, item // job.slabs * job.group
+    view, stop = Tile(waves.views[worker]), min(first + job.group, job.n_components)
+    view.sums = job.sums + slab * job.slab_size
+    if not waves.first:
+        start = SLAB_HEADER + first * job.component_size if first else 0
+        fill(view.sums + start, SLAB_HEADER + stop * job.component_size - start, 0.0)
+    for at in range(slab * waves.depth, (slab + 1) * waves.depth):
+        tile = Tile(waves.held[at])
+        if tile.rows and not job.team.is_stopped:
+            add_to(view.sums, tile.sums, 0 if first else SLAB_HEADER)
+            view.first, view.rows, view.padded = tile.first, tile.rows, tile.padded
+            view.x, view.by_row, view.is_transposed = tile.x, tile.by_row, tile.is_transposed
+            view.weight, view.joint, view.distances = tile.weight, tile.joint, tile.distances
+            view.active, view.n_active, view.label = tile.active, tile.n_active, tile.label
+            _add_moments(job, view, first, stop)
+
+
+@routine_kernel
+def sweep_in_waves(job: Sweep, item: int, worker: int) -> None:
+    waves, team = Waves(job.waves), job.team
+    if are_enough(job.slabs, team.workers):
+        share(team, waves.sweep_slab, job, job.slabs, 1)
+        return
+    groups, waves.depth = (job.n_components + job.group - 1) // job.group, waves.n_held // job.slabs
+    longest = ((job.n + job.slabs - 1) // job.slabs + job.packet) // job.tile_rows + 1
+    for first in range(0, longest, waves.depth):
+        waves.first = first
+        share(team, waves.respond, job, job.slabs * waves.depth, 1)
+        share(team, waves.add_group, job, job.slabs * groups, 1)
