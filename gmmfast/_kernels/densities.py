@@ -12,13 +12,15 @@ from typing import NamedTuple
 from .elementary import LN2, add_multiple, dot, fill
 from .jit import Kernel, routine_kernel
 from .simd import F64, Cell, Int, Pointer, Value, cases, equal, loop, maximum, micro, when
+from .target import PACKET_REGISTERS, REGISTER_BYTES, REGISTERS
 from .tiles import SPHERICAL, Sweep, Tile
 
-BLOCK = 3  # whitened outputs at a time: with 4 registers of rows, 12 accumulators
+BLOCK = 3 * REGISTERS // 16  # outputs at a time, by 4 registers of rows: 3/4 of the registers
 TO_BITS = math.sqrt(0.5 / LN2)
 # Whitening before the mean is subtracted saves work, and loses digits in proportion to the mean's
 # distance from the origin. Beyond this many sd, which lose four, it is subtracted first.
 _FAR = 1e4
+_STRIP_PACKETS = (20 << 10) // (PACKET_REGISTERS * REGISTER_BYTES)  # of one feature, in 20 KiB
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -55,7 +57,7 @@ def _pack_triangle(factor: Pointer, mean: Pointer, d: Int, out: Pointer) -> None
         block(j, BLOCK)
 
 
-def _whiten(x: Pointer, d: Int, head: int, panel: Pointer, use: Callable[..., None]) -> None:
+def _whiten(x: Pointer, d: Int, panel: Pointer, use: Callable[..., None]) -> None:
     """Whiten one packet, a block at a time. ``use(j, part, outputs)`` gets a register of rows."""
     packet, lanes = x.packet, x.lanes
     parts = range(0, packet, lanes)
@@ -64,7 +66,7 @@ def _whiten(x: Pointer, d: Int, head: int, panel: Pointer, use: Callable[..., No
         y = [[Cell(x.splat(at[a], lanes)) for a in range(width)] for _ in parts]
 
         def add_input(i: Int, outputs: range) -> None:
-            # The weights first, then one register of rows at a time: 16 registers in all.
+            # The weights first, then one register of rows at a time: that needs fewest.
             weights = {a: x.splat(at[(i + 1) * width + a], lanes) for a in outputs}
             for part, sums in zip(parts, y, strict=True):
                 xi = x.load(i * packet + part, lanes)
@@ -78,7 +80,9 @@ def _whiten(x: Pointer, d: Int, head: int, panel: Pointer, use: Callable[..., No
         for part, sums in zip(parts, y, strict=True):
             use(j, part, sums)
 
-    block(0, head, panel)
+    head = head_width(d)
+    for width in cases(head, range(1, BLOCK + 1)):
+        block(0, width, panel)
     at = Cell((head + 1) * head)
     for j in loop(head, d, BLOCK):
         block(j, BLOCK, panel + at)
@@ -90,29 +94,27 @@ def _full_joint(
     x: Pointer, padded: Int, d: Int, constant: Value, triangle: Pointer, out: Pointer
 ) -> None:
     """out[s] = constant - |whitened row s|^2."""
-    for head in cases(head_width(d), range(1, BLOCK + 1)):
-        for s in loop(0, padded, x.packet):
+    for s in loop(0, padded, x.packet):
 
-            def subtract_squares(j: Int, part: int, outputs: list[Value], s: Int = s) -> None:
-                joint = out.load(s + part, x.lanes) if isinstance(j, Value) else constant
-                for y in outputs:
-                    joint = joint - y * y
-                out.store(s + part, joint)
+        def subtract_squares(j: Int, part: int, outputs: list[Value], s: Int = s) -> None:
+            joint = out.load(s + part, x.lanes) if isinstance(j, Value) else constant
+            for y in outputs:
+                joint = joint - y * y
+            out.store(s + part, joint)
 
-            _whiten(x + s * d, d, head, triangle, subtract_squares)
+        _whiten(x + s * d, d, triangle, subtract_squares)
 
 
 @micro
 def _whiten_tile(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) -> None:
     """out = the whitened rows, laid out as x is."""
-    for head in cases(head_width(d), range(1, BLOCK + 1)):
-        for s in loop(0, padded, x.packet):
+    for s in loop(0, padded, x.packet):
 
-            def keep(j: Int, part: int, outputs: list[Value], s: Int = s) -> None:
-                for a, y in enumerate(outputs):
-                    out.store(s * d + (j + a) * x.packet + part, y)
+        def keep(j: Int, part: int, outputs: list[Value], s: Int = s) -> None:
+            for a, y in enumerate(outputs):
+                out.store(s * d + (j + a) * x.packet + part, y)
 
-            _whiten(x + s * d, d, head, panel, keep)
+        _whiten(x + s * d, d, panel, keep)
 
 
 @micro
@@ -128,7 +130,7 @@ def _diagonal_joint(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointe
 
 @micro
 def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
-    """A panel is c_k, the scale of the squared distance, then the mean.
+    """A panel is c_k, the scale of the squared distance, the mean, and its squared length.
 
     For means near the origin the distance is |x|^2 - 2 x.mean + |mean|^2, at half the work.
     """
@@ -153,7 +155,7 @@ def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
             for k, square in zip(ks, squares, strict=True):
                 finish(k, s, square)
 
-    def by_products(ks: list[Int], lengths: list[Value]) -> None:
+    def by_products(ks: list[Int]) -> None:
         for s in loop(0, padded, packet):
             dots = {part: [Cell(x.splat(0, lanes)) for _ in ks] for part in range(0, packet, lanes)}
             for j in loop(0, d):
@@ -163,7 +165,8 @@ def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
                     for mean, total in zip(means, sums, strict=True):
                         total += xj * mean
             for part, sums in dots.items():
-                for k, length, total in zip(ks, lengths, sums, strict=True):
+                for k, total in zip(ks, sums, strict=True):
+                    length = panels[k * size + d + 2]
                     finish(k, s + part, norms.load(s + part, lanes) + length - total * 2.0)
 
     done = Cell(0)
@@ -173,13 +176,13 @@ def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
             for j in loop(0, d):
                 norm += x.load(s * d + j * packet, packet) * x.load(s * d + j * packet, packet)
             norms.store(s, norm)
-        for first in loop(0, count - BLOCK + 1, BLOCK):
-            ks = [active[first + a] for a in range(BLOCK)]
-            lengths = [dot(panels + k * size + 2, panels + k * size + 2, d) for k in ks]
-            a, b, c = (length * panels[k * size + 1] for k, length in zip(ks, lengths, strict=True))
-            with when(done.equals(first) & (a + b + c < job.near * job.near * 8)):
-                by_products(ks, lengths)
-                done += BLOCK
+        for width in dict.fromkeys([BLOCK, 3]):
+            for first in loop(done, count - width + 1, width):
+                ks = [active[first + a] for a in range(width)]
+                reach = sum(panels[k * size + 1] * panels[k * size + d + 2] for k in ks)
+                with when(done.equals(first) & (reach < job.near * job.near * 8 * width / 3)):
+                    by_products(ks)
+                    done += width
     for first in loop(done, count - 1, 2):
         by_differences([active[first], active[first + 1]])
     with when((count - done) % 2 > 0):
@@ -212,13 +215,13 @@ def _set_constant(job: Sweep, k: Int, diagonal: Pointer, step: Int) -> None:
 
 
 @micro
-def _from_mean(job: Sweep, tile: Tile, k: Int) -> None:
-    """The tile's rows less a far component's mean, in `work`."""
-    d, packet = job.d, tile.x.packet
+def _from_mean(job: Sweep, x: Pointer, rows: Int, k: Int, out: Pointer) -> None:
+    """Packed rows, less a far component's mean."""
+    d, packet = job.d, x.packet
     for j in loop(0, d):
         offset = job.means[k * d + j] - job.origin[j]
-        for at in loop(j * packet, tile.padded * d, d * packet):
-            tile.work.store(at, tile.x.load(at, packet) - offset)
+        for at in loop(j * packet, rows * d, d * packet):
+            out.store(at, x.load(at, packet) - offset)
 
 
 @routine_kernel
@@ -236,7 +239,7 @@ def full(job: Sweep, tile: Tile) -> None:
         panel = job.panels + k * job.panel_size
         x = tile.x
         if job.is_far[k]:
-            _from_mean(job, tile, k)
+            _from_mean(job, tile.x, tile.padded, k, tile.work)
             x = tile.work
         _full_joint(x, tile.padded, job.d, panel[0], panel + 1, tile.joint + k * job.pitch)
 
@@ -275,6 +278,7 @@ def prepare_tied(job: Sweep, k: int, worker: int) -> None:
         for i in range(j + 1):
             whitened += job.factors[i * d + j] * job.offsets[k * d + i]
         panel[j + 2] = whitened * TO_BITS
+    panel[d + 2] = dot(panel + 2, panel + 2, d)
 
 
 @Kernel
@@ -285,7 +289,7 @@ def tied(job: Sweep, tile: Tile) -> None:
     for at in range(tile.n_active):
         k = tile.active[at]
         if job.is_far[k]:
-            _from_mean(job, tile, k)
+            _from_mean(job, tile.x, tile.padded, k, tile.work)
             x, constant = tile.work, job.panels[k * job.panel_size]
             _full_joint(x, tile.padded, job.d, constant, triangle, tile.joint + k * job.pitch)
 
@@ -301,14 +305,17 @@ def prepare_diagonal(job: Sweep, k: int, worker: int) -> None:
 
 @Kernel
 def diagonal(job: Sweep, tile: Tile) -> None:
-    for at in range(tile.n_active):
-        k = tile.active[at]
-        panel = job.panels + k * job.panel_size
-        x = tile.x
-        if job.is_far[k]:
-            _from_mean(job, tile, k)
-            x = tile.work
-        _diagonal_joint(x, tile.padded, job.d, panel, tile.joint + k * job.pitch)
+    """With two multiply-adds to a load, the rows must stay in the first-level cache."""
+    d, strip = job.d, max(_STRIP_PACKETS // job.d, 1) * job.packet
+    for s in range(0, tile.padded, strip):
+        rows = min(strip, tile.padded - s)
+        for at in range(tile.n_active):
+            k = tile.active[at]
+            x, panel = tile.x + s * d, job.panels + k * job.panel_size
+            if job.is_far[k]:
+                _from_mean(job, x, rows, k, tile.work)
+                x = tile.work
+            _diagonal_joint(x, rows, d, panel, tile.joint + k * job.pitch + s)
 
 
 @routine_kernel
@@ -318,6 +325,7 @@ def prepare_spherical(job: Sweep, k: int, worker: int) -> None:
     panel[1] = job.factors[k] * TO_BITS * (job.factors[k] * TO_BITS)
     for j in range(d):
         panel[j + 2] = job.means[k * d + j] - job.origin[j]
+    panel[d + 2] = dot(panel + 2, panel + 2, d)
 
 
 @Kernel
@@ -351,7 +359,7 @@ def _diagonal_size(d: int) -> int:
 
 
 def _round_size(d: int) -> int:
-    return d + 2
+    return d + 3
 
 
 FULL_DENSITY = Density(prepare_full, full, _full_size, True)

@@ -5,13 +5,15 @@ so the kernels keep log densities in bits and convert once at the end.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .simd import F32, F64, Cell, Int, Pointer, Value, loop, maximum, micro, table
+from .simd import F32, F64, I32, Cell, Int, Pointer, Value, current, loop, maximum, micro, table
 
 LN2 = math.log(2)
 _MANTISSA, _BIAS = {32: 23, 64: 52}, {32: 127, 64: 1023}
@@ -67,6 +69,34 @@ def log2(x: Value) -> Value:
     s = (m - 1.0) / (m + 1.0)
     series = [2 / LN2 / (2 * p + 1) for p in range(10 if x.bits == 64 else 5)]
     return s * _polynomial(s * s, series) + exponent
+
+
+def _swapped(a: Value, b: Value, step: int) -> tuple[Value, Value]:
+    """Exchange the lanes of `a` whose number has this bit with the lanes of `b` that lack it."""
+    count = a.kind.count
+    low = [i + (count - step if i & step else 0) for i in range(count)]
+    masks = (ir.VectorType(I32, count)([i + shift for i in low]) for shift in (0, step))
+    first, second = (Value(current().shuffle_vector(a.llvm, b.llvm, mask)) for mask in masks)
+    return first, second
+
+
+def transposed(vectors: list[Value]) -> list[Value]:
+    """Of as many vectors as each has lanes."""
+    vectors, count = list(vectors), len(vectors)
+    for step in (1 << bit for bit in range(count.bit_length() - 1)):
+        for i in (i for i in range(count) if not i & step):
+            vectors[i], vectors[i + step] = _swapped(vectors[i], vectors[i + step], step)
+    return vectors
+
+
+def folded(vectors: Sequence[Value]) -> list[Value]:
+    """Each vector's sum. Folding them together takes a third of the instructions."""
+    count, lanes, level = len(vectors), vectors[0].kind.count, list(vectors)
+    for step in (1 << bit for bit in range(lanes.bit_length() - 1)):
+        pairs = zip(level[::2], [*level[1::2], level[-1]], strict=False)
+        level = [operator.add(*_swapped(a, b, step)) for a, b in pairs]
+    sums = table(level).cast(level[0].kind.element)
+    return [sums[i] for i in range(count)]
 
 
 @micro

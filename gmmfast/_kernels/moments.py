@@ -17,8 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from .densities import BLOCK, head_width
-from .elementary import LN2, add_to, epsilon
+from .elementary import LN2, add_to, epsilon, folded, transposed
 from .jit import Kernel, emitted, routine_kernel
 from .simd import (
     I32,
@@ -35,6 +34,7 @@ from .simd import (
     when,
     where,
 )
+from .target import REGISTERS
 from .tiles import (
     COUNT,
     DIAGONAL,
@@ -51,7 +51,10 @@ from .tiles import (
     Tile,
 )
 
-GRAM_ROWS = 4  # by 3 registers of columns: 12 accumulators
+# Register blocks, whose accumulators fill three quarters of the registers.
+BLOCK = 3  # features by features, for dense moments
+GRAM_ROWS = REGISTERS // 4  # by 3 registers of columns
+_SHARERS, _PRODUCTS = 4, 3 * REGISTERS // 16
 # A mass this far under its expected share may have lost rows that mattered.
 STARVED = 1 / 64
 # A difference that keeps less than this part of its terms has lost too many digits.
@@ -146,7 +149,7 @@ def _cross_block(c: _Component, i: Int, j: Int, width: int) -> None:
 
 
 def _dense(c: _Component) -> None:
-    head = head_width(c.d)
+    head = (c.d - 1) % BLOCK + 1  # the first block takes the remainder, so that nothing is padded
     for width in cases(head, range(1, BLOCK + 1)):
         _diagonal_block(c, 0, width)
     for i in loop(head, c.d, BLOCK):
@@ -161,11 +164,12 @@ def _dense(c: _Component) -> None:
 def _transpose(job: Sweep, tile: Tile) -> None:
     """by_row[s, j] = x[s // packet, j, s % packet]; past d, whatever follows."""
     x, by_row, d, wide, lanes, packet = tile.x, tile.by_row, job.d, job.wide, tile.x.lanes, tile.x.packet
-    for s in loop(0, tile.padded):
-        row = x + (s - s % packet) * d + s % packet
+    for s in loop(0, tile.padded, lanes):
+        first = x + (s - s % packet) * d + s % packet
         for j in loop(0, d, lanes):
-            column = (row + j * packet).gather([lane * packet for lane in range(lanes)])
-            by_row.store(s * wide + j, column)
+            columns = [first.load((j + i) * packet, lanes) for i in range(lanes)]
+            for i, row in enumerate(transposed(columns)):
+                by_row.store((s + i) * wide + j, row)
     tile.is_transposed = 1
 
 
@@ -210,7 +214,7 @@ def _gather(c: _Component, kept: Int, j: Int, registers: int) -> None:
 
 
 def _gram_block(c: _Component, kept: Int, i: Int, j: Int, registers: int) -> None:
-    """seconds[i : i + 4, j : j + registers * lanes] += z[:, i:]' z[:, j:]."""
+    """seconds[i : i + GRAM_ROWS, j : j + registers * lanes] += z[:, i:]' z[:, j:]."""
     lanes = c.x.lanes
     sums = [c.zeros(registers, lanes) for _ in range(GRAM_ROWS)]
     left = c.work + (i - i % lanes) * c.pitch + i % lanes
@@ -251,17 +255,17 @@ def product_table(order: int, d: int, wide: int) -> np.ndarray:
         table += [(i, i, FIRSTS + wide + i) for i in range(d)]
     elif order == FULL:
         table += [(i, j, FIRSTS + wide + i * wide + j) for i in range(d) for j in range(i + 1)]
-    return np.array(table + [(0, -1, UNUSED)] * (-len(table) % BLOCK), np.int64)
+    return np.array(table + [(0, -1, UNUSED)] * (-len(table) % _PRODUCTS), np.int64)
 
 
 def _shared(job: Sweep, tile: Tile, count: Int) -> None:
     """Moments about the origin for the first `count` sharing components: responsibilities times
-    products of features, as a matrix product in blocks of 4 components by 3 products."""
+    products of features, as a matrix product in register blocks."""
     x, work, padded, d, pitch = tile.x, tile.work, tile.padded, job.d, job.pitch
     lanes, packet = x.lanes, x.packet
-    for first in loop(0, job.n_products, BLOCK):
+    for first in loop(0, job.n_products, _PRODUCTS):
         table = job.products + 3 * first
-        for b in loop(0, BLOCK):
+        for b in loop(0, _PRODUCTS):
             i, j = table[3 * b], table[3 * b + 1]
             for is_product in cases((j >= 0).to(I64, signed=False), (0, 1)):
                 for s in loop(0, padded, packet):
@@ -269,20 +273,21 @@ def _shared(job: Sweep, tile: Tile, count: Int) -> None:
                     if is_product:
                         value = value * x.load(s * d + j * packet, packet)
                     work.store(b * pitch + s, value)
-        for at in loop(0, count, GRAM_ROWS):
-            ks = [tile.sharing[at + a].to(I64) for a in range(GRAM_ROWS)]
+        slots = [table[3 * b + 2] for b in range(_PRODUCTS)]
+        for at in loop(0, count, _SHARERS):
+            ks = [tile.sharing[at + a].to(I64) for a in range(_SHARERS)]
             rs = [tile.joint + k * pitch for k in ks]
-            sums = [[Cell(x.splat(0, lanes)) for _ in range(BLOCK)] for _ in ks]
+            sums = [[Cell(x.splat(0, lanes)) for _ in range(_PRODUCTS)] for _ in ks]
             for s in loop(0, padded, lanes):
-                values = [work.load(b * pitch + s, lanes) for b in range(BLOCK)]
+                values = [work.load(b * pitch + s, lanes) for b in range(_PRODUCTS)]
                 for r, row in zip(rs, sums, strict=True):
                     weight = r.load(s, lanes)
                     for value, total in zip(values, row, strict=True):
                         total += value * weight
-            for k, row in zip(ks, sums, strict=True):
-                out = tile.sums + SLAB_HEADER + k * job.component_size
-                for column, total in enumerate(row):
-                    out[table[3 * column + 2]] += total.fold()
+            totals = iter(folded([total for row in sums for total in row]))
+            for out in [tile.sums + SLAB_HEADER + k * job.component_size for k in ks]:
+                for slot in slots:
+                    out[slot] += next(totals)
 
 
 def _moments(job: Sweep, tile: Tile, order: int) -> None:
@@ -303,7 +308,7 @@ def _moments(job: Sweep, tile: Tile, order: int) -> None:
                 with when(equal(tile.is_transposed, 0)):
                     _transpose(job, tile)
                 _gathered(c, kept)
-    blocks = where(sharing >= job.fewest_sharing, sharing - sharing % GRAM_ROWS, sharing * 0)
+    blocks = where(sharing >= job.fewest_sharing, sharing - sharing % _SHARERS, sharing * 0)
     with when(blocks > 0):
         _shared(job, tile, blocks)
     for at in loop(blocks, sharing):

@@ -21,14 +21,16 @@ from .jit import routine_kernel
 from .records import Doubles, Indices, Record, Singles, call, fields
 from .responsibilities import argmax
 from .routines import routine
-from .simd import F64, I64, Cell, Int, Pointer, Value, loop, maximum, micro, minimum, when
+from .simd import F64, I64, Cell, Int, Pointer, Value, loop, maximum, micro, minimum, where
+from .solver.vectors import largest
 from .tiles import COMPUTED, KEPT, MATTERED, SLAB_HEADER, Sweep, Tile, row_number
 from .workspace import Blueprint, Place
 
 CHUNK = 16  # components whose bounds are tested at once
 _WORTH_TRYING = 0.3
 _WORTH_KEEPING = 0.7
-_FIRST_BUDGET, _GROWTH = 1.5, 3.0
+_SHELLS = 64
+_FIRST_BUDGET, _GROWTH = 8.0, 3.0
 
 
 @fields
@@ -41,8 +43,8 @@ class Pruning(Record):
     bounds: Singles  # (tiles, pitch), in the units of `densities`
     levels: Doubles  # (tiles,): what a component had to reach in the last pass
     row_order: Indices  # (n,)
-    labels: Indices  # (n,)
-    starts: Indices  # (K + 1,): for sorting by them
+    keys: Indices  # (n,): see `_write_keys`
+    starts: Indices  # (K + 1, shells): for sorting by them
     # The mixture of the last pass, and the change to this one.
     size: int  # or zero, if the bounds say nothing
     means: Doubles
@@ -57,7 +59,8 @@ class Pruning(Record):
     # When to order the rows.
     is_on: int
     stride: int
-    needs_no_labels: int
+    n_passes: int
+    needs_no_keys: int
     n_misses: int  # times that it was turned off
     spent: float  # full passes' worth of densities, since the rows were ordered
     budget: float
@@ -84,7 +87,7 @@ class Room(NamedTuple):
     @property
     def n_bytes(self) -> int:
         """Besides each worker's two matrices."""
-        mixture = self.factors * self.cell + self.pitch * (self.d + 6)
+        mixture = self.factors * self.cell + self.pitch * (self.d + 6 + _SHELLS)
         return self.tiles * (4 * self.pitch + 8) + 8 * self.n + 8 * mixture
 
     def lay_out(self, blueprint: Blueprint, workers: int) -> Place:
@@ -98,8 +101,8 @@ class Room(NamedTuple):
             bounds=array(self.tiles * self.pitch, "float32", is_zeroed=False),
             levels=array(self.tiles),
             row_order=array(n, "int32", is_zeroed=False),
-            labels=array(n, "int32", is_zeroed=False),
-            starts=array(size + 1, "int32"),
+            keys=array(n, "int32", is_zeroed=False),
+            starts=array((size + 1) * _SHELLS, "int32", is_zeroed=False),
             means=array(size * d),
             factors=array(factors * cell, is_zeroed=False),
             matrices=array(workers * 2 * max(cell, d), is_zeroed=False),
@@ -174,12 +177,12 @@ def drift(job: Sweep, k: int, worker: int) -> None:
         state.mean_weight = 0.0
         for other in range(size):
             state.mean_weight += job.shares[other]
+    state.cutoffs[k] = math.log(job.shares[k]) / LN2
+    state.reaches[k] = job.panels[k * job.panel_size] - state.cutoffs[k]
     if not state.is_on:
         return
     new, old = job.factors + k * job.factor_stride, state.factors + k * job.factor_stride
     scratch = state.matrices + worker * 2 * max(state.cell, job.d)
-    state.cutoffs[k] = math.log(job.shares[k]) / LN2
-    state.reaches[k] = job.panels[k * job.panel_size] - state.cutoffs[k]
     state.shifts[k] = _shift(job, k, new, scratch) * (1 + 1e-6)
     if job.factor_stride or not k:
         stretch = _stretch(job, k, old, new, scratch) * (1 - 1e-6) if state.size == size else 0.0
@@ -259,13 +262,16 @@ def _keep_those_that_matter(job: Sweep, tile: Tile, state: Pruning, slack: Value
 
 
 @micro
-def _write_labels(job: Sweep, tile: Tile, state: Pruning) -> None:
-    """Rows of no weight go last."""
+def _write_keys(job: Sweep, tile: Tile, state: Pruning) -> None:
+    """A row's likeliest component, and its shell in that. Rows of no weight go last."""
     argmax(job, tile)
+    typical = tile.peak.scalar(job.d) * TO_BITS**2
     for s in loop(0, tile.rows):
-        state.labels[row_number(job, tile, s)] = tile.label[s]
-        with when(tile.weight[s].equals(0.0)):
-            state.labels[row_number(job, tile, s)] = job.n_components
+        k = tile.label[s].to(I64)
+        square = minimum(maximum(job.panels[k * job.panel_size] - tile.peak[s], 0.0), 1e30)
+        shell = (square / (square + typical) * (_SHELLS - 1)).to(I64)
+        k = where(tile.weight[s] > 0.0, k, job.n_components)
+        state.keys[row_number(job, tile, s)] = k * _SHELLS + shell
 
 
 @routine_kernel
@@ -292,23 +298,31 @@ def joints(job: Sweep, tile: Tile) -> None:
         tile.sums[MATTERED] += tile.n_active
     else:
         call(job.density, job, tile)
-    if not state.needs_no_labels:
-        _write_labels(job, tile, state)
+    if not state.needs_no_keys:
+        _write_keys(job, tile, state)
 
 
 @routine
 def _order_rows(job: Sweep, tiles: int) -> None:
-    """By a counting sort of their labels."""
-    state = Pruning(job.pruning)
-    fill(state.starts, job.n_components + 1, 0)
+    """By a counting sort. Components go by their volume, and their shells outwards and inwards in
+    turn, so that even a tile that spans two has rows of one density."""
+    state, size, before = Pruning(job.pruning), job.n_components, 0
+    fill(state.starts, (size + 1) * _SHELLS, 0)
     for i in range(job.n):
-        state.starts[state.labels[i]] += 1
-    before = 0
-    for k in range(job.n_components + 1):
-        before, state.starts[k] = before + state.starts[k], before
+        state.starts[state.keys[i]] += 1
+    for k in range(size):
+        state.reaches[k] = max(-1e300, state.reaches[k])
+    for rank in range(size + 1):
+        k = size
+        if rank < size:
+            k = largest(state.reaches, size)
+            state.reaches[k] = -math.inf
+        for shell in range(_SHELLS):
+            key = k * _SHELLS + (_SHELLS - 1 - shell if rank % 2 else shell)
+            before, state.starts[key] = before + state.starts[key], before
     for i in range(job.n):
-        state.row_order[state.starts[state.labels[i]]] = i
-        state.starts[state.labels[i]] += 1
+        state.row_order[state.starts[state.keys[i]]] = i
+        state.starts[state.keys[i]] += 1
     fill(state.levels, tiles, -math.inf)
     state.size, state.spent, state.stride, divisor = 0, 0.0, int(0.618 * tiles), 0
     while divisor != 1:  # a stride with no common divisor visits every tile
@@ -331,13 +345,15 @@ def review(job: Sweep, item: int, worker: int) -> None:
     for slab in range(job.slabs):
         computed += job.sums[slab * job.slab_size + COMPUTED] / tiles / size
         mattered += job.sums[slab * job.slab_size + MATTERED] / tiles / size
-    state.size, state.spent = size, state.spent + computed
+    state.size, state.spent, state.n_passes = size, state.spent + computed, state.n_passes + 1
     is_promising = kept < _WORTH_TRYING / (1 + state.n_misses)
-    if not state.needs_no_labels and (state.is_on or is_promising):
+    if not state.needs_no_keys and (state.is_on or is_promising):
         state.budget = state.budget * _GROWTH if state.is_on else _FIRST_BUDGET
-        state.is_on = state.needs_no_labels = 1
+        state.is_on = state.needs_no_keys = 1
         _order_rows(job, tiles)
     elif state.is_on and mattered > _WORTH_KEEPING:
         state.is_on, state.n_misses = 0, 2 * state.n_misses + 1
-    else:
-        state.needs_no_labels = not (state.spent > state.budget if state.is_on else is_promising)
+    elif state.is_on:
+        state.needs_no_keys = state.spent < state.budget
+    else:  # from a broad start, it is the second pass that shows promise
+        state.needs_no_keys = not is_promising and state.n_passes > 1

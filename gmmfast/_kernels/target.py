@@ -25,3 +25,5 @@ if REGISTER_BYTES not in (16, 32, 64):
     raise ValueError(f"GMMFAST_VECTOR_BYTES must be 16, 32 or 64, not {REGISTER_BYTES}.")
 
 PACKET_REGISTERS = 4  # a packet is the rows that one feature fills these registers with
+# Register blocks are sized by this. NEON has 32 too, but blocks for them have not been timed on it.
+REGISTERS = 32 if REGISTER_BYTES == 64 else 16

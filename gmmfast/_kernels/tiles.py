@@ -2,10 +2,10 @@
 strides. Rows go in slabs for the threads, tiles for the caches, and packets for the registers.
 """
 
-from .elementary import fill
+from .elementary import fill, transposed
 from .jit import Kernel, routine_kernel
 from .records import Doubles, Indices, Integers, Reals, Record, Stored, fields
-from .simd import I64, Cell, Int, loop, micro, minimum, when
+from .simd import I64, Cell, Int, equal, loop, micro, minimum, when
 from .team import Team
 
 # A slab's sums: its log-likelihood in bits; the pairs of tile and component that were computed, and
@@ -130,9 +130,10 @@ class Tile(Record):
 @micro
 def row_number(job: Sweep, tile: Tile, s: Int) -> Int:
     """In the data, of the tile's row s; the padding repeats the last."""
-    number = Cell(tile.first + minimum(tile.rows - 1, s))
-    with when(job.is_ordered > 0):
-        number.set(job.row_order[number])
+    place, is_ordered = tile.first + minimum(tile.rows - 1, s), job.is_ordered > 0
+    number = Cell(place)
+    with when(is_ordered):
+        number.set(job.row_order[place])
     return number
 
 
@@ -140,16 +141,21 @@ def row_number(job: Sweep, tile: Tile, s: Int) -> Int:
 def _pack_rows(job: Sweep, tile: Tile) -> None:
     """x[s // packet, j, s % packet] = data[row_number(s), j] - origin[j]."""
     row_stride, column_stride, d, origin = job.row_stride, job.column_stride, job.d, job.origin
-    data, padded, x = job.data, tile.padded, tile.x
-    evenly_spaced = (tile.rows - tile.rows % x.lanes) * (1 - job.is_ordered)
+    data, padded, x, lanes = job.data, tile.padded, tile.x, tile.x.lanes
+    by_squares = (equal(column_stride, 1) & (d >= lanes)).to(I64, signed=False)
+    evenly_spaced = (tile.rows - tile.rows % lanes) * (1 - job.is_ordered) * (1 - by_squares)
     for start, stop in (0, evenly_spaced), (evenly_spaced, padded):
-        for s in loop(start, stop, x.lanes):
-            out, lanes = x + (s - s % x.packet) * d + s % x.packet, range(x.lanes)
+        for s in loop(start, stop, lanes):
+            out = x + (s - s % x.packet) * d + s % x.packet
+            first, starts = data + (tile.first + s) * row_stride, [i * row_stride for i in range(lanes)]
             if stop is padded:
-                first, starts = data, [row_number(job, tile, s + i) * row_stride for i in lanes]
-            else:
-                first, starts = data + (tile.first + s) * row_stride, [i * row_stride for i in lanes]
-            for j in loop(0, d):
+                first, starts = data, [row_number(job, tile, s + i) * row_stride for i in range(lanes)]
+                for next_j in loop(0, d * by_squares, lanes):
+                    j = minimum(next_j, d - lanes)  # the last square overlaps the one before
+                    rows = [data.load(at + j, lanes).to(x.element, data.signed) for at in starts]
+                    for i, column in enumerate(transposed(rows)):
+                        out.store((j + i) * x.packet, column - origin[j + i])
+            for j in loop(0, d * (1 - by_squares)):
                 column = (first + j * column_stride).gather(starts).to(x.element, data.signed)
                 out.store(j * x.packet, column - origin[j])
 
