@@ -89,9 +89,9 @@ def transposed(vectors: list[Value]) -> list[Value]:
     return vectors
 
 
-def folded(vectors: Sequence[Value]) -> list[Value]:
-    """Each vector's sum. Folding them together takes a third of the instructions."""
-    count, lanes, level = len(vectors), vectors[0].kind.count, list(vectors)
+def folded(vectors: Sequence[Value], lanes: int) -> list[Value]:
+    """Each vector's sum. Folding them together, a register each, takes a third of the shuffles."""
+    count, level = len(vectors), [vector.halved(operator.add, lanes) for vector in vectors]
     for step in (1 << bit for bit in range(lanes.bit_length() - 1)):
         pairs = zip(level[::2], [*level[1::2], level[-1]], strict=False)
         level = [operator.add(*_swapped(a, b, step)) for a, b in pairs]

@@ -18,7 +18,8 @@ import numpy as np
 from llvmlite import ir
 
 from .elementary import LN2, add_to, epsilon, folded, transposed
-from .jit import Kernel, emitted, routine_kernel
+from .jit import Kernel, routine_kernel
+from .routines import invoke, routine
 from .simd import (
     I32,
     I64,
@@ -122,11 +123,11 @@ def _diagonal_block(c: _Component, j: Int, width: int) -> None:
                         second += weighted * delta[b]
                 if c.order == FULL and isinstance(j, Value):
                     c.work.store(s * BLOCK + a * packet + part, weighted)
+    totals = iter(folded(firsts + seconds, c.x.lanes))
     for a in range(width):
-        c.firsts[j + a] = c.firsts[j + a] - firsts[a].fold()
-    for (a, b), second in zip(pairs, seconds, strict=True):
-        at = (j + a) * c.wide + j + b if c.order == FULL else j + a
-        c.seconds[at] = c.seconds[at] + second.fold()
+        c.firsts[j + a] -= next(totals)
+    for a, b in pairs:
+        c.seconds[(j + a) * c.wide + j + b if c.order == FULL else j + a] += next(totals)
 
 
 def _cross_block(c: _Component, i: Int, j: Int, width: int) -> None:
@@ -142,10 +143,10 @@ def _cross_block(c: _Component, i: Int, j: Int, width: int) -> None:
                 weighted = c.work.load(s * BLOCK + a * packet + part, lanes)
                 for b in range(width):
                     sums[a][b] += weighted * delta[b]
+    totals = iter(folded([total for row in sums for total in row], c.x.lanes))
     for a in range(BLOCK):
         for b in range(width):
-            at = (i + a) * c.wide + j + b
-            c.seconds[at] = c.seconds[at] + sums[a][b].fold()
+            c.seconds[(i + a) * c.wide + j + b] += next(totals)
 
 
 def _dense(c: _Component) -> None:
@@ -170,10 +171,16 @@ def _transpose(job: Sweep, tile: Tile) -> None:
             columns = [first.load((j + i) * packet, lanes) for i in range(lanes)]
             for i, row in enumerate(transposed(columns)):
                 by_row.store((s + i) * wide + j, row)
-    tile.is_transposed = 1
 
 
-TRANSPOSE = emitted(_transpose, Sweep, Tile)
+@routine
+def _transpose_once(job: Sweep, tile: Tile) -> None:
+    if not tile.is_transposed:
+        _transpose(job, tile)
+        tile.is_transposed = 1
+
+
+TRANSPOSE = routine_kernel(_transpose_once)
 
 
 def _list_kept(c: _Component) -> None:
@@ -255,17 +262,40 @@ def product_table(order: int, d: int, wide: int) -> np.ndarray:
         table += [(i, i, FIRSTS + wide + i) for i in range(d)]
     elif order == FULL:
         table += [(i, j, FIRSTS + wide + i * wide + j) for i in range(d) for j in range(i + 1)]
-    return np.array(table + [(0, -1, UNUSED)] * (-len(table) % _PRODUCTS), np.int64)
+    return np.array(table + [(0, -1, UNUSED)] * (-len(table) % 3), np.int64)
+
+
+def _sharers(tile: Tile, at: Int) -> list[Value]:
+    return [tile.sharing[at + a].to(I64) for a in range(_SHARERS)]
+
+
+def _shared_block(job: Sweep, tile: Tile, count: Int, table: Pointer, width: int) -> None:
+    """For the `width` products in `work`."""
+    work, pitch, lanes = tile.work, job.pitch, tile.x.lanes
+    slots = [table[3 * b + 2] for b in range(width)]
+    for at in loop(0, count, _SHARERS):
+        ks = _sharers(tile, at)
+        rs = [tile.joint + k * pitch for k in ks]
+        sums = [[Cell(work.splat(0, lanes)) for _ in slots] for _ in ks]
+        for s in loop(0, tile.padded, lanes):
+            values = [work.load(b * pitch + s, lanes) for b in range(width)]
+            for r, row in zip(rs, sums, strict=True):
+                weight = r.load(s, lanes)
+                for value, total in zip(values, row, strict=True):
+                    total += value * weight
+        totals = iter(folded([total for row in sums for total in row], lanes))
+        for out in [tile.sums + SLAB_HEADER + k * job.component_size for k in ks]:
+            for slot in slots:
+                out[slot] += next(totals)
 
 
 def _shared(job: Sweep, tile: Tile, count: Int) -> None:
     """Moments about the origin for the first `count` sharing components: responsibilities times
     products of features, as a matrix product in register blocks."""
-    x, work, padded, d, pitch = tile.x, tile.work, tile.padded, job.d, job.pitch
-    lanes, packet = x.lanes, x.packet
+    x, work, padded, d, pitch, packet = tile.x, tile.work, tile.padded, job.d, job.pitch, tile.x.packet
     for first in loop(0, job.n_products, _PRODUCTS):
-        table = job.products + 3 * first
-        for b in loop(0, _PRODUCTS):
+        table, size = job.products + 3 * first, minimum(job.n_products - first, _PRODUCTS)
+        for b in loop(0, size):
             i, j = table[3 * b], table[3 * b + 1]
             for is_product in cases((j >= 0).to(I64, signed=False), (0, 1)):
                 for s in loop(0, padded, packet):
@@ -273,26 +303,38 @@ def _shared(job: Sweep, tile: Tile, count: Int) -> None:
                     if is_product:
                         value = value * x.load(s * d + j * packet, packet)
                     work.store(b * pitch + s, value)
-        slots = [table[3 * b + 2] for b in range(_PRODUCTS)]
-        for at in loop(0, count, _SHARERS):
-            ks = [tile.sharing[at + a].to(I64) for a in range(_SHARERS)]
-            rs = [tile.joint + k * pitch for k in ks]
-            sums = [[Cell(x.splat(0, lanes)) for _ in range(_PRODUCTS)] for _ in ks]
-            for s in loop(0, padded, lanes):
-                values = [work.load(b * pitch + s, lanes) for b in range(_PRODUCTS)]
-                for r, row in zip(rs, sums, strict=True):
-                    weight = r.load(s, lanes)
-                    for value, total in zip(values, row, strict=True):
-                        total += value * weight
-            totals = iter(folded([total for row in sums for total in row]))
-            for out in [tile.sums + SLAB_HEADER + k * job.component_size for k in ks]:
-                for slot in slots:
-                    out[slot] += next(totals)
+        for width in cases(size, range(3, _PRODUCTS + 1, 3)):
+            _shared_block(job, tile, count, table, width)
+
+
+def _shared_by_row(job: Sweep, tile: Tile, count: Int, order: int) -> None:
+    """The same below full order, with features as lanes. Nothing has to be folded, which took half
+    the time on the short tiles of a large K. It needs 32 registers."""
+    lanes, wide, powers = tile.x.lanes, job.wide, range(1 + (order == DIAGONAL))
+    for j in loop(0, job.d, 3 * lanes):
+        for registers in cases(minimum((job.d - j + lanes - 1) // lanes, 3), (1, 2, 3)):
+            places = [p * wide + j + b * lanes for p in powers for b in range(registers)]
+            for at in loop(0, count, _SHARERS):
+                ks, row = _sharers(tile, at), tile.by_row + j
+                rs = [tile.joint + k * job.pitch for k in ks]
+                sums = [[Cell(row.splat(0, lanes)) for _ in places] for _ in ks]
+                for s in loop(0, tile.rows):
+                    values = [row.load(s * wide + b * lanes, lanes) for b in range(registers)]
+                    values += [value * value for value in values if order == DIAGONAL]
+                    for r, totals in zip(rs, sums, strict=True):
+                        weight = r[s]
+                        for value, total in zip(values, totals, strict=True):
+                            total += value * weight
+                for k, totals in zip(ks, sums, strict=True):
+                    out = tile.sums + SLAB_HEADER + k * job.component_size + FIRSTS
+                    for place, total in zip(places, totals, strict=True):
+                        out.increase(place, total)
 
 
 def _moments(job: Sweep, tile: Tile, order: int) -> None:
     """Give each component's moments to the cheapest of the three forms."""
-    sharing, threshold = Cell(0), job.dense_share * tile.padded
+    # Folding a dense sum's lanes costs as much as three more registers of rows.
+    sharing, threshold = Cell(0), job.dense_share * (tile.padded + 3 * tile.x.lanes)
     for at in loop(tile.low, tile.high):
         k = tile.active[at]
         kept = _weigh(job, tile, k)
@@ -305,12 +347,15 @@ def _moments(job: Sweep, tile: Tile, order: int) -> None:
         with when(threshold >= kept):
             tile.is_dense[k] = 0
             with when(kept > 0):
-                with when(equal(tile.is_transposed, 0)):
-                    _transpose(job, tile)
+                invoke(_transpose_once, job, tile)
                 _gathered(c, kept)
     blocks = where(sharing >= job.fewest_sharing, sharing - sharing % _SHARERS, sharing * 0)
-    with when(blocks > 0):
+    with when(blocks > blocks * job.shares_by_row):
         _shared(job, tile, blocks)
+    if order != FULL and REGISTERS >= 32:
+        with when(blocks * job.shares_by_row > 0):
+            invoke(_transpose_once, job, tile)
+            _shared_by_row(job, tile, blocks, order)
     for at in loop(blocks, sharing):
         tile.is_dense[tile.sharing[at].to(I64)] = 1
     for at in loop(tile.low, tile.high):
@@ -383,7 +428,7 @@ def merge(job: Sweep, k: int, worker: int) -> None:
         add_to(sums, sums + slab * job.slab_size, job.component_size)
     count, steps, seconds = sums[COUNT], sums + FIRSTS, sums + FIRSTS + wide
     job.counts[k] = count
-    if count < STARVED * job.shares[k] * job.n:
+    if count < STARVED * job.shares[k] * (job.n - sums[KEPT]):
         job.inexact = 1
     eps = epsilon(job.centres)
     least_kept = LEAST_KEPT_32 if eps > 1e-10 else LEAST_KEPT_64

@@ -11,7 +11,7 @@ from .densities import Density
 from .jit import Kernel
 from .moments import Moments
 from .slabs import EACH_COMPONENT, EACH_SLAB, ONCE
-from .target import PACKET_REGISTERS, REGISTER_BYTES
+from .target import PACKET_REGISTERS, REGISTER_BYTES, REGISTERS
 from .threads import WORK_PER_THREAD
 from .tiles import DIAGONAL, FULL, SPHERICAL
 from .workspace import Blueprint, Place
@@ -232,7 +232,8 @@ def plan_for(shape: Shape, program: Program) -> Plan:
         "slab_size": slab_size,
         "component_size": component_size,
         "order": order,
-        "dense_share": _dense_share(order, d, lanes),
+        "dense_share": _dense_share(order, d, lanes) / (1 + 3 * lanes / 384),  # measured on 384 rows
+        "shares_by_row": not is_full and REGISTERS >= 32 and 4 * d >= 3 * wide,
         "prefetch_step": min(64, packet * d * stored.itemsize // size // 2 + 1),
         "n_products": len(products),
         "fewest_sharing": fewest_sharing,

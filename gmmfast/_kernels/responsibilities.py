@@ -22,7 +22,9 @@ def _exponentiate(job: Sweep, tile: Tile) -> None:
             peak.set(maximum(joint.load(active[a] * pitch + s, packet), peak))
         peaks.store(s, peak)
     # The arithmetic below leaves the memory bus idle, so it fetches the next tile's rows.
-    ahead, step = Cell(tile.ahead), job.prefetch_step
+    is_in_turn = 1 - job.is_ordered
+    ahead = Cell(job.address + tile.ahead * job.row_bytes * is_in_turn)
+    step = job.prefetch_step * is_in_turn
     for s in loop(0, padded, packet):
         peak, mass = peaks.load(s, packet), Cell(joint.splat(0, packet))
         for a in loop(0, count):

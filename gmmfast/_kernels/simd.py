@@ -145,17 +145,21 @@ class Value:
         )
         return Value(_builder.call(function, arguments))
 
-    def fold(self, combine: Callable[[Value, Value], Value] = operator.add) -> Value:
-        """All lanes combined pairwise, in a fixed order; by default, their sum."""
+    def halved(self, combine: Callable[[Value, Value], Value], lanes: int) -> Value:
+        """Its halves combined, until this many lanes are left."""
         value: Value = self
-        while half := value.kind.count // 2:
+        while (half := value.kind.count // 2) >= lanes:
             whole, kind = value.llvm, ir.VectorType(I32, half)
             low, high = (
                 Value(_builder.shuffle_vector(whole, whole, kind(list(range(at, at + half)))))
                 for at in (0, half)
             )
             value = combine(low, high)
-        return Value(_builder.extract_element(value.llvm, I32(0)))
+        return value
+
+    def fold(self, combine: Callable[[Value, Value], Value] = operator.add) -> Value:
+        """All lanes combined pairwise, in a fixed order; by default, their sum."""
+        return Value(_builder.extract_element(self.halved(combine, 1).llvm, I32(0)))
 
 
 class Cell(Value):

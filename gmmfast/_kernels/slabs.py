@@ -39,9 +39,10 @@ def _respond(job: Sweep, tile: Tile, slab: int, index: int) -> int:
     stop, tile.rows = min((slab + 1) * units // job.slabs * unit, job.n), 0
     if first >= stop or job.team.is_stopped:
         return 0
-    tile.ahead = job.address + (first + job.tile_rows) * job.row_bytes
+    tile.ahead = first + job.tile_rows
     if job.is_ordered:  # neighbours have the same components, so they are dealt far apart
-        first, stop, tile.ahead = first // unit * job.stride % units * unit, job.n, job.address
+        first, stop = first // unit * job.stride % units * unit, job.n
+        tile.ahead = (first // unit + job.stride) % units * unit
     tile.first, tile.rows, tile.is_transposed = first, min(job.tile_rows, stop - first), 0
     tile.padded = (tile.rows + job.packet - 1) // job.packet * job.packet
     size = job.n_components

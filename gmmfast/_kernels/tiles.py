@@ -5,7 +5,8 @@ strides. Rows go in slabs for the threads, tiles for the caches, and packets for
 from .elementary import fill, transposed
 from .jit import Kernel, routine_kernel
 from .records import Doubles, Indices, Integers, Reals, Record, Stored, fields
-from .simd import I64, Cell, Int, equal, loop, micro, minimum, when
+from .simd import I64, Cell, Int, equal, loop, maximum, micro, minimum, prefetch, when
+from .target import REGISTER_BYTES
 from .team import Team
 
 # A slab's sums: its log-likelihood in bits; the pairs of tile and component that were computed, and
@@ -13,8 +14,9 @@ from .team import Team
 LIKELIHOOD, COMPUTED, MATTERED, SLAB_HEADER = 0, 1, 2, 8
 # Orders of moments: counts and means, with the trace, the diagonal or all of the scatter.
 MEANS, SPHERICAL, DIAGONAL, FULL = range(4)
-# A component's sums. KEPT counts the rows that were not negligible. Second moments follow the firsts.
-COUNT, TRACE, KEPT, UNUSED, FIRSTS = range(5)
+# A component's sums. KEPT counts the rows that were not negligible. The first moments start on a
+# cache line, and the second follow them.
+COUNT, TRACE, KEPT, UNUSED, FIRSTS = 0, 1, 2, 3, 8
 
 
 @fields
@@ -87,6 +89,7 @@ class Sweep(Record):
     component_size: int
     order: int  # of the moments
     dense_share: float  # of a tile's rows, from which it is cheaper to skip none
+    shares_by_row: int  # see `moments._shared_by_row`
     prefetch_step: int  # bytes for each vector of exponentials
     products: Integers  # (n_products, 3): see `moments.product_table`
     n_products: int
@@ -101,7 +104,7 @@ class Tile(Record):
     first: int
     rows: int
     padded: int  # to whole packets, with copies of the last row that have weight zero
-    ahead: int  # the address of the next tile's rows
+    ahead: int  # the first row of the next tile
     sums: Doubles  # of the slab
     active: Integers  # the components that the stages work on, in order: all, unless it is pruned
     n_active: int
@@ -170,9 +173,23 @@ def _pack_weights(job: Sweep, tile: Tile) -> None:
             x[(s - s % x.packet) * d + j * x.packet + s % x.packet] = 0.0
 
 
+@micro
+def _prefetch_ordered(job: Sweep, tile: Tile) -> None:
+    """The next tile's rows, which no hardware could foresee."""
+    size = REGISTER_BYTES // job.data.lanes
+    step, length = maximum(job.column_stride * size, 64), (job.d - 1) * job.column_stride * size
+    for place in loop(tile.ahead, minimum(tile.ahead + tile.rows, job.n)):
+        row = job.address + job.row_order[place] * job.row_bytes
+        for at in loop(0, length, step):
+            prefetch(row + at)
+        prefetch(row + length)
+
+
 @Kernel
 def pack(job: Sweep, tile: Tile) -> None:
     _pack_rows(job, tile)
+    if job.is_ordered:
+        _prefetch_ordered(job, tile)
     if job.weighted:
         _pack_weights(job, tile)
     else:
