@@ -118,14 +118,18 @@ def _whiten_tile(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) 
 
 
 @micro
-def _diagonal_joint(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) -> None:
-    """A panel is c_k, then (scale, shift) for each feature."""
-    for s in loop(0, padded, x.packet):
-        joint = Cell(x.splat(panel[0], x.packet))
+def _diagonal_joints(job: Sweep, x: Pointer, rows: Int, out: Pointer, a: Int, b: Int) -> None:
+    """Of two components, which may be one. A panel is c_k, then (scale, shift) for each feature."""
+    d, packet, panels = job.d, x.packet, [job.panels + k * job.panel_size for k in (a, b)]
+    for s in loop(0, rows, packet):
+        joints = [Cell(x.splat(panel[0], packet)) for panel in panels]
         for j in loop(0, d):
-            y = x.load(s * d + j * x.packet, x.packet) * panel[2 * j + 1] + panel[2 * j + 2]
-            joint -= y * y
-        out.store(s, joint)
+            xj = x.load(s * d + j * packet, packet)
+            for panel, joint in zip(panels, joints, strict=True):
+                y = xj * panel[2 * j + 1] + panel[2 * j + 2]
+                joint -= y * y
+        for k, joint in zip((a, b), joints, strict=True):
+            out.store(k * job.pitch + s, joint)
 
 
 @micro
@@ -305,17 +309,19 @@ def prepare_diagonal(job: Sweep, k: int, worker: int) -> None:
 
 @Kernel
 def diagonal(job: Sweep, tile: Tile) -> None:
-    """With two multiply-adds to a load, the rows must stay in the first-level cache."""
-    d, strip = job.d, max(_STRIP_PACKETS // job.d, 1) * job.packet
+    """With so few multiply-adds to a load, the rows must stay in the first-level cache."""
+    d, strip, count = job.d, max(_STRIP_PACKETS // job.d, 1) * job.packet, tile.n_active
     for s in range(0, tile.padded, strip):
-        rows = min(strip, tile.padded - s)
-        for at in range(tile.n_active):
-            k = tile.active[at]
-            x, panel = tile.x + s * d, job.panels + k * job.panel_size
+        rows, at = min(strip, tile.padded - s), 0
+        while at < count:
+            x, k, other = tile.x + s * d, tile.active[at], tile.active[min(at + 1, count - 1)]
             if job.is_far[k]:
                 _from_mean(job, x, rows, k, tile.work)
                 x = tile.work
-            _diagonal_joint(x, rows, d, panel, tile.joint + k * job.pitch + s)
+            if job.is_far[k] or job.is_far[other]:
+                other = k
+            _diagonal_joints(job, x, rows, tile.joint + s, k, other)
+            at += 1 + (other != k)
 
 
 @routine_kernel

@@ -21,16 +21,19 @@ from .jit import routine_kernel
 from .records import Doubles, Indices, Record, Singles, call, fields
 from .responsibilities import argmax
 from .routines import routine
-from .simd import F64, I64, Cell, Int, Pointer, Value, loop, maximum, micro, minimum, where
+from .simd import F64, I64, Cell, Int, Pointer, Value, loop, maximum, micro, minimum, prefetch, where
 from .solver.vectors import largest
 from .tiles import COMPUTED, KEPT, MATTERED, SLAB_HEADER, Sweep, Tile, row_number
 from .workspace import Blueprint, Place
 
-CHUNK = 16  # components whose bounds are tested at once
-_WORTH_TRYING = 0.3
-_WORTH_KEEPING = 0.7
-_SHELLS = 64
-_FIRST_BUDGET, _GROWTH = 8.0, 3.0
+CHUNK = 64  # components whose bounds are tested at once
+# An ordered pass that skips nothing takes 1.1 to 1.6 times a plain one. So it is tried where few
+# pairs of row and component matter, and given up where most pairs of tile and component do.
+_WORTH_TRYING, _WORTH_KEEPING = 0.3, 0.7
+_SHELLS = 64  # by distance, in each component. On image descriptors they save a third of the pairs
+# Ordering the rows again costs a full pass, so it waits for this many passes' worth of pairs, and
+# four times as many the next time. On image descriptors, 1.3 and 8 each compute 6% more in all.
+_FIRST_BUDGET, _GROWTH = 2.2, 4.0
 
 
 @fields
@@ -49,12 +52,12 @@ class Pruning(Record):
     size: int  # or zero, if the bounds say nothing
     means: Doubles
     factors: Doubles
-    stretches: Doubles
-    shifts: Doubles
+    stretches: Singles
+    shifts: Singles
     margins: Doubles  # see `_stretch`
     matrices: Doubles  # (workers, 2, cell): scratch
     cutoffs: Doubles  # log2 of its share
-    reaches: Doubles  # its constant, less that
+    reaches: Singles  # its constant, less that
     mean_weight: float
     # When to order the rows.
     is_on: int
@@ -92,7 +95,6 @@ class Room(NamedTuple):
 
     def lay_out(self, blueprint: Blueprint, workers: int) -> Place:
         array, (n, d, size, cell, factors, _) = blueprint.array, self
-        each = "stretches", "shifts", "margins", "cutoffs", "reaches"
         return blueprint.record(
             Pruning,
             pitch=self.pitch,
@@ -106,7 +108,8 @@ class Room(NamedTuple):
             means=array(size * d),
             factors=array(factors * cell, is_zeroed=False),
             matrices=array(workers * 2 * max(cell, d), is_zeroed=False),
-            **{name: array(self.pitch) for name in each},
+            **{name: array(size) for name in ("margins", "cutoffs")},
+            **{name: array(self.pitch, "float32") for name in ("stretches", "shifts", "reaches")},
         )
 
 
@@ -192,10 +195,13 @@ def drift(job: Sweep, k: int, worker: int) -> None:
 
 
 @micro
-def _carry(state: Pruning, bounds: Pointer, size: Int) -> None:
-    """NaN becomes zero."""
-    for k in loop(0, size, CHUNK):
-        stretched = bounds.load(k, CHUNK).to(F64) * state.stretches.load(k, CHUNK)
+def _carry(job: Sweep, tile: Tile, state: Pruning, bounds: Pointer) -> None:
+    """NaN becomes zero. It also starts to fetch the next tile's."""
+    ahead = state.pointer_to("bounds")[0] + 4 * (tile.ahead // job.tile_rows * state.pitch)
+    for k in loop(0, job.n_components, CHUNK):
+        for line in range(0, 4 * CHUNK, 64):
+            prefetch(ahead + 4 * k + line)
+        stretched = bounds.load(k, CHUNK) * state.stretches.load(k, CHUNK)
         bounds.store(k, minimum(maximum(stretched - state.shifts.load(k, CHUNK), 0.0), 1e18))
 
 
@@ -211,10 +217,10 @@ def _choose(job: Sweep, tile: Tile, state: Pruning, bounds: Pointer, level: Valu
     """Activate the components that may pass the level and are not yet `chosen`: a bit for each."""
     count, size = Cell(0), job.n_components
     for first in loop(0, size, CHUNK):
-        bound, chosen = bounds.load(first, CHUNK).to(F64), tile.chosen + first // CHUNK
+        bound, chosen = bounds.load(first, CHUNK), tile.chosen + first // CHUNK
         is_below = state.reaches.load(first, CHUNK) - bound * bound <= level
-        real = (Cell(1) << minimum(size - first, CHUNK)) - 1
-        new = ((is_below.bitmask().to(I64, signed=False) | chosen[0]) ^ -1) & real
+        real = Cell(-1) >> (CHUNK - minimum(size - first, CHUNK))
+        new = ((is_below.bitmask() | chosen[0]) ^ -1) & real
         chosen[0] = chosen[0] | new
         for k in _members(new, first):
             tile.active[count] = k
@@ -284,7 +290,7 @@ def joints(job: Sweep, tile: Tile) -> None:
         bounds, level = state.bounds + number * state.pitch, state.levels[number]
         heaviest = max(_extreme(tile.weight, tile.padded, maximum), state.mean_weight)
         slack = math.log(epsilon(tile.x) / 2 / heaviest) / LN2
-        _carry(state, bounds, job.n_components)
+        _carry(job, tile, state, bounds)
         fill(tile.peak, tile.padded, -math.inf)
         fill(tile.chosen, state.pitch // CHUNK, 0)
         for _ in range(2):
@@ -311,12 +317,12 @@ def _order_rows(job: Sweep, tiles: int) -> None:
     for i in range(job.n):
         state.starts[state.keys[i]] += 1
     for k in range(size):
-        state.reaches[k] = max(-1e300, state.reaches[k])
+        state.cutoffs[k] = max(-1e300, float(state.reaches[k]))
     for rank in range(size + 1):
         k = size
         if rank < size:
-            k = largest(state.reaches, size)
-            state.reaches[k] = -math.inf
+            k = largest(state.cutoffs, size)
+            state.cutoffs[k] = -math.inf
         for shell in range(_SHELLS):
             key = k * _SHELLS + (_SHELLS - 1 - shell if rank % 2 else shell)
             before, state.starts[key] = before + state.starts[key], before
