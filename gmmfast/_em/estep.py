@@ -10,7 +10,7 @@ from .._data.sources import Source
 from .._kernels import moments, responsibilities
 from .._kernels.jit import Kernel
 from .._kernels.plan import Program, Shape
-from .._kernels.pruning import Pruning
+from .._kernels.pruning.state import Pruning
 from .._kernels.sweep import state_to_prune
 from .._model.layout import FULL, Layout
 from .._model.mixture import Mixture

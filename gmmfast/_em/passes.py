@@ -11,7 +11,7 @@ import numpy as np
 from .._data.sources import Block, Source
 from .._kernels import moments, responsibilities
 from .._kernels.plan import Program
-from .._kernels.pruning import Pruning
+from .._kernels.pruning.state import Pruning
 from .._kernels.sweep import Gaussians, sweep
 from .._model.layout import DIAG, SPHERICAL, Layout
 from .._model.mixture import Mixture

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import densities, gaps, moments, pruning, slabs, tiles
+from . import densities, gaps, moments, slabs, tiles
 from .densities import Density
 from .jit import Kernel
 from .moments import Moments
+from .pruning import drift, joints, ordering
+from .pruning.state import CHUNK, Room
 from .slabs import EACH_COMPONENT, EACH_SLAB, ONCE
 from .target import PACKET_REGISTERS, REGISTER_BYTES, REGISTERS
 from .threads import WORK_PER_THREAD
@@ -69,7 +71,7 @@ class Plan(NamedTuple):
     pieces: int  # that threads can work on at once
     sums_size: int
     near: float
-    room: pruning.Room | None
+    room: Room | None
 
     def _arrays(self, blueprint: Blueprint, sizes: dict[str, int]) -> dict[str, Place]:
         real = self.program.real
@@ -125,14 +127,16 @@ def _count_slabs(most: int, work: int, slab_size: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def room_to_prune(shape: Shape, program: Program) -> pruning.Room | None:
+def room_to_prune(shape: Shape, program: Program) -> Room | None:
     """With the shortest tiles that are worth having and that fit the memory. None where pruning
     could not pay for gathering the rows, or for following the factors."""
     (n, d, size, stored), density = shape, program.density
-    if not (program.prunes and density and density.group == 1 and size >= 12):
+    if not (program.prunes and density and density.group == 1 and size >= 8):
         return None
-    room = pruning.Room(n, d, size, *density.factors(size, d))
-    if not (Program(density, ()).row_work(size, d) >= 2500 and max(2048, 64 * room.cell // d) <= n < 2**31):
+    # In multiply-adds, gathering a row costs 1000, and short tiles cost a pair a tenth more and 50.
+    work = Program(density, ()).row_work(size, d)
+    room = Room(n, d, size, *density.factors(size, d), (work - 1000) / (1.1 * work + 50 * size))
+    if room.worth_keeping < 0.25 or not max(2048, 64 * room.cell // d) <= n < 2**31:
         return None
     most = program.prunes * max(_PRUNING_BYTES, n * d * stored.itemsize / 5)  # n may be rounded up
     rooms = (room._replace(tile_rows=64 << i) for i in range(5))
@@ -158,7 +162,7 @@ def _scratch(shape: Shape, program: Program, wide: int, pitch: int) -> dict[str,
     return dict.fromkeys(["weight", "peak", "mass", "label", "kept", "kept_at"], pitch) | {
         "masks": (pitch // 64 + 1) * doubles,
         "active": size * doubles,
-        "chosen": (size // pruning.CHUNK + 1) * doubles,
+        "chosen": (size // CHUNK + 1) * doubles,
         "joint": size * pitch,
         "distances": size * pitch * bool(sums and sums.order == SPHERICAL),
         "sharing": size,
@@ -213,7 +217,7 @@ def plan_for(shape: Shape, program: Program) -> Plan:
     first = density and density.stage
     if first is densities.full and n <= 2 and d >= 64 and real == "float64":
         first = densities.full_by_row  # three times as fast at d = 256
-    calls = [stage.address(real) for stage in (pruning.joints if room else first, *stages) if stage]
+    calls = [stage.address(real) for stage in (joints.joints if room else first, *stages) if stage]
     calls.insert(0, tiles.pack.address(real, stored.name))
     geometry = {
         "n_stages": len(calls),
@@ -245,11 +249,11 @@ def plan_for(shape: Shape, program: Program) -> Plan:
     steps = [
         (tiles.place_origin.address(real), ONCE, 0),
         (density.prepare.address(real) if density else 0, EACH_COMPONENT, is_large),
-        *([(pruning.drift.address(real), EACH_COMPONENT, is_large)] if room else []),
+        *([(drift.drift.address(real), EACH_COMPONENT, is_large)] if room else []),
         (slabs.sweep_slab.address(), EACH_SLAB, work >= 2 * WORK_PER_THREAD),
         (moments.merge_likelihood.address(), ONCE, 0),
         (moments.merge.address(real) if sums else 0, EACH_COMPONENT, count * slab_size > 20_000),
-        *([(pruning.review.address(), ONCE, 0)] if room else []),
+        *([(ordering.review.address(), ONCE, 0)] if room else []),
     ]
     has_long_tiles = sums and tile_rows * work >= n * _SLAB_WORK
     return Plan(

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import threads
 from .plan import PACKED, Program, Shape, plan_for, room_to_prune
-from .pruning import Pruning
+from .pruning.state import Pruning
 from .slabs import PACKING_STEPS, RUN_PASS
 from .team import Team
 from .tiles import DIAGONAL, FULL, SPHERICAL, Sweep

@@ -5,7 +5,7 @@ strides. Rows go in slabs for the threads, tiles for the caches, and packets for
 from .elementary import fill, transposed
 from .jit import Kernel, routine_kernel
 from .records import Doubles, Indices, Integers, Reals, Record, Stored, fields
-from .simd import I64, Cell, Int, equal, loop, maximum, micro, minimum, prefetch, when
+from .simd import I64, Cell, Int, Value, cases, equal, loop, maximum, micro, minimum, prefetch, when, where
 from .target import REGISTER_BYTES
 from .team import Team
 
@@ -144,23 +144,32 @@ def row_number(job: Sweep, tile: Tile, s: Int) -> Int:
 def _pack_rows(job: Sweep, tile: Tile) -> None:
     """x[s // packet, j, s % packet] = data[row_number(s), j] - origin[j]."""
     row_stride, column_stride, d, origin = job.row_stride, job.column_stride, job.d, job.origin
-    data, padded, x, lanes = job.data, tile.padded, tile.x, tile.x.lanes
-    by_squares = (equal(column_stride, 1) & (d >= lanes)).to(I64, signed=False)
-    evenly_spaced = (tile.rows - tile.rows % lanes) * (1 - job.is_ordered) * (1 - by_squares)
-    for start, stop in (0, evenly_spaced), (evenly_spaced, padded):
-        for s in loop(start, stop, lanes):
-            out = x + (s - s % x.packet) * d + s % x.packet
-            first, starts = data + (tile.first + s) * row_stride, [i * row_stride for i in range(lanes)]
-            if stop is padded:
-                first, starts = data, [row_number(job, tile, s + i) * row_stride for i in range(lanes)]
-                for next_j in loop(0, d * by_squares, lanes):
-                    j = minimum(next_j, d - lanes)  # the last square overlaps the one before
-                    rows = [data.load(at + j, lanes).to(x.element, data.signed) for at in starts]
-                    for i, column in enumerate(transposed(rows)):
-                        out.store((j + i) * x.packet, column - origin[j + i])
-            for j in loop(0, d * (1 - by_squares)):
-                column = (first + j * column_stride).gather(starts).to(x.element, data.signed)
-                out.store(j * x.packet, column - origin[j])
+    data, x, lanes, packet = job.data, tile.x, tile.x.lanes, tile.x.packet
+    first = data + tile.first * row_stride
+
+    def put(s: Int, j: Int, values: Value) -> None:
+        at = (s - s % packet) * d + s % packet + j * packet
+        x.store(at, values.to(x.element, data.signed) - origin[j])
+
+    has_long_rows = equal(column_stride, 1) & (d >= lanes)
+    in_turn = where(has_long_rows | (job.is_ordered > 0), 0, tile.rows - tile.rows % lanes)
+    for has_long_columns in cases(equal(row_stride, 1).to(I64, signed=False), (0, 1)):
+        for s in loop(0, in_turn, lanes):
+            for j in loop(0, d):
+                column, starts = first + s * row_stride + j * column_stride, range(lanes)
+                if has_long_columns:
+                    put(s, j, column.load(0, lanes))
+                else:
+                    put(s, j, column.gather([i * row_stride for i in starts]))
+    for s in loop(in_turn, tile.padded, lanes):
+        rows = [row_number(job, tile, s + i) * row_stride for i in range(lanes)]
+        for j in loop(0, where(has_long_rows, 0, d)):
+            put(s, j, (data + j * column_stride).gather(rows))
+        for next_j in loop(0, where(has_long_rows, d, 0), lanes):
+            j = minimum(next_j, d - lanes)  # the last square overlaps the one before
+            square = [data.load(row + j, lanes).to(x.element, data.signed) for row in rows]
+            for i, values in enumerate(transposed(square)):
+                put(s, j + i, values)
 
 
 @micro

@@ -12,6 +12,9 @@ from .views import Views, make_invariant, standardise, stretch
 AS_GIVEN, STANDARDISED, INVARIANT, STRETCHED = range(4)
 N_VIEWS = 4
 SAME = 0.9  # partitions that agree this well lead to one maximum, so one run serves
+# A view that looks like the first is only a restart. Among many clusters every restart has its own
+# few faults, which the repair mends: on 512 blobs, restarts double the time and gain nothing.
+_RESTARTED_UP_TO = 32
 
 
 @fields
@@ -61,6 +64,24 @@ def _fill_gaps(job: Partitioner) -> None:
 
 
 @routine
+def _looks_the_same(job: Partitioner, labels: Integers, size: int) -> int:
+    """Whether the first partition's clusters would keep their rows in the current view."""
+    view, d, kept = job.views.view, job.views.d, 0
+    centres, counts = job.kmeans.centres, job.sums
+    put(centres, 0.0, size * d)
+    put(counts, 0.0, size)
+    for i in range(view.n):
+        counts[job.seen[i]] += 1
+    for j in range(d):
+        for i in range(view.n):
+            centres[job.seen[i] * d + j] += view.X[j * view.column_stride + i] / counts[job.seen[i]]
+    lloyd(job.kmeans, view, 0, 0.0)
+    for i in range(view.n):
+        kept += labels[i] == job.seen[i]
+    return kept >= SAME * view.n
+
+
+@routine
 def partition(job: Partitioner, view: int, size: int, form: Form, out: Stats) -> int:
     """Whether k-means finds a new one in this view. Views must be asked for in order."""
     rows, sweep, d = job.complete, job.labelled.sweep, form.d
@@ -84,6 +105,8 @@ def partition(job: Partitioner, view: int, size: int, form: Form, out: Stats) ->
     seen, is_exact = rows if view == AS_GIVEN else job.views.view, view == AS_GIVEN and job.is_whole
     job.kmeans.size = size
     job.kmeans.tallying.labels = sweep.labels = labels = job.seen + job.n_seen * rows.n
+    if size > _RESTARTED_UP_TO and job.n_seen and _looks_the_same(job, labels, size):
+        return 0
     seed(job.kmeans, seen)
     if not job.kmeans.is_finite:
         return 0
