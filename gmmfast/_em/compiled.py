@@ -85,7 +85,7 @@ class Builder:
             objective.Scratch,
             team=self.team,
             update=self.record(update.Update, added=self.array(size * d), **results),
-            rotation=self.record(axes.Rotation, d=d, **turning),
+            rotation=self.record(axes.Rotation, team=self.team, d=d, **turning),
             rotate=axes.rotate.address() if rotated else 0,
             diagonal=self.form(DIAG) if covariance.has_axes else 0,
             ones=self.blueprint.table(np.ones(size).view(np.int64).tolist()),

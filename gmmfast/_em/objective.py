@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._kernels import threads
+from .._kernels import axes, threads
 from .._kernels.jit import Kernel
 from .._kernels.solver import mstep
 from .._kernels.update import Floor
@@ -66,12 +66,8 @@ class Objective:
 
     def work(self, size: int, d: int) -> int:
         """Rough multiply-adds of an M step."""
-        return (
-            size
-            * d
-            * (d * (d + 100) if self.layout.is_square else 10)
-            * (1 + 30 * self.covariance.has_axes)
-        )
+        each = d * d * (d + 100) if self.layout.is_square else 10 * d
+        return size * (each + axes.WORK * d**3 * self.covariance.has_axes)
 
     @property
     def options(self) -> Options:
@@ -90,6 +86,8 @@ class Objective:
         solver.load_stats(job.stats, stats)
         if previous:
             solver.load_mixture(job.previous, previous)
+        if self.covariance.is_constrained and not previous:
+            work *= max(self.cold_steps // axes.MOST_SWEEPS, 1)
         threads.launch(solver.team_of(job.objective), work, kernel.address(), solver.root)
         return solver, job
 

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -25,11 +25,12 @@ from .._kernels import threads
 from .._kernels.update import Floor
 from .._model.mixture import Mixture
 from .._search import fit
-from .._search.fit import Listener, Settings, Start
+from .._search.fit import Settings, Start
 from .._search.stream import Learner
 from . import attributes, hooks
 from .file_format import Memory
 from .inputs import as_source, library_of
+from .progress import listening
 from .scoring import ScoringMixture
 
 _AUTO = StrOptions({"auto"})
@@ -64,25 +65,6 @@ def generator(random_state: Any) -> np.random.RandomState:
     return _THREAD.random
 
 
-class _Printer(Listener):
-    """Feeds `verbose`, and any progress bar."""
-
-    def __init__(self, model: "MixtureEstimator", bar: Any) -> None:
-        self.model, self.bar, self.report = model, bar, self._iterated
-
-    def began(self, attempt: int) -> None:
-        self.model._print_verbose_msg_init_beg(attempt)
-
-    def ended(self, fit: Fit) -> None:
-        self.model._print_verbose_msg_init_end(fit.bound, fit.converged)
-
-    def _iterated(self, iteration: int, bound: float, change: float) -> None:
-        self.model._print_verbose_msg_iter_end(iteration, change)
-        if self.bar is not None:
-            self.bar.set_postfix({self.model._bound_name: f"{bound:.6f}"}, refresh=False)
-            self.bar.update()
-
-
 class MixtureEstimator(ScoringMixture):
     """Replaces the public methods of scikit-learn's mixtures, and none of the private hooks."""
 
@@ -105,18 +87,10 @@ class MixtureEstimator(ScoringMixture):
         """With whatever it takes from the rows."""
         return self._objective(self._regulariser(summary))
 
-    def _bar(self) -> Any:
-        if not self.progress:
-            return nullcontext()
-        from tqdm.auto import tqdm
-
-        return tqdm(desc="EM", unit=" iterations")
-
     @contextmanager
     def _settings(self, d: int, has_labels: bool) -> Iterator[Settings]:
         start, tol = self._start(d, has_labels), number_or_none(self.tol)
-        with self._bar() as bar:
-            listener = _Printer(self, bar) if self.progress or self.verbose else Listener()
+        with listening(self) as listener:
             yield Settings(
                 int(self.n_components), start, tol, int(self.max_iter), self.n_init, listener
             )

@@ -19,6 +19,7 @@ from .._search.grid import Choice, Grid
 from .base import generator, number_or_none
 from .gaussian import GaussianMixture
 from .inputs import as_source
+from .progress import bar
 
 
 class Table(list[dict[str, Any]]):
@@ -162,11 +163,9 @@ def select(
         grid = Grid(Summary(data), choice, generator(random_state))
         with ExitStack() as stack:
             report: Callable[[int], Any] = int
-            if progress:  # even a disabled bar fixes multiprocessing's start method
-                from tqdm.auto import tqdm
-
-                bar = tqdm(total=len(models) * len(sizes), desc="select", unit=" cells")
-                report = stack.enter_context(bar).update
+            if progress:
+                shown = bar(total=len(models) * len(sizes), desc="select", unit=" cells")
+                report = stack.enter_context(shown).update
             cells = grid.fit(report)
         table = Table(
             {

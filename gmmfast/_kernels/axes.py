@@ -13,14 +13,17 @@ from .elementary import dot
 from .jit import routine_kernel
 from .records import Doubles, Record, fields
 from .simd import Int, Pointer, Value, loop, micro
+from .team import Team
 
 MOST_SWEEPS = 30  # Jacobi converges quadratically, in under ten
+WORK = 300  # multiply-adds that take as long as all of them, over d^3
 
 
 @fields
 class Rotation(Record):
     """Each item turns one set of axes against `group` matrices."""
 
+    team: Team
     scatters: Doubles  # (items, group, d, d)
     counts: Doubles  # (group,)
     equal_volumes: int
@@ -69,7 +72,7 @@ def rotate(job: Rotation, item: int, worker: int) -> None:
     column, strength = job.scratch + item * (d + group), job.scratch + item * (d + group) + d
     for k in range(group):
         scatter, out = job.scatters + (item * group + k) * size, turned + k * size
-        for i in range(d):
+        for i in range(0 if job.team.is_stopped else d):
             for j in range(d):
                 column[j] = dot(scatter + j * d, axes + i * d, d)
             for j in range(i + 1):
@@ -85,7 +88,7 @@ def rotate(job: Rotation, item: int, worker: int) -> None:
                 strength[k] = math.exp(logs / d)
             total += strength[k]
         for i in range(d):
-            for j in range(i):
+            for j in range(0 if job.team.is_stopped else i):
                 x = y = 0.0
                 for k in range(group):
                     matrix = turned + k * size
@@ -116,9 +119,9 @@ def eigen(scatters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Falling eigenvalues (K, d) and eigenvectors as rows (K, d, d) of semi-definite matrices."""
     items, d = scatters.shape[:2]
     axes, turned = np.tile(np.eye(d), (items, 1, 1)), np.empty(scatters.shape)
-    job = Rotation(group=1, d=d, sweeps=MOST_SWEEPS, tolerance=1e-22)
+    job = Rotation(group=1, d=d, sweeps=MOST_SWEEPS, tolerance=1e-22).set(team=(team := Team()))
     job.set(scatters=scatters, axes=axes, turned=turned, scratch=np.empty(items * (d + 1)))
-    threads.run(rotate.address(), job, items, 40 * items * d**3)
+    threads.run(rotate.address(), job, items, WORK * items * d**3, team)
     values = turned.diagonal(0, 1, 2)
     order = np.arange(items)[:, None], np.argsort(-values, axis=1, kind="stable")
     return values[order], axes[order]

@@ -17,7 +17,7 @@ from .densities import Density
 from .elementary import LN2, fill, log2
 from .jit import Kernel, emitted
 from .moments import Moments
-from .simd import Cell, Int, Pointer, Value, loop, minimum, when
+from .simd import Cell, Int, Pointer, Value, loop, minimum, when, where
 from .target import REGISTER_BYTES
 from .tiles import COUNT, DIAGONAL, FIRSTS, FULL, SLAB_HEADER, Sweep, Tile
 
@@ -147,6 +147,7 @@ def _complete(c: _Group, tile: Tile, s: Int) -> tuple[Int, Value]:
         missing[m], value = j, row[j * packet]
         m += 1 - value.equals(value).to(m.kind, signed=False)
         c.delta[j] = value - c.mean[j]
+    m.set(where(c.job.team.is_stopped > 0, 0, m))  # a tile can take seconds, at m^3 a row
     for a in loop(0, m):
         c.delta[missing[a]] = 0.0
     if c.full:

@@ -25,6 +25,8 @@ def run_pass(job: Sweep, first_step: int) -> None:
         items = job.slabs if each == EACH_SLAB else job.n_components if each else 1
         if kernel:
             share(job.team, kernel, job, items, job.steps[at + 2])
+    if not job.team.is_busy:
+        job.team.passes += 1
 
 
 RUN_PASS = routine_kernel(run_pass)

@@ -16,6 +16,7 @@ class Team(Record):
     is_stopped: int  # set from outside: items are skipped, and loops end
     is_dismissed: int
     is_busy: int  # each worker has a job of its own, so nothing more is shared
+    passes: int  # over rows, so far
     # The current phase. Tickets are numbered on through all phases, so none is taken twice.
     kernel: int
     job: Address

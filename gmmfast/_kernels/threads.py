@@ -10,13 +10,13 @@ import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 import numba
@@ -37,6 +37,9 @@ WORK_PER_THREAD = 600_000
 WORK_PER_CALL = 5.5e9
 
 _limit: ContextVar[list[int]] = ContextVar("limit")  # n_jobs; then the count, once it is needed
+_watcher: ContextVar[Callable[[int], object] | None] = ContextVar("watcher", default=None)
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 @contextmanager
@@ -138,35 +141,72 @@ def shell_address() -> int:
     return 0 if _forked else _parallel_shell()[0]
 
 
-def run(kernel: int, job: Record, items: int, work: float = 0) -> None:
+def run(kernel: int, job: Record, items: int, work: float = 0, team: Team | None = None) -> None:
     """Call the kernel at an address on a record for each item, which take `work` in all."""
     if items == 1 and work < WORK_PER_CALL:
         return enter(kernel, ctypes.addressof(job))
-    team = Team(workers=workers_for(items, work), kernel=kernel, job=ctypes.addressof(job))
+    team = team or Team()
+    team.workers, team.kernel, team.job = workers_for(items, work), kernel, ctypes.addressof(job)
     launch(team, work, share_items.address(), ctypes.addressof(team), items)
+
+
+@contextmanager
+def watched(watcher: Callable[[int], object]) -> Iterator[None]:
+    """Call `watcher` with the number of new passes: after each kernel in this context, and five
+    times a second during a long one. If it raises, the kernel stops."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def each(function: Callable[[T], U], items: list[T], workers: int) -> Iterator[U]:
+    """`map` on threads that each work alone. If the caller leaves early, they stop."""
+    pool, has_left = ThreadPoolExecutor(workers), threading.Event()
+
+    def check(_: int) -> None:
+        if has_left.is_set():
+            raise CancelledError
+
+    def alone(item: T) -> U:
+        with limit(1), watched(check):
+            return function(item)
+
+    try:
+        yield from pool.map(alone, items)
+    finally:
+        has_left.set()
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def launch(team: Team, work: float, kernel: int, *arguments: int) -> None:
     """Call a kernel that shares its items with a team.
 
-    Ctrl-C waits for a kernel. So a long one runs on another thread, and is told to stop.
+    Ctrl-C and a watcher wait for a kernel. So a long one runs on another thread, and is told to stop.
     """
     if team.workers > 1:
         team.shell, team.take = shell_address(), take.address()
-    if work < WORK_PER_CALL or threading.current_thread() is not threading.main_thread():
-        return _with_team(team, kernel, arguments)
-    with ThreadPoolExecutor(1) as aside:
-        try:
-            # The callers' frames own the kernel's arrays, and an interrupt can unwind them early.
-            running = aside.submit(
-                lambda _owners: _with_team(team, kernel, arguments), inspect.currentframe()
-            )
-            while not wait([running], 0.2).done:  # on Windows, an endless wait ignores Ctrl-C
-                pass
-        except BaseException:
-            team.is_stopped = 1
-            raise
-        running.result()
+    watcher, reported = _watcher.get(), team.passes
+    if work < WORK_PER_CALL or not (watcher or threading.current_thread() is threading.main_thread()):
+        _with_team(team, kernel, arguments)
+    else:
+        with ThreadPoolExecutor(1) as aside:
+            try:
+                # The callers' frames own the kernel's arrays, and an interrupt can unwind them early.
+                running = aside.submit(
+                    lambda _owners: _with_team(team, kernel, arguments), inspect.currentframe()
+                )
+                while not wait([running], 0.2).done:  # on Windows, an endless wait ignores Ctrl-C
+                    if watcher:
+                        before, reported = reported, team.passes
+                        watcher(reported - before)
+            except BaseException:
+                team.is_stopped = 1
+                raise
+            running.result()
+    if watcher:
+        watcher(team.passes - reported)
 
 
 def _with_team(team: Team, kernel: int, arguments: tuple[int, ...]) -> None:

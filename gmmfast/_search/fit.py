@@ -1,7 +1,7 @@
 """A whole fit: the start that the settings ask for, EM to convergence, and restarts."""
 
 import math
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -39,6 +39,10 @@ class Listener:
 
     def began(self, attempt: int) -> None:
         pass
+
+    def starting(self) -> AbstractContextManager[object]:
+        """Entered while the start is found."""
+        return nullcontext()
 
     def ended(self, fit: Fit) -> None:
         pass
@@ -171,7 +175,8 @@ def best_fit(problem: Problem, settings: Settings, random: np.random.RandomState
     best: Fit | None = None
     for attempt in range(1 if settings.start.method == "labels" else settings.n_init):
         settings.listener.began(attempt)
-        fit = begin(problem, settings, random)
+        with settings.listener.starting():
+            fit = begin(problem, settings, random)
         if settings.max_iter:
             settings.listener.ended(fit := converge(problem, fit.mixture, settings))
         if best is None or not settings.max_iter:

@@ -6,7 +6,6 @@ The cells at the top, and those beside the winner, then get a thorough fit, unti
 
 import math
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -40,8 +39,11 @@ _BORROWED = 2  # solutions of other models that screening also tries
 _LEADERS, _ROUNDS = 4, 3  # cells that get a thorough fit together; most times that happens
 _RESTARTS = 2  # one search finds the stamps data's best four components 3 times in 4
 _OUT_OF_REACH = 10.0  # behind the leader, after a search: decisive, by Kass and Raftery (1995)
+_SLOW_AXES = 64  # columns, from which a cell that must find axes takes ten times as long as VVV
 UNEARNED = "collapsed: it leads only by components on few rows, or narrower than the rounding"
 TOO_FEW = "undetermined: too many parameters for so few values"
+TOO_FEW_ROWS = "undetermined: too few rows to give each component its covariance"
+HOPELESS = "out of reach: by VVV's likelihood, it cannot pay for its parameters"
 SINGULAR = "failed: a covariance is singular"
 
 Key = tuple[CovarianceModel, int]
@@ -125,6 +127,25 @@ class Grid:
         count = model.n_parameters(size, self.data.d)
         return small_sample_penalty(count, self.data.survey.weight, self.data.d)
 
+    def _undetermined(self, model: CovarianceModel, size: int) -> str:
+        if self._penalty(model, size) == math.inf:
+            return TOO_FEW
+        return TOO_FEW_ROWS * (size > 1 and self.data.size < model.rows_in_all(size, self.data.d))
+
+    def _is_slow(self, key: Key) -> bool:
+        return key[0].has_axes and self.data.d >= _SLOW_AXES
+
+    def _is_hopeless(self, key: Key, row: dict[Key, Cell]) -> bool:
+        """VVV holds every model. So a cell is less likely than VVV's by at least what chance gives
+        the parameters that it lacks: one each on the criterion's scale, by Wilks's theorem."""
+        (model, size), d, free = key, self.data.d, TYPES["VVV"]
+        if (known := row.get((free, size))) is None or known.fit is None:
+            return False
+        lacking = free.n_parameters(size, d) - model.n_parameters(size, d)
+        saved = predictions.criterion(self.criterion, 0, self.data.survey.weight, lacking) - lacking
+        least = known.rank - saved - self._penalty(free, size) + self._penalty(model, size)
+        return least > min(cell.rank for cell in row.values()) + _OUT_OF_REACH
+
     def _cell(self, model: CovarianceModel, fit: Fit, total: float, unearned: float) -> Cell:
         size, weight, scored = len(fit.mixture.weights), self.data.survey.weight, total
         if (answer := predictions.answer_for(self.criterion)) is not predictions.LIKELIHOOD:
@@ -167,8 +188,8 @@ class Grid:
         """Every model at one size, each also trying the best solutions of the models before it.
         The leader and the freest model then get the search of a plain fit."""
         keys = [(model, size) for model in dict.fromkeys(self.equivalents[size].values())]
-        cells = {key: Cell(None, TOO_FEW) for key in keys if self._penalty(*key) == math.inf}
-        keys = [key for key in keys if key not in cells]
+        cells = {key: Cell(None, reason) for key in keys if (reason := self._undetermined(*key))}
+        keys = sorted((key for key in keys if key not in cells), key=self._is_slow)
         found: dict[Key, Candidate] = {}
         solutions: dict[Key, Stats] = {}
 
@@ -188,10 +209,13 @@ class Grid:
             return cells, solutions
         starts = self._partitions(size)
         for key in keys:
+            if self._is_slow(key) and self._is_hopeless(key, cells):
+                cells[key] = Cell(None, HOPELESS)
+                continue
             leaders = sorted(found, key=lambda k: cells[k].rank)[:_BORROWED]
             enter(key, _SCREENING, starts + [solutions[k] for k in leaders])
-        leader = min(keys, key=lambda k: cells[k].rank)
-        freest = max(keys, key=lambda k: k[0].n_parameters(size, self.data.d))
+        leader = min(found, key=lambda k: cells[k].rank)
+        freest = max(found, key=lambda k: k[0].n_parameters(size, self.data.d))
         for key in dict.fromkeys([leader, freest]):
             enter(key, _FROM_STARTS, starts)
         return cells, solutions
@@ -220,19 +244,7 @@ class Grid:
         # Below 400 values a cell is mostly Python, which threads cannot share.
         is_shared = self.sample.draws is None and self.data.n * self.data.d > 400
         workers = min(threads.available(), len(items)) if is_shared else 1
-        if workers <= 1:
-            yield from map(function, items)
-            return
-
-        def alone(item: T) -> U:
-            with threads.limit(1):
-                return function(item)
-
-        pool = ThreadPoolExecutor(workers)
-        try:
-            yield from pool.map(alone, items)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return threads.each(function, items, workers) if workers > 1 else map(function, items)
 
     def fit(self, report: Callable[[int], None]) -> dict[Key, Cell]:
         """Every cell, best first. `report` hears how many more have been fitted."""

@@ -99,7 +99,7 @@ def seed(job: KMeans, rows: Rows) -> None:
         best, trials = largest(sweep.counts, trials), n_trials(job.size)
         job.is_finite = (job.is_finite or not k) and abs(sweep.counts[best]) < math.inf
         copy(job.centres + k * d, job.tried + best * d, d)
-        if k + 1 < job.size:
+        if k + 1 < job.size and not sweep.team.is_stopped:
             copy(sweep.given, sweep.out + best * n, n)
             _run_sums(job.sums, sweep.given, n)
 
