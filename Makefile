@@ -6,7 +6,7 @@ BASE ?= $(shell cat .ci/baseline)
 RANGE ?= $(BASE)..HEAD
 BENCH ?= .
 
-.PHONY: demo test lint bench bench-history bench-guard compare asv-machine
+.PHONY: demo test lint bench bench-history bench-guard compare cores asv-machine
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/colour_segmentation.py demo.png
@@ -33,6 +33,9 @@ bench-guard: asv-machine
 
 compare: $(VENV)/has-demo
 	$(BIN)/python asv_benchmarks/compare.py $(ARGS)
+
+cores: $(VENV)/has-demo
+	$(BIN)/python asv_benchmarks/cores.py $(ARGS)
 
 asv-machine: $(VENV)/has-dev
 	@$(ASV) machine --yes > /dev/null

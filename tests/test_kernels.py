@@ -15,6 +15,7 @@ from gmmfast._kernels.records import Doubles, Reals, Record, fields
 from gmmfast._kernels.routines import invoke, routine
 from gmmfast._kernels.simd import loop
 from gmmfast._kernels.solver import extrapolation
+from gmmfast._kernels.team import Team
 from gmmfast._kernels.update import Floor
 from gmmfast._kernels.workspace import Blueprint
 from gmmfast._model.layout import FULL
@@ -90,6 +91,7 @@ def test_quasi_newton_finds_the_fixed_point_of_a_linear_map():
     way, history = np.empty(3), extrapolation.History(size=3)
     history.set(moves=moves, changes=changes, metric=metric, direction=way)
     history.set(curvatures=np.empty(3), coefficients=np.empty(3))
+    history.set(team=Team(), parts=np.empty(1))
     kernel = emitted(find_direction, extrapolation.History).address()
     for pairs in range(3):
         step = -slack * point

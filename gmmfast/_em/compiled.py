@@ -9,6 +9,7 @@ from .._kernels import axes, update
 from .._kernels.plan import Program, Shape, plan_for
 from .._kernels.records import Address
 from .._kernels.solver import constraints, estep, extrapolation, loop, model, objective
+from .._kernels.solver.vectors import LONG
 from .._kernels.team import Team
 from .._kernels.update import Floor
 from .._kernels.workspace import Blueprint, Place, Workspace
@@ -84,7 +85,7 @@ class Builder:
         return self.record(
             objective.Scratch,
             team=self.team,
-            update=self.record(update.Update, added=self.array(size * d), **results),
+            update=self.record(update.Update, team=self.team, added=self.array(size * d), **results),
             rotation=self.record(axes.Rotation, team=self.team, d=d, **turning),
             rotate=axes.rotate.address() if rotated else 0,
             diagonal=self.form(DIAG) if covariance.has_axes else 0,
@@ -94,7 +95,7 @@ class Builder:
             vector=self.array(d),
             scatters=self.array(size * cell, is_zeroed=False),
             regularised=self.array(size * cell * covariance.is_constrained, is_zeroed=False),
-            **self.arrays(size, "counts", "volumes"),
+            **self.arrays(size, "counts", "volumes", "results"),
             **self.arrays(cell, "pooled", "pooled_factor", "lent", "covariance", "factor"),
         )
 
@@ -143,6 +144,8 @@ class Builder:
         point = (size * (1 + self.d) + math.prod(layout.shape(size, self.d))) * is_accelerated
         history = self.record(
             extrapolation.History,
+            team=self.team,
+            parts=self.array(point // LONG + 1),
             moves=self.array(extrapolation.MEMORY * point, is_zeroed=False),
             changes=self.array(extrapolation.MEMORY * point, is_zeroed=False),
             **self.arrays(extrapolation.MEMORY, "curvatures", "coefficients"),

@@ -9,9 +9,8 @@ from .._data.lazy import lazy
 from .._data.sources import Source
 from .._kernels import moments, responsibilities
 from .._kernels.jit import Kernel
-from .._kernels.plan import Program, Shape
-from .._kernels.pruning.state import Pruning
-from .._kernels.sweep import state_to_prune
+from .._kernels.plan import Program
+from .._kernels.sweep import Carried
 from .._model.layout import FULL, Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats
@@ -68,23 +67,18 @@ class EStep(ABC):
             program if source.block and (is_small or not self.has_shortcuts(layout, size)) else None
         )
 
-    def state_to_prune(self, layout: Layout, size: int) -> Pruning | None:
-        """For one run's calls of `accumulate`, if they can gain by it."""
-        block, program = self.source.block, self.program(self.stages, layout, layout)[0]
-        return block and state_to_prune(Shape(*block.X.shape, size, block.X.dtype), program)
-
     def _stats(
-        self, mixture: Mixture, layout: Layout, pruning: Pruning | None, real: str = "float64"
+        self, mixture: Mixture, layout: Layout, carried: Carried | None, real: str = "float64"
     ) -> Stats:
         program, taken = self.program(self.stages, mixture.layout, layout)
-        task = Pass(mixture.gaussians(), program._replace(real=real), taken, pruning=pruning)
+        task = Pass(mixture.gaussians(), program._replace(real=real), taken, carried=carried)
         return exactly(self.source, task, mixture.weights).narrowed(layout)
 
     def accumulate(
-        self, mixture: Mixture, layout: Layout | None = None, pruning: Pruning | None = None
+        self, mixture: Mixture, layout: Layout | None = None, carried: Carried | None = None
     ) -> Stats:
-        """With scatters in `layout`: by default, the mixture's."""
-        stats = self._stats(mixture, layout or mixture.layout, pruning)
+        """With scatters in `layout`: by default, the mixture's. A run's calls share `carried`."""
+        stats = self._stats(mixture, layout or mixture.layout, self.source.block and carried)
         if not math.isfinite(stats.log_likelihood):
             raise ValueError(OVERFLOW)
         return stats
@@ -109,14 +103,14 @@ class Tiled(EStep):
         return Program(model.density, stages, taken.moments, prunes=stages == PLAIN), taken
 
     def _stats(
-        self, mixture: Mixture, layout: Layout, pruning: Pruning | None, real: str = "float64"
+        self, mixture: Mixture, layout: Layout, carried: Carried | None, real: str = "float64"
     ) -> Stats:
         source, survey = self.source, self.source.survey
         if source.is_single and 1e-6 < survey.weight / survey.rows < 1e6:  # weights fit in float32
             real = real_for(mixture, source.n)
         pays = layout is mixture.layout and self._subtracts(layout, len(mixture.weights))
-        stats = self._by_difference(mixture, pruning, real) if pays else None
-        return stats or super()._stats(mixture, layout, pruning, real)
+        stats = self._by_difference(mixture, carried, real) if pays else None
+        return stats or super()._stats(mixture, layout, carried, real)
 
     def _subtracts(self, layout: Layout, size: int) -> bool:
         """One scatter in six saves a tenth of a pass. Only plain responsibilities sum to one."""
@@ -130,7 +124,7 @@ class Tiled(EStep):
     def _whole(self) -> Stats:
         return overall(self.source, FULL)
 
-    def _by_difference(self, mixture: Mixture, pruning: Pruning | None, real: str) -> Stats | None:
+    def _by_difference(self, mixture: Mixture, carried: Carried | None, real: str) -> Stats | None:
         """Get one scatter as what the rest leave of the total, which is taken once a fit.
 
         That is the only scatter of a tied model, or the heaviest of a few full ones. None where
@@ -143,8 +137,8 @@ class Tiled(EStep):
         reach = total / whole.counts[0] + np.square(mixture.means - whole.means).max(0)
         if least * (reach * mixture.precision_diagonals()[left_out]).max() > 1:
             return None
-        program = Program(layout.density, PLAIN, moments.MEAN_MOMENTS, real)
-        task = Pass(mixture.gaussians(), program, None, pruning=pruning)
+        program = Program(layout.density, PLAIN, moments.MEAN_MOMENTS, real, prunes=1)
+        task = Pass(mixture.gaussians(), program, None, carried=carried)
         if not layout.is_shared:
             program = program._replace(moments=FULL.moments)
             task = task._replace(program=program, layout=FULL, only_counted=left_out)

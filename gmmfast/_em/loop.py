@@ -13,7 +13,7 @@ import numpy as np
 from .._kernels import threads
 from .._kernels.plan import Program, Shape, size_class
 from .._kernels.solver import estep, loop
-from .._kernels.sweep import rows_of
+from .._kernels.sweep import Carried, rows_of
 from .._kernels.tiles import Sweep
 from .._kernels.workspace import Blueprint, Place
 from .._model.layout import ILL_DEFINED, IllDefinedError
@@ -96,8 +96,6 @@ class _Run:
         if self.program and source.block:
             self.sweep = solver.record(Sweep, passes.sweep).set(n=rows)
             rows_of(self.sweep, source.block.X, source.block.weights)
-        else:
-            self.pruning = problem.estep.state_to_prune(objective.layout, size)
 
     def take(self, step: int, work: float = 0) -> None:
         """Then read any new bounds."""
@@ -122,18 +120,19 @@ class _Run:
         return self.fit(self.solver.mixture(state.mixture))
 
     def with_passes(self) -> Fit:
-        state, solver = self.state, self.solver
+        state, solver, carried = self.state, self.solver, Carried()
         while state.status == loop.RUNNING:
             mixture = solver.mixture(state.mixture, copies=False)
-            solver.load_stats(state.stats, self.problem.estep.accumulate(mixture, None, self.pruning))
+            solver.load_stats(state.stats, self.problem.estep.accumulate(mixture, None, carried))
             self.take(loop.ADVANCE, self.work)
         return self.fit(solver.mixture(state.mixture))
 
     def with_objective(self, mixture: Mixture) -> Fit:
         """Python makes the M steps as well. Each is made only if it is wanted."""
         state, solver, (passes, objective, _) = self.state, self.solver, self.problem
+        carried = Carried()
         while state.status == loop.RUNNING:
-            stats, before = passes.accumulate(mixture, None, self.pruning), state.n_iter
+            stats, before = passes.accumulate(mixture, None, carried), state.n_iter
             update = cache(partial(objective.update, stats, mixture))
             state.bound = objective.bound(stats, mixture, update, passes.source.survey.weight)
             solver.load_stats(state.stats, stats)

@@ -11,8 +11,7 @@ import numpy as np
 from .._data.sources import Block, Source
 from .._kernels import moments, responsibilities
 from .._kernels.plan import Program
-from .._kernels.pruning.state import Pruning
-from .._kernels.sweep import Gaussians, sweep
+from .._kernels.sweep import Carried, Gaussians, sweep
 from .._model.layout import DIAG, SPHERICAL, Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats
@@ -32,7 +31,7 @@ class Pass(NamedTuple):
     about: np.ndarray | None = None
     only_counted: int | None = None
     given: Callable[[Block], np.ndarray] | None = None
-    pruning: Pruning | None = None  # of a source that is one block
+    carried: Carried | None = None  # only for a source that is one block
 
 
 def _on_block(task: Pass, block: Block) -> tuple[Stats, bool]:
@@ -40,11 +39,11 @@ def _on_block(task: Pass, block: Block) -> tuple[Stats, bool]:
         block.X,
         block.weights,
         task.gaussians,
-        task.program._replace(prunes=task.pruning is not None),
-        pruning=task.pruning,
+        task.program,
+        task.carried,
         about=task.about,
         shares=task.shares,
-        only_counted=None if task.only_counted is None else task.only_counted + 1,
+        only_counted=0 if task.only_counted is None else task.only_counted + 1,
         labels=block.extras.get(LABELS),
         given=task.given and task.given(block),
     )

@@ -88,10 +88,7 @@ class Plan(NamedTuple):
             held=blueprint.table([blueprint.record(tiles.Tile, sums=header(), **a) for a in held]),
             n_held=count,
             views=blueprint.table([blueprint.record(tiles.Tile, **arrays) for arrays in own]),
-            sweep_slab=slabs.sweep_slab.address(),
-            respond=slabs.respond.address(),
             transpose=moments.TRANSPOSE.address(self.program.real) if sums and sums.is_tiled else 0,
-            add_group=slabs.add_group.address(),
         )
 
     def lay_out(self, blueprint: Blueprint, workers: int, **values: float) -> Place:
@@ -250,7 +247,7 @@ def plan_for(shape: Shape, program: Program) -> Plan:
         (tiles.place_origin.address(real), ONCE, 0),
         (density.prepare.address(real) if density else 0, EACH_COMPONENT, is_large),
         *([(drift.drift.address(real), EACH_COMPONENT, is_large)] if room else []),
-        (slabs.sweep_slab.address(), EACH_SLAB, work >= 2 * WORK_PER_THREAD),
+        (slabs.SWEEP_SLAB.address(), EACH_SLAB, work >= 2 * WORK_PER_THREAD),
         (moments.merge_likelihood.address(), ONCE, 0),
         (moments.merge.address(real) if sums else 0, EACH_COMPONENT, count * slab_size > 20_000),
         *([(ordering.review.address(), ONCE, 0)] if room else []),

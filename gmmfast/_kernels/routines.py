@@ -110,6 +110,27 @@ def invoke(function: Callable[..., Any], *arguments: Any) -> Any:
     return returned and symbol(value, returned)
 
 
+def closure(function: Callable[..., Any], *arguments: Any) -> tuple[Value, Value]:
+    """The address of a kernel of (job, item, worker) that calls ``function(*arguments, item)``, and
+    its job, which lives on the caller's stack. A last parameter `worker` gets that too."""
+    builder, given = simd.current(), [_value(argument) for argument in arguments]
+    signature = ir.FunctionType(simd.I32, [I64.as_pointer()] * 2 + [I64] * 3)
+    kernel = ir.Function(builder.module, signature, builder.module.get_unique_name("closure"))
+    kernel.linkage, kinds = "internal", [_type_of(argument) for argument in given]
+    job = simd.table([_value(0)] * len(given))
+    for slot, (argument, kind) in enumerate(zip(given, kinds, strict=True)):
+        builder.store(argument.llvm, (job + slot).cast(simd.llvm_type(kind)).llvm)
+    with simd.emitting(inside := ir.IRBuilder(kernel.append_basic_block())):
+        slots, *rest = map(Value, kernel.args[2 : 4 + ("worker" in function.__annotations__)])
+        loaded = [
+            symbol((Pointer.at(slots, I64) + slot).cast(simd.llvm_type(kind))[0].llvm, kind)
+            for slot, kind in enumerate(kinds)
+        ]
+        invoke(function, *loaded, *rest)
+        inside.ret(simd.I32(0))
+    return Value(builder.ptrtoint(kernel, I64)), Value(builder.ptrtoint(job.llvm, I64))
+
+
 class _Body(ast.NodeVisitor):
     """A statement is emitted, and an expression returns its symbol."""
 

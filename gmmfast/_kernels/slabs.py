@@ -10,7 +10,7 @@ from .elementary import add_to, fill
 from .jit import routine_kernel
 from .records import Integers, Record, call, fields
 from .routines import routine
-from .team import share
+from .team import for_each, share
 from .tiles import SLAB_HEADER, Sweep, Tile
 
 ONCE, EACH_COMPONENT, EACH_SLAB = range(3)
@@ -71,8 +71,8 @@ def _add_moments(job: Sweep, tile: Tile, first: int, stop: int) -> None:
         call(job.moments, job, tile)
 
 
-@routine_kernel
-def sweep_slab(job: Sweep, slab: int, worker: int) -> None:
+@routine
+def _sweep_slab(job: Sweep, slab: int, worker: int) -> None:
     tile, index = Tile(job.tiles[worker]), 0
     tile.sums = job.sums + slab * job.slab_size
     fill(tile.sums, job.slab_size, 0.0)
@@ -82,18 +82,15 @@ def sweep_slab(job: Sweep, slab: int, worker: int) -> None:
             _add_moments(job, tile, 0, job.n_components)
 
 
+SWEEP_SLAB = routine_kernel(_sweep_slab)
+
+
 @fields
 class Waves(Record):
     held: Integers  # the addresses of tiles, which keep their responsibilities through a wave
     n_held: int
     views: Integers  # each worker's tile, which borrows the arrays of one that is held
-    depth: int  # tiles of each slab in a wave
-    first: int  # the index, in each slab, of this wave's first
-    # Kernels.
-    sweep_slab: int
-    respond: int
-    transpose: int  # or zero
-    add_group: int
+    transpose: int  # the stage, or zero
 
 
 @routine
@@ -102,25 +99,25 @@ def are_enough(slabs: int, workers: int) -> int:
     return 4 * slabs >= 3 * ((slabs + workers - 1) // workers * workers)
 
 
-@routine_kernel
-def respond(job: Sweep, item: int, worker: int) -> None:
+@routine
+def _hold(job: Sweep, wave: int, depth: int, item: int) -> None:
+    """A wave has `depth` tiles of each slab."""
     waves = Waves(job.waves)
     tile = Tile(waves.held[item])
-    fill(tile.sums, SLAB_HEADER, 0.0)  # its own, since its slab has several tiles in the wave
-    if _respond(job, tile, item // waves.depth, waves.first + item % waves.depth):  # noqa: SIM102
-        if waves.transpose:
-            call(waves.transpose, job, tile)
+    fill(tile.sums, SLAB_HEADER, 0.0)  # its own, until it is that tile's turn
+    if _respond(job, tile, item // depth, wave * depth + item % depth) and waves.transpose:
+        call(waves.transpose, job, tile)
 
 
-@routine_kernel
-def add_group(job: Sweep, item: int, worker: int) -> None:
+@routine
+def _add_group(job: Sweep, wave: int, depth: int, item: int, worker: int) -> None:
     waves, slab, first = Waves(job.waves), item % job.slabs, item // job.slabs * job.group
     view, stop = Tile(waves.views[worker]), min(first + job.group, job.n_components)
     view.sums = job.sums + slab * job.slab_size
-    if not waves.first:
+    if not wave:
         start = SLAB_HEADER + first * job.component_size if first else 0
         fill(view.sums + start, SLAB_HEADER + stop * job.component_size - start, 0.0)
-    for at in range(slab * waves.depth, (slab + 1) * waves.depth):
+    for at in range(slab * depth, (slab + 1) * depth):
         tile = Tile(waves.held[at])
         if tile.rows and not job.team.is_stopped:
             add_to(view.sums, tile.sums, 0 if first else SLAB_HEADER)
@@ -132,14 +129,13 @@ def add_group(job: Sweep, item: int, worker: int) -> None:
 
 
 @routine_kernel
-def sweep_in_waves(job: Sweep, item: int, worker: int) -> None:
-    waves, team = Waves(job.waves), job.team
-    if are_enough(job.slabs, team.workers):
-        share(team, waves.sweep_slab, job, job.slabs, 1)
+def sweep_in_waves(job: Sweep) -> None:
+    team, slabs = job.team, job.slabs
+    if are_enough(slabs, team.workers):
+        for_each(team, slabs, 1, _sweep_slab, job)
         return
-    groups, waves.depth = (job.n_components + job.group - 1) // job.group, waves.n_held // job.slabs
-    longest = ((job.n + job.slabs - 1) // job.slabs + job.packet) // job.tile_rows + 1
-    for first in range(0, longest, waves.depth):
-        waves.first = first
-        share(team, waves.respond, job, job.slabs * waves.depth, 1)
-        share(team, waves.add_group, job, job.slabs * groups, 1)
+    groups, depth = (job.n_components + job.group - 1) // job.group, Waves(job.waves).n_held // slabs
+    longest = ((job.n + slabs - 1) // slabs + job.packet) // job.tile_rows + 1
+    for wave in range((longest + depth - 1) // depth):
+        for_each(team, slabs * depth, 1, _hold, job, wave, depth)
+        for_each(team, slabs * groups, 1, _add_group, job, wave, depth)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from . import threads
-from .plan import PACKED, Program, Shape, plan_for, room_to_prune
-from .pruning.state import Pruning
+from .plan import PACKED, Program, Shape, plan_for
+from .pruning.state import Pruning, Room
 from .slabs import PACKING_STEPS, RUN_PASS
 from .team import Team
 from .tiles import DIAGONAL, FULL, SPHERICAL, Sweep
-from .workspace import Blueprint, Place
+from .workspace import Blueprint, Place, Workspace
 
 Packings = dict[tuple[object, ...], Sweep]
 
@@ -60,14 +60,27 @@ def _blueprint(
     return blueprint, plan.lay_out(blueprint, workers, team=team, shares=shares)
 
 
-def state_to_prune(shape: Shape, program: Program) -> Pruning | None:
-    """For passes over the same rows in the same program, in either dtype, if they can use one."""
-    if (room := room_to_prune(shape, program)) is None:
-        return None
-    blueprint = Blueprint()
-    place = room.lay_out(blueprint, threads.available())
-    space = blueprint.build()
-    return space.record(Pruning, space.base + place)
+class Carried:
+    """What passes over one array keep for the next: pruning's state, and the last workspace. On many
+    cores, mapping that anew would take as long as the pass."""
+
+    def __init__(self) -> None:
+        self._state: Pruning | None = None
+        self._last: tuple[Blueprint, Workspace] | None = None
+
+    def state(self, room: Room) -> Pruning:
+        """Its room is the same in either dtype, and with any moments."""
+        if self._state is None:
+            place = room.lay_out(blueprint := Blueprint(), threads.available())
+            space = blueprint.build()
+            self._state = space.record(Pruning, space.base + place)
+        return self._state
+
+    def workspace(self, blueprint: Blueprint) -> Workspace:
+        if self._last is None or self._last[0] is not blueprint:
+            self._last = None  # so that there are never two
+            self._last = blueprint, blueprint.build()
+        return self._last[1]
 
 
 def sweep(
@@ -75,6 +88,7 @@ def sweep(
     weights: np.ndarray | None,
     gaussians: Gaussians,
     program: Program,
+    carried: Carried | None = None,
     **more: object,
 ) -> Sums:
     """Run the program on each tile of X, and merge the slabs' sums.
@@ -85,14 +99,17 @@ def sweep(
     means, factors, strides, log_weights, normalised, packings = gaussians
     n_components, d = means.shape
     shape = Shape(len(X), d, n_components, X.dtype)
+    program = program if carried else program._replace(prunes=0)
     plan = plan_for(shape, program)
     workers = threads.workers_for(plan.pieces, plan.work)
     key = program.density, program.real, normalised, log_weights is None or log_weights.tobytes()
     packings = {} if packings is None or program.moments else packings
     packed = packings.get(key)
     blueprint, place = _blueprint(shape, program, workers, packed is None)
-    space = blueprint.build()
+    space = carried.workspace(blueprint) if carried else blueprint.build()
     job = space.record(Sweep, space.base + place)
+    if carried and plan.room:
+        job.set(pruning=carried.state(plan.room))
     rows_of(job, X, weights)
     job.set(means=means, factors=factors, log_weights=log_weights)
     job.about = job.means

@@ -3,9 +3,11 @@
 Items write to memory of their own, so the number of workers never changes a result.
 """
 
+from collections.abc import Callable
+
 from .jit import routine_kernel
 from .records import Address, Record, call, fields
-from .routines import routine
+from .routines import closure, invoke, routine
 
 
 @fields
@@ -63,6 +65,11 @@ def share(team: Team, kernel: int, job: Address, items: int, is_large: int) -> N
         call(team.shell, team.take, team, min(team.workers, items))
     while team.pointer_to("done").read_atomically() < team.issued:
         _take_items(team, 0)
+
+
+def for_each(team: Team, items: int, is_large: int, function: Callable[..., None], *given: object) -> None:
+    """In a routine: `share` the calls ``function(*given, item)`` of another."""
+    invoke(share, team, *closure(function, *given), items, is_large)
 
 
 @routine_kernel

@@ -1,8 +1,9 @@
-"""The covariance update: divide, regularise, factorise and invert, in parallel over components.
+"""The covariance update: divide, regularise, factorise and invert, in parallel.
 
 LAPACK is avoided because even a tiny call leaves its threads spinning against ours.
 """
 
+import ctypes
 import math
 from typing import NamedTuple
 
@@ -12,10 +13,15 @@ from . import threads
 from .elementary import dot
 from .jit import Kernel, routine_kernel
 from .records import Doubles, Integers, Record, fields
+from .routines import routine
+from .team import Team, for_each
+
+_BLOCK = 32  # rows and columns in a piece of a factorisation
 
 
 @fields
 class Update(Record):
+    team: Team
     scatters: Doubles  # (K, d, d), or (K, d) for the diagonal kernel
     counts: Doubles  # (K,)
     floor: Doubles  # (d,)
@@ -29,45 +35,86 @@ class Update(Record):
     is_definite: Integers  # (K,); zeros on entry. Where it stays so, the rest is undefined
 
 
-@routine_kernel
-def update_full(job: Update, k: int, worker: int) -> None:
-    """Cholesky's pivots are the columns' variances given the columns before them, so the clamp is
-    a modified Cholesky factorisation (Gill and Murray, 1974), at no extra cost."""
-    d = job.d
+@routine
+def _eliminate(job: Update, k: int, first: int, stop: int, left: int, right: int) -> None:
+    """Some rows of Cholesky's L, in the columns from `left` up to `right`. L takes the place of the
+    covariance, with reciprocals on its diagonal.
+
+    The pivots are the columns' variances given the columns before them, so the clamp is a modified
+    Cholesky factorisation (Gill and Murray, 1974), at no extra cost.
+    """
+    d, scale = job.d, 1.0 / job.counts[k]
+    scatter, root, added = job.scatters + k * d * d, job.covariances + k * d * d, job.added + k * d
+    for i in range(first, stop):
+        row = root + i * d
+        for j in range(left, min(i, right)):
+            row[j] = (scatter[i * d + j] * scale - dot(row, root + j * d, j)) * root[j * d + j]
+        if i < right:
+            variance, floor = scatter[i * d + i] * scale, job.floor[i]
+            pivot = variance - dot(row, row, i)
+            # An extrapolated scatter can be indefinite. That must not eat into the floor.
+            counted = pivot if job.clamps else min(pivot + 1e-13 * variance, 0.0)
+            added[i] = max(floor - counted, variance * job.ridge) if floor > 0 else 0.0
+            row[i] = 1 / math.sqrt(pivot + added[i])
+
+
+@routine
+def _invert(job: Update, parts: int, item: int) -> None:
+    """One in every few rows of U, from L U' = I."""
+    d, k = job.d, item // parts
+    for i in range(d):
+        row, factor = job.covariances + (k * d + i) * d, job.factors + k * d * d
+        for j in range(item % parts, i + 1, parts):
+            before = dot(row + j, factor + j * (d + 1), i - j)
+            factor[j * d + i] = -before * row[i] if j < i else row[i]
+
+
+@routine
+def _finish(job: Update, k: int) -> None:
+    d, scale, held, is_definite = job.d, 1.0 / job.counts[k], 0.0, 1
     scatter, covariance = job.scatters + k * d * d, job.covariances + k * d * d
-    factor, added, scale = job.factors + k * d * d, job.added + k * d, 1.0 / job.counts[k]
-    # Cholesky's L takes the place of the covariance, with reciprocals on its diagonal.
     for i in range(d):
-        row = covariance + i * d
-        for j in range(i):
-            other = covariance + j * d
-            row[j] = (scatter[i * d + j] * scale - dot(row, other, j)) * other[j]
-        variance, floor = scatter[i * d + i] * scale, job.floor[i]
-        pivot = variance - dot(row, row, i)
-        # An extrapolated scatter can be indefinite. That must not eat into the floor.
-        counted = pivot if job.clamps else min(pivot + 1e-13 * variance, 0.0)
-        added[i] = max(floor - counted, variance * job.ridge) if floor > 0 else 0.0
-        pivot += added[i]
-        if not 0 < pivot < math.inf:
-            return
-        row[i] = 1 / math.sqrt(pivot)
-    held = 0.0
-    for i in range(d):  # column i of U, from L U' = I
-        row = covariance + i * d
-        for j in range(i):
-            factor[j * d + i] = -dot(row + j, factor + j * (d + 1), i - j) * row[i]
-        factor[i * d + i] = row[i]
-    for i in range(d):
+        row, added = job.factors + k * d * d + i * (d + 1), job.added[k * d + i]
         for j in range(d):
             covariance[i * d + j] = scatter[i * d + j] * scale
-        covariance[i * d + i] += added[i]
-        held += added[i] * dot(factor + i * (d + 1), factor + i * (d + 1), d - i)
-    job.held[k], job.is_definite[k] = held, 1
+        covariance[i * d + i] += added
+        held += added * dot(row, row, d - i)
+        is_definite = is_definite and 0 < row[0] < math.inf
+    job.held[k], job.is_definite[k] = held, is_definite
+
+
+@routine
+def _update_whole(job: Update, k: int) -> None:
+    _eliminate(job, k, 0, job.d, 0, job.d)
+    _invert(job, 1, k)
+    _finish(job, k)
+
+
+@routine
+def _eliminate_block(job: Update, block: int, left: int, item: int) -> None:
+    """In one of the blocks of rows that are left: the columns of the block before this one. This
+    block then has all that its own columns need."""
+    first, k = (block + item % left) * _BLOCK, item // left
+    right = (block + (item % left == 0)) * _BLOCK
+    _eliminate(job, k, first, min(first + _BLOCK, job.d), max(block - 1, 0) * _BLOCK, right)
 
 
 @routine_kernel
-def update_diagonal(job: Update, k: int, worker: int) -> None:
-    held = 0.0
+def update_full(job: Update, size: int) -> None:
+    """A few large matrices go in blocks, which changes no entry's arithmetic."""
+    team, d, blocks = job.team, job.d, (job.d + _BLOCK - 1) // _BLOCK
+    if d < 128 or size >= team.workers or team.is_busy:
+        for_each(team, size, size * d * d * d > 400_000, _update_whole, job)
+        return
+    for block in range(blocks):
+        for_each(team, size * (blocks - block), 1, _eliminate_block, job, block, blocks - block)
+    for_each(team, size * blocks, 1, _invert, job, blocks)
+    for_each(team, size, 1, _finish, job)
+
+
+@routine
+def _update_variances(job: Update, k: int) -> None:
+    held, is_definite = 0.0, 1
     for j in range(job.d):
         at = k * job.d + j
         variance = job.scatters[at] / job.counts[k]
@@ -75,9 +122,13 @@ def update_diagonal(job: Update, k: int, worker: int) -> None:
         job.covariances[at] = variance = variance + added
         job.factors[at] = 1 / math.sqrt(variance)
         held += added / variance
-        if not 0 < variance < math.inf:
-            return
-    job.held[k], job.is_definite[k] = held, 1
+        is_definite = is_definite and 0 < variance < math.inf
+    job.held[k], job.is_definite[k] = held, is_definite
+
+
+@routine_kernel
+def update_diagonal(job: Update, size: int) -> None:
+    for_each(job.team, size, size * job.d > 20_000, _update_variances, job)
 
 
 class Factored(NamedTuple):
@@ -104,8 +155,9 @@ def factorise(kernel: Kernel, scatters: np.ndarray, counts: np.ndarray, floor: F
         scatters=scatters, counts=counts, floor=floor[0], added=np.empty(n_components * d)
     )
     job.set(covariances=covariances, factors=factors, held=held, is_definite=is_definite)
-    work = scatters[0].size * (d + 100 if kernel is update_full else 1)
-    threads.run(kernel.address(), job, n_components, n_components * work)
+    work = scatters.size * (d + 100 if kernel is update_full else 1)
+    job.set(team=(team := Team(workers=threads.workers_for(n_components * d, work))))
+    threads.launch(team, work, kernel.address(), ctypes.addressof(job), n_components)
     return Factored(covariances, factors, held, all(is_definite.tolist()))
 
 

@@ -8,10 +8,11 @@ import math
 from ..jit import routine_kernel
 from ..records import Doubles
 from ..routines import routine
+from ..team import for_each
 from .eigen import decompose, rotate
 from .model import Form, Mixture, log_det, trace
-from .objective import EQUAL, IDENTITY, VARIABLE, Objective, factorise
-from .vectors import add, copy, put, scale, total
+from .objective import EQUAL, IDENTITY, VARIABLE, Objective, Scratch, factorise
+from .vectors import LONG, add, copy, put, scale, total
 
 # From the previous M step's answer, a few inner steps raise the objective, which is all EM needs.
 _WARM_STEPS = 2
@@ -31,6 +32,11 @@ def _factor_of(objective: Objective, form: Form, matrix: Doubles) -> Doubles:
 
 
 @routine
+def _find_volume(scratch: Scratch, form: Form, factor: Doubles, W: Doubles, k: int) -> None:
+    scratch.results[k] = trace(form, factor, W + k * form.cell) / (form.d * scratch.counts[k])
+
+
+@routine
 def _proportional(
     objective: Objective, form: Form, W: Doubles, size: int, previous: Mixture
 ) -> None:
@@ -46,8 +52,9 @@ def _proportional(
         for k in range(size):
             add(shared, W + k * cell, 1 / volumes[k] / weight, cell)
         factor, least, most = _factor_of(objective, form, shared), math.inf, 0.0
+        for_each(scratch.team, size, size * cell > LONG, _find_volume, scratch, form, factor, W)
         for k in range(size):
-            volume = trace(form, factor, W + k * cell) / (form.d * scratch.counts[k])
+            volume = scratch.results[k]
             least, most = min(least, volume / volumes[k]), max(most, volume / volumes[k])
             volumes[k] = volume
         if step >= _WARM_STEPS and not most > least * (1 + 1e-13):
@@ -104,10 +111,23 @@ def _find_shared_axes(objective: Objective, previous: Mixture, out: Mixture) -> 
         scratch.values[at] = job.turned[at // d * cell + at % d * (d + 1)]
 
 
+@routine
+def _compose(objective: Objective, out: Mixture, k: int) -> None:
+    """A covariance from its axes, and its variances along them."""
+    scratch, d, cell = objective.scratch, objective.form.d, objective.form.cell
+    matrix, axes = scratch.regularised + k * cell, out.axes + k * cell * (objective.axes == VARIABLE)
+    put(matrix, 0.0, cell)
+    for i in range(d):
+        for j in range(d):
+            add(matrix + i * d, axes + j * d, scratch.values[k * d + j] * axes[j * d + i], i + 1)
+        for j in range(i):
+            matrix[j * d + i] = matrix[i * d + j]
+
+
 @routine_kernel
 def constrain(objective: Objective, previous: Mixture, out: Mixture) -> None:
     form, scratch, size = objective.form, objective.scratch, out.size
-    W, d, cell = scratch.regularised, form.d, form.cell
+    W, cell = scratch.regularised, form.cell
     if objective.axes == IDENTITY or objective.axes == objective.shape:  # no axes need be found
         _volumes_and_shapes(objective, form, W, size, previous)
         return
@@ -119,13 +139,4 @@ def constrain(objective: Objective, previous: Mixture, out: Mixture) -> None:
         decompose(scratch, W, size, out.axes, is_warm)
     out.has_axes = 1
     _volumes_and_shapes(objective, scratch.diagonal, scratch.values, size, previous)
-    for k in range(size):
-        matrix, axes = W + k * cell, out.axes + k * cell * (objective.axes == VARIABLE)
-        put(matrix, 0.0, cell)
-        for i in range(d):
-            for j in range(d):
-                add(
-                    matrix + i * d, axes + j * d, scratch.values[k * d + j] * axes[j * d + i], i + 1
-                )
-            for j in range(i):
-                matrix[j * d + i] = matrix[i * d + j]
+    for_each(scratch.team, size, size * cell > LONG, _compose, objective, out)

@@ -112,10 +112,10 @@ def propose(run: Run) -> None:
         history.length *= 0.3 if run.shortenings else 1.0
         run.shortenings += 1
         aim(history)
-        if stats_at(form, history.trial, run.kept_stats, run.jump):
+        if stats_at(history.team, form, history.trial, run.kept_stats, run.jump):
             run.proposal, run.has_jumped = run.jump, 1
             return
-    point_of(form, run.kept_stats, history.trial)
+    point_of(history.team, form, run.kept_stats, history.trial)
     history.has_trial = 1
 
 

@@ -5,9 +5,10 @@ import math
 from ..jit import routine_kernel
 from ..records import Doubles, Record, call, fields
 from ..routines import routine
+from ..team import for_each
 from .model import Mixture, Stats, matrices, misfit
 from .objective import LEAST_SHARE, Objective, complete, factorise, use_floor
-from .vectors import add, copy, largest, scale, total
+from .vectors import LONG, add, copy, largest, scale, total
 
 _MEMORY = 2e-15  # of the previous covariance, as scikit-learn's counts gain ten epsilons
 _HARMLESS = 1e-6  # of trace(precision @ what was added): a row loses a quarter of its square
@@ -31,17 +32,20 @@ def _regularise(objective: Objective, scatters: Doubles, out: Mixture) -> None:
 
 
 @routine
+def _find_loss(objective: Objective, stats: Stats, previous: Mixture, out: Mixture, k: int) -> None:
+    form, at, count = objective.form, k * objective.form.cell, objective.scratch.counts[k]
+    new = misfit(form, out.factors + at, stats.scatters + at, count)
+    old = misfit(form, previous.factors + at, stats.scatters + at, count)
+    objective.scratch.results[k] = count * (new - old)
+
+
+@routine
 def _keep_no_worse(objective: Objective, stats: Stats, previous: Mixture, out: Mixture) -> None:
     """A regularised covariance is not quite the best one, and may fit the rows worse than the one
     before. Keeping that one makes this generalised EM, which never loses likelihood."""
-    form, counts, losses = objective.form, objective.scratch.counts, objective.scratch.volumes
+    form, team, losses = objective.form, objective.scratch.team, objective.scratch.results
     size, cell = matrices(form, stats.size), form.cell
-    for k in range(size):
-        scatter = stats.scatters + k * cell
-        new = misfit(form, out.factors + k * cell, scatter, counts[k])
-        losses[k] = counts[k] * (
-            new - misfit(form, previous.factors + k * cell, scatter, counts[k])
-        )
+    for_each(team, size, size * cell > LONG, _find_loss, objective, stats, previous, out)
     together = total(losses, size)  # constrained covariances go together
     for k in range(size):
         if (together if objective.constrain else losses[k]) > 0:

@@ -1,9 +1,9 @@
 """An objective's compiled form, and the regulariser's two parts: the floor, and borrowed rows."""
 
 from ..axes import Rotation
-from ..records import Doubles, Record, fields
+from ..records import Doubles, Record, call, fields
 from ..routines import routine
-from ..team import Team, share
+from ..team import Team
 from ..update import Update
 from .model import Form, Stats, degrees_of, matrices, trace
 from .vectors import add, copy, put, scale, total
@@ -26,6 +26,7 @@ class Scratch(Record):
     ones: Doubles  # (K,)
     zeros: Doubles  # (d,)
     volumes: Doubles  # (K,)
+    results: Doubles  # (K,), of a `for_each`
     values: Doubles  # (K, d)
     vector: Doubles  # (d,)
     scatters: Doubles  # K matrices: completed
@@ -79,7 +80,7 @@ def factorise(
     job.d = form.width
     for k in range(size):
         job.is_definite[k] = 0
-    share(scratch.team, form.update, job, size, size * form.cell * form.d > 400_000)
+    call(form.update, job, size)
     for k in range(size):
         if not job.is_definite[k]:
             return 0

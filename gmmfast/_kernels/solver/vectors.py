@@ -6,6 +6,8 @@ from ..routines import routine
 from ..simd import Int, Pointer, Value, loop
 from ..workspace import Blueprint, Place
 
+LONG = 1 << 14  # elements that take as long as waking the threads
+
 
 def _products(out: Pointer, a: Pointer, b: Pointer | Value, n: Int) -> None:
     whole = n - n % out.lanes
