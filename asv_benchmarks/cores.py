@@ -21,7 +21,7 @@ from gmmfast._kernels import records, threads
 from gmmfast._kernels.team import Team
 from gmmfast._search.fit import Listener
 
-ITERATIONS = 6
+ITERATIONS = 4
 WAKING = 20e-6  # seconds for each phase: several times an OpenMP barrier's on a large server
 SHAPES = {
     "embeddings": Workload(overlapping, 100_000, 128, 64),
@@ -32,57 +32,74 @@ SHAPES = {
 }
 
 
-class Schedule:
-    """Stands in for the parallel shell."""
+def record(model, X, workers):
+    """For each iteration of a fit, a list: the seconds outside the shared phases, and then those of
+    each phase's pieces."""
+    iterations, phases, spent, last = [], [], 0.0, 0.0
 
-    def __init__(self):
-        self.spent = self.projected = 0.0
-        self.shell = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 5)(self.run_phase)
-
-    def run_phase(self, _result, _exception, _take, address, workers):
-        began, team = time.perf_counter(), Team.from_address(address)
-        free_at = [(0.0, worker) for worker in range(workers)]
+    @ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 5)
+    def shell(_result, _exception, _take, address, _count):
+        nonlocal spent
+        clocks, team = [time.perf_counter()], Team.from_address(address)
         for item in range(team.issued - team.first):
-            start, (free, worker) = time.perf_counter(), free_at[0]
-            records.enter(team.kernel, team.job, item, worker)
-            heapq.heapreplace(free_at, (free + time.perf_counter() - start, worker))
+            records.enter(team.kernel, team.job, item, item % workers)
+            clocks.append(time.perf_counter())
         team.taken = team.done = team.issued
-        self.projected += max(free_at)[0] + WAKING
-        self.spent += time.perf_counter() - began
+        phases.append(np.diff(clocks))
+        spent += time.perf_counter() - clocks[0]
         return 0
 
+    def report(*_):
+        nonlocal last
+        before, last = last, time.perf_counter() - spent
+        iterations.append([np.array([last - before]), *phases])
+        phases.clear()
 
-def iteration(model, X, workers):
-    """The median seconds of one, with its M step and extrapolation: in all, and not shared."""
-    schedule, clocks = Schedule(), []
-
-    def read_clocks(*_):
-        serial = time.perf_counter() - schedule.spent
-        clocks.append((serial + schedule.projected, serial))
-
-    address = ctypes.cast(schedule.shell, ctypes.c_void_p).value
+    address = ctypes.cast(shell, ctypes.c_void_p).value
     with (
         mock.patch.multiple(threads, available=lambda: workers, shell_address=lambda: address),
-        mock.patch.object(Listener, "report", read_clocks),
+        mock.patch.object(Listener, "report", report),
     ):
         model.fit(X)
-    return np.median(np.diff(clocks, axis=0), axis=0)
+    return iterations[1:]  # the first includes the checks of the input
+
+
+def makespan(pieces, workers):
+    free_at = [0.0] * workers
+    for piece in pieces:
+        heapq.heapreplace(free_at, free_at[0] + piece)
+    return max(free_at) + WAKING
+
+
+def projected(first, second, workers):
+    """Seconds of one iteration, from two recordings of it.
+
+    A pause of the machine in one piece would stall every worker on paper. So each piece takes the
+    lesser of its two times, scaled so that the phase keeps their mean in all.
+    """
+    serial, *phases = (
+        np.minimum(a, b) * (a + b).sum() / 2 / np.minimum(a, b).sum()
+        for a, b in zip(first, second, strict=True)
+    )
+    return serial[0] + sum(makespan(pieces, workers) for pieces in phases)
 
 
 def main(names):
-    print("| n x d, K | type | one thread, s | not shared | 16 workers | 64 workers |")
-    print("|---|---|--:|--:|--:|--:|")
+    print("| n x d, K | type | one thread, s | 16 workers | 64 workers |\n|---|---|--:|--:|--:|")
     threads.shell_address()
     for name in names or SHAPES:
-        work, steps = SHAPES[name], ITERATIONS * (4 if name == "pruned" else 1)
+        work, steps = SHAPES[name], ITERATIONS * (5 if name == "pruned" else 1)
         model, X = work.fitted(0)
         model.set_params(tol="auto", max_iter=steps)
-        alone, means = iteration(model, X, 1)[0], model.means_
-        (few, _), (many, serial) = (iteration(model, X, workers) for workers in (16, 64))
-        assert np.array_equal(model.means_, means)
-        shape = f"{work.n:,} x {work.d}, {work.k:,}"
-        figures = f"{alone:.2f} | {serial / alone:.2%} | {alone / few:.1f}x | {alone / many:.0f}x"
-        print(f"| {shape} | {work.covariance}{', pruned' * (name == 'pruned')} | {figures} |", flush=True)
+        seconds, means = {}, set()
+        for workers in 16, 1, 64:
+            pairs = zip(record(model, X, workers), record(model, X, workers), strict=True)
+            seconds[workers] = np.median([projected(*pair, workers) for pair in pairs])
+            means.add(model.means_.tobytes())
+        assert len(means) == 1
+        cells = f"{work.n:,} x {work.d}, {work.k:,}", work.covariance + ", pruned" * (name == "pruned")
+        figures = f"{seconds[1]:.2f}", *(f"{seconds[1] / seconds[w]:.1f}x" for w in (16, 64))
+        print("|", " | ".join([*cells, *figures]), "|", flush=True)
 
 
 if __name__ == "__main__":

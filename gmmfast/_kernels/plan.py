@@ -208,8 +208,8 @@ def plan_for(shape: Shape, program: Program) -> Plan:
     shares = bool(sums and sums.is_tiled) and size >= fewest_sharing
     shares = shares and d > 2 and (d <= 48 or not is_full)
     products = moments.product_table(order, d * shares, wide)
-    group = _SHARING_GROUP if shares else -(-size * cuts[2] // _MOST_SLABS)
-    group = _round_up(group, density.group if density else 1) if sums and sums.is_divisible else size
+    group = _SHARING_GROUP if shares and sums and sums.is_divisible else size
+    grain = group if shares or not (sums and sums.is_divisible) else density.group if density else 1
 
     first = density and density.stage
     if first is densities.full and n <= 2 and d >= 64 and real == "float64":
@@ -228,6 +228,7 @@ def plan_for(shape: Shape, program: Program) -> Plan:
         "slabs": count,
         "tile_rows": tile_rows,
         "group": group,
+        "grain": grain,
         "pitch": pitch,
         "panel_size": density.panel_size(d) if density else 0,
         "slab_size": slab_size,

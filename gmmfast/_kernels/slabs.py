@@ -64,7 +64,7 @@ def _add_moments(job: Sweep, tile: Tile, first: int, stop: int) -> None:
     while at < tile.n_active and active[at] < first:
         at += 1
     while at < tile.n_active and active[at] < stop:
-        tile.low, end = at, (active[at] // job.group + 1) * job.group
+        tile.low, end = at, min((active[at] // job.group + 1) * job.group, stop)
         while at < tile.n_active and active[at] < end:
             at += 1
         tile.high = at
@@ -110,9 +110,12 @@ def _hold(job: Sweep, wave: int, depth: int, item: int) -> None:
 
 
 @routine
-def _add_group(job: Sweep, wave: int, depth: int, item: int, worker: int) -> None:
-    waves, slab, first = Waves(job.waves), item % job.slabs, item // job.slabs * job.group
-    view, stop = Tile(waves.views[worker]), min(first + job.group, job.n_components)
+def _add_range(job: Sweep, wave: int, depth: int, ranges: int, item: int, worker: int) -> None:
+    """The moments of one slab's held tiles, for one of these ranges of components."""
+    waves, slab, size = Waves(job.waves), item % job.slabs, job.n_components
+    view, grains = Tile(waves.views[worker]), (size + job.grain - 1) // job.grain
+    first = item // job.slabs * grains // ranges * job.grain
+    stop = min((item // job.slabs + 1) * grains // ranges * job.grain, size)
     view.sums = job.sums + slab * job.slab_size
     if not wave:
         start = SLAB_HEADER + first * job.component_size if first else 0
@@ -134,8 +137,9 @@ def sweep_in_waves(job: Sweep) -> None:
     if are_enough(slabs, team.workers):
         for_each(team, slabs, 1, _sweep_slab, job)
         return
-    groups, depth = (job.n_components + job.group - 1) // job.group, Waves(job.waves).n_held // slabs
+    depth = Waves(job.waves).n_held // slabs
+    ranges = min((job.n_components + job.grain - 1) // job.grain, (4 * team.workers + slabs - 1) // slabs)
     longest = ((job.n + slabs - 1) // slabs + job.packet) // job.tile_rows + 1
     for wave in range((longest + depth - 1) // depth):
         for_each(team, slabs * depth, 1, _hold, job, wave, depth)
-        for_each(team, slabs * groups, 1, _add_group, job, wave, depth)
+        for_each(team, slabs * ranges, 1, _add_range, job, wave, depth, ranges)

@@ -82,7 +82,8 @@ class Sweep(Record):
     slabs: int
     tile_rows: int
     cuts: Integers  # (2, 2): those two for rows as they lie, and for ordered ones
-    group: int  # components whose moments are taken in one call
+    group: int  # the most components whose moments are taken in one call
+    grain: int  # they can be divided at any multiple of this, and no bit changes
     pitch: int  # distance between the per-row arrays of a tile
     panel_size: int
     slab_size: int
