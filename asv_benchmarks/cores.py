@@ -26,7 +26,7 @@ WAKING = 20e-6  # seconds for each phase: several times an OpenMP barrier's on a
 SHAPES = {
     "embeddings": Workload(overlapping, 100_000, 128, 64),
     "patches": Workload(overlapping, 100_000, 64, 200),
-    "wide": Workload(overlapping, 200_000, 256, 4),
+    "wide": Workload(overlapping, 400_000, 256, 4),
     "speech": Workload(overlapping, 100_000, 60, 2048, "diag"),
     "pruned": Workload(separated, 1_000_000, 16, 200),
 }

@@ -79,7 +79,7 @@ class _Run:
             rows * self.program.row_work(size, d) if self.program else 0
         )
         shape = Shape(size_class(rows), d, size, dtype)
-        workers = threads.workers_for(max(rows, size), self.work)
+        workers = threads.workers_for(max(rows, size * d), self.work)
         plan = _blueprint(
             objective.covariance, shape, self.program, stopping.is_accelerated, workers
         )

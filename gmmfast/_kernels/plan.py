@@ -78,10 +78,10 @@ class Plan(NamedTuple):
         return {k: blueprint.array(size, real, k not in _WRITTEN_FIRST) for k, size in sizes.items()}
 
     def _lay_out_waves(self, blueprint: Blueprint, own: list[dict[str, Place]]) -> Place:
-        """Two tiles to a worker level their loads."""
+        """A wave has a tile for each worker; two if they are small, which levels the loads."""
         sums, (plain, _, ordered, _) = self.program.moments, self.tables["cuts"]
-        count = max(_round_up(2 * len(own), each) for each in (plain, ordered))
-        held = [self._arrays(blueprint, self.scratch) for _ in range(count)]
+        count = _round_up(len(own) * (1 + (sum(self.scratch.values()) < 1 << 17)), max(plain, ordered))
+        held = [self._arrays(blueprint, self.scratch) for _ in range(2 * count)]
         header = partial(blueprint.array, tiles.SLAB_HEADER)
         return blueprint.record(
             slabs.Waves,

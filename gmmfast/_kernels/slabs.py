@@ -87,7 +87,7 @@ SWEEP_SLAB = routine_kernel(_sweep_slab)
 
 @fields
 class Waves(Record):
-    held: Integers  # the addresses of tiles, which keep their responsibilities through a wave
+    held: Integers  # (2, n_held): the addresses of tiles, for even and odd waves
     n_held: int
     views: Integers  # each worker's tile, which borrows the arrays of one that is held
     transpose: int  # the stage, or zero
@@ -103,7 +103,7 @@ def are_enough(slabs: int, workers: int) -> int:
 def _hold(job: Sweep, wave: int, depth: int, item: int) -> None:
     """A wave has `depth` tiles of each slab."""
     waves = Waves(job.waves)
-    tile = Tile(waves.held[item])
+    tile = Tile(waves.held[wave % 2 * waves.n_held + item])
     fill(tile.sums, SLAB_HEADER, 0.0)  # its own, until it is that tile's turn
     if _respond(job, tile, item // depth, wave * depth + item % depth) and waves.transpose:
         call(waves.transpose, job, tile)
@@ -121,7 +121,7 @@ def _add_range(job: Sweep, wave: int, depth: int, ranges: int, item: int, worker
         start = SLAB_HEADER + first * job.component_size if first else 0
         fill(view.sums + start, SLAB_HEADER + stop * job.component_size - start, 0.0)
     for at in range(slab * depth, (slab + 1) * depth):
-        tile = Tile(waves.held[at])
+        tile = Tile(waves.held[wave % 2 * waves.n_held + at])
         if tile.rows and not job.team.is_stopped:
             add_to(view.sums, tile.sums, 0 if first else SLAB_HEADER)
             view.first, view.rows, view.padded = tile.first, tile.rows, tile.padded
@@ -131,6 +131,16 @@ def _add_range(job: Sweep, wave: int, depth: int, ranges: int, item: int, worker
             _add_moments(job, view, first, stop)
 
 
+@routine
+def _take(job: Sweep, wave: int, depth: int, ranges: int, item: int, worker: int) -> None:
+    """The last wave's moments, and then this one's E step, whose many pieces level the loads."""
+    adding = job.slabs * ranges * (wave > 0)
+    if item < adding:
+        _add_range(job, wave - 1, depth, ranges, item, worker)
+    else:
+        _hold(job, wave, depth, item - adding)
+
+
 @routine_kernel
 def sweep_in_waves(job: Sweep) -> None:
     team, slabs = job.team, job.slabs
@@ -138,8 +148,9 @@ def sweep_in_waves(job: Sweep) -> None:
         for_each(team, slabs, 1, _sweep_slab, job)
         return
     depth = Waves(job.waves).n_held // slabs
-    ranges = min((job.n_components + job.grain - 1) // job.grain, (4 * team.workers + slabs - 1) // slabs)
+    ranges = min((job.n_components + job.grain - 1) // job.grain, (2 * team.workers + slabs - 1) // slabs)
     longest = ((job.n + slabs - 1) // slabs + job.packet) // job.tile_rows + 1
-    for wave in range((longest + depth - 1) // depth):
-        for_each(team, slabs * depth, 1, _hold, job, wave, depth)
-        for_each(team, slabs * ranges, 1, _add_range, job, wave, depth, ranges)
+    count = (longest + depth - 1) // depth
+    for wave in range(count + 1):
+        items = slabs * (ranges * (wave > 0) + depth * (wave < count))
+        for_each(team, items, 1, _take, job, wave, depth, ranges)
