@@ -97,7 +97,10 @@ def main(names):
             seconds[workers] = np.median([projected(*pair, workers) for pair in pairs])
             means.add(model.means_.tobytes())
         assert len(means) == 1
-        cells = f"{work.n:,} x {work.d}, {work.k:,}", work.covariance + ", pruned" * (name == "pruned")
+        cells = (
+            f"{work.n:,} x {work.d}, {work.k:,}",
+            work.covariance + ", pruned" * (name == "pruned"),
+        )
         figures = f"{seconds[1]:.2f}", *(f"{seconds[1] / seconds[w]:.1f}x" for w in (16, 64))
         print("|", " | ".join([*cells, *figures]), "|", flush=True)
 

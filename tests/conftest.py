@@ -4,7 +4,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from gmmfast._kernels import workspace
 
 os.environ["MPLBACKEND"] = "Agg"
 
@@ -36,3 +39,30 @@ def python():
         return done.stdout.strip()
 
     return run
+
+
+def clear_blueprints():
+    for name, module in list(sys.modules.items()):
+        if name.startswith("gmmfast.") and hasattr(module, "_blueprint"):
+            module._blueprint.cache_clear()
+
+
+@pytest.fixture
+def canaries(monkeypatch):
+    """Fills the gap after every array of every workspace, and checks them all at the end."""
+    made, build = [], workspace.Blueprint.build
+
+    def guarded(blueprint):
+        space = build(blueprint)
+        gaps = [space.view(end, (workspace.GAP,), np.uint8) for _, end in blueprint.arrays]
+        for gap in gaps:
+            gap[:] = 0xFF  # NaN, so that a read shows too
+        made.extend(gaps)
+        return space
+
+    monkeypatch.setattr(workspace, "GAP", 256)
+    monkeypatch.setattr(workspace.Blueprint, "build", guarded)
+    clear_blueprints()
+    yield
+    clear_blueprints()
+    assert made and (np.array(made) == 0xFF).all()

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 
 import naive
 import numpy as np
@@ -216,9 +217,12 @@ def test_samples_are_independent_draws(layout):
     assert_array_equal(model.sample(5, random_state=1)[0], model.sample(5, random_state=1)[0])
 
 
-def test_progress_shows_the_likelihood(capsys):
-    model = GaussianMixture(3, progress=True, random_state=0).fit(X)
-    assert f"log-likelihood={model.lower_bound_:.6f}" in capsys.readouterr().err
+@pytest.mark.parametrize("init", ["auto", "kmeans"])
+def test_progress_shows_the_start_and_the_likelihood(init, capsys):
+    model = GaussianMixture(3, init_params=init, progress=True, random_state=0).fit(X)
+    shown = capsys.readouterr().err
+    assert re.search(r"start: [1-9]\d* passes", shown)
+    assert f"log-likelihood={model.lower_bound_:.6f}" in shown
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1 / 600, 0.5])

@@ -1,7 +1,5 @@
 """One EM step and the predictions against the naive formulas, on every edge of the kernels."""
 
-import sys
-
 import naive
 import numpy as np
 import pytest
@@ -9,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gmmfast import GaussianMixture, fit_many, select
 from gmmfast._em import estep
-from gmmfast._kernels import sweep, threads, workspace
+from gmmfast._kernels import sweep, threads
 
 # (n, d, K): around packets of 8 to 64 rows, tiles of 64 to 512, blocks of 3 and 4 features, pairs
 # of components, and several slabs.
@@ -19,6 +17,8 @@ SHAPES = [
     *((400, 3, k) for k in (1, 2, 5, 17, 70)),
     *((700, d, 13) for d in (1, 4, 11, 18)),  # components that share products of features
     (9001, 5, 4),
+    (600, 4, 135),  # several groups of them
+    *((500, d, 9) for d in (14, 16, 30, 55)),  # with features as lanes
     (1100, 70, 2),
     (900, 34, 3),  # the heaviest scatter comes by difference
 ]
@@ -124,33 +124,6 @@ def test_float32_fits_run_the_float32_kernels(layout, monkeypatch):
     reals.clear()
     model.predict(X), model.predict_proba(X), model.score(X)
     assert set(reals) == {"float32"}
-
-
-def clear_blueprints():
-    for name, module in list(sys.modules.items()):
-        if name.startswith("gmmfast.") and hasattr(module, "_blueprint"):
-            module._blueprint.cache_clear()
-
-
-@pytest.fixture
-def canaries(monkeypatch):
-    """Fills the gap after every array of every workspace, and checks them all at the end."""
-    made, build = [], workspace.Blueprint.build
-
-    def guarded(blueprint):
-        space = build(blueprint)
-        gaps = [space.view(end, (workspace.GAP,), np.uint8) for _, end in blueprint.arrays]
-        for gap in gaps:
-            gap[:] = 0xFF  # NaN, so that a read shows too
-        made.extend(gaps)
-        return space
-
-    monkeypatch.setattr(workspace, "GAP", 256)
-    monkeypatch.setattr(workspace.Blueprint, "build", guarded)
-    clear_blueprints()
-    yield
-    clear_blueprints()
-    assert made and (np.array(made) == 0xFF).all()
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

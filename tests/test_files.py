@@ -77,7 +77,9 @@ def test_nothing_of_shape_n_by_k_is_made():
 
 @pytest.mark.parametrize("kind", [*naive.LAYOUTS, "VVE", "VEI"])
 @pytest.mark.parametrize("has_gaps", [False, True])
-def test_python_drives_the_steps_that_the_compiled_loop_takes(kind, has_gaps, tmp_path, monkeypatch):
+def test_python_drives_the_steps_that_the_compiled_loop_takes(
+    kind, has_gaps, tmp_path, monkeypatch
+):
     """An array's whole fit is one kernel. A file's passes come from Python, a block at a time."""
     X, labels = naive.blobs(gap=2.0)
     X[::7, 0] = np.nan if has_gaps else X[::7, 0]

@@ -1,13 +1,16 @@
 """Threads, forks, limits, the cache and Ctrl-C, each in a process of its own."""
 
 import os
+import queue
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
 import numba
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
@@ -130,6 +133,8 @@ def test_precompile_leaves_nothing_to_compile(python):
         gmmfast.fit_many(X.T, [1, 2], criterion="icl", covariance_type="diag").predict(X.T)
         gmmfast.GaussianMixture(2).fit(np.tile(X, (200, 1))).partial_fit(X)
         gmmfast.GaussianMixture(2, init_params="kmeans", n_init=2).fit(X)
+        threads.available = lambda: 40
+        gmmfast.GaussianMixture(60, max_iter=3).fit(np.tile(X, (10, 5)))
         print(gmmfast.BayesianGaussianMixture(n_components=2).fit(X).n_components)
     """
     assert python(script) == "2"
@@ -156,6 +161,8 @@ def test_ctrl_c_stops_a_fit_and_leaves_the_model(python):
     [
         "gmmfast.fit_many(np.tile(X[:, 0], (4000, 1))[:, :2000], range(1, 30))",
         "gmmfast.GaussianMixture(300).fit(np.random.default_rng(0).normal(size=(9000, 100)))",
+        "gmmfast.GaussianMixture(2, covariance_type='EEV').fit(X.reshape(-1, 600))",
+        "gmmfast.GaussianMixture(2).fit(np.where(X < 0.6, np.nan, X).reshape(-1, 400))",
     ],
 )
 def test_ctrl_c_stops_a_compiled_search(python, call):
@@ -177,3 +184,21 @@ def test_ctrl_c_stops_a_compiled_search(python, call):
             print(teams[0].is_stopped)
     """
     assert python(FIT + script) == "1"
+
+
+def test_leaving_a_map_stops_its_kernels():
+    started, outcomes = threading.Event(), queue.Queue()
+
+    def work(item):
+        if item:
+            model = gmmfast.GaussianMixture(2, tol=0, max_iter=10**9)
+            started.set()
+            with pytest.raises(CancelledError):
+                model.fit(np.random.default_rng(0).random((500, 2)))
+            outcomes.put("stopped")
+        started.wait()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        list(threads.each(work, [0, 1], 2))
+    assert outcomes.get(timeout=200) == "stopped"

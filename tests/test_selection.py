@@ -177,3 +177,25 @@ def test_select_leaves_the_start_method_open(python):
         print(multiprocessing.get_start_method(allow_none=True))
     """
     assert python(script) == "None"
+
+
+def test_cells_that_the_rows_cannot_determine_are_not_fitted():
+    X = naive.blobs(sizes=(25, 25), d=20)[0]
+    result = select(X, [1, 2, 3], ["EII", "VVV", "EEV", "EEE"], random_state=0)
+    skipped = {
+        (r["covariance_type"], r["n_components"]) for r in result.table_ if "rows" in r["reason"]
+    }
+    assert skipped == {("VVV", 3), ("EEV", 3)} and result.best_.n_components == 2
+
+
+@pytest.mark.filterwarnings("ignore:The winner")
+@pytest.mark.parametrize("turns", [False, True])
+def test_a_slow_cell_is_skipped_only_if_it_cannot_win(turns):
+    rng, (X, labels) = np.random.default_rng(0), naive.blobs(sizes=(500, 500), d=64, gap=300.0)
+    for k in range(2 * turns):
+        rows, axes = X[labels == k], np.linalg.qr(rng.normal(size=(64, 64)))[0]
+        X[labels == k] = rows.mean(0) + (rows - rows.mean(0)) * np.geomspace(0.1, 9, 64) @ axes
+    table = select(X, 2, ["EII", "EEV", "VVV"], random_state=0).table_
+    rows = {row["covariance_type"]: row for row in table}
+    assert table[0]["covariance_type"] == ("EEV" if turns else "EII")
+    assert rows["EEV"]["reason"].startswith("out of reach") != turns

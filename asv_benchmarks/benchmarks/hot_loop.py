@@ -1,24 +1,68 @@
 """EM iterations through the public `fit`, so that any two commits compare."""
 
-from .workloads import WORKLOADS, Workload, overlapping
+import numpy as np
+
+from .workloads import WORKLOADS, Workload, overlapping, separated
+
+_DEFAULT_FITS = {
+    "default_small": Workload(overlapping, 300, 4, 3),
+    "default_large": Workload(separated, 100_000, 10, 30),
+}
+_OTHERS = {
+    "weights": Workload(overlapping, 200_000, 8, 16),
+    "gaps": Workload(overlapping, 80_000, 8, 8),
+    "pruning": Workload(separated, 60_000, 16, 100),
+}
 
 
 class Guard:
     """What `make bench-guard` runs: one workload for each path through the kernels."""
 
     param_names = ("workload",)
-    params = (["plane", "cells", "cells32", "patches8", "tied", "diag", "spherical", "small"],)
+    _plain = "plane", "cells", "cells32", "patches8", "tied", "diag", "spherical", "small"
+    params = ([*_plain, *_OTHERS, *_DEFAULT_FITS],)
     rounds, repeat, number, warmup_time, timeout = 2, 7, 1, 0, 300
 
     def setup(self, name):
         # asv sets up before every sample; the data and the warm-up are needed once.
-        if not hasattr(self, "model"):
-            work = WORKLOADS[name]
-            iterations = 300 if name == "small" else 4
+        if hasattr(self, "model"):
+            return
+        from gmmfast import GaussianMixture
+
+        rng, self.fits = np.random.default_rng(0), 20 if name == "default_small" else 1
+        if work := _DEFAULT_FITS.get(name):
+            self.model, self.X = GaussianMixture(work.k, random_state=0), work.data()
+        else:
+            work, iterations = (
+                (WORKLOADS | _OTHERS)[name],
+                {"small": 300, "pruning": 20}.get(name, 4),
+            )
             self.model, self.X = work._replace(n=max(work.n // 2, 1000)).fitted(iterations)
+        self.weights = rng.integers(1, 4, len(self.X)) if name == "weights" else None
+        if name == "gaps":
+            self.X[rng.random(self.X.shape) < 0.1] = np.nan
+        self.time_fit(name)
 
     def time_fit(self, name):
-        self.model.fit(self.X)
+        for _ in range(self.fits):
+            self.model.fit(self.X, sample_weight=self.weights)
+
+
+class ManyComponents:
+    """Forty iterations, and a default fit."""
+
+    param_names = ("d, K, type",)
+    params = ([(16, 200, "full"), (40, 512, "diag"), (4, 4096, "full")],)
+    rounds, repeat, number, timeout = 1, 2, 1, 600
+
+    def setup(self, shape):
+        self.model, self.X = Workload(separated, 100_000, *shape).fitted(2)
+
+    def time_iterations(self, shape):
+        self.model.set_params(max_iter=40).fit(self.X)
+
+    def time_default_fit(self, shape):
+        type(self.model)(shape[1], covariance_type=shape[2], random_state=0).fit(self.X[::2])
 
 
 class Iteration:

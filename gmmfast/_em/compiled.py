@@ -46,6 +46,7 @@ class Builder:
     def form(self, layout: Layout) -> Place:
         return self.record(
             model.Form,
+            team=self.team,
             d=self.d,
             width=layout.width(self.d),
             cell=self.cell(layout),
@@ -85,7 +86,9 @@ class Builder:
         return self.record(
             objective.Scratch,
             team=self.team,
-            update=self.record(update.Update, team=self.team, added=self.array(size * d), **results),
+            update=self.record(
+                update.Update, team=self.team, added=self.array(size * d), **results
+            ),
             rotation=self.record(axes.Rotation, team=self.team, d=d, **turning),
             rotate=axes.rotate.address() if rotated else 0,
             diagonal=self.form(DIAG) if covariance.has_axes else 0,

@@ -79,7 +79,9 @@ class Objective:
         size, d = stats.means.shape
         work = self.work(size, d)
         solver = Solver(
-            *_blueprint(self.covariance, size, d, threads.workers_for(size * d, work)), self.layout, d
+            *_blueprint(self.covariance, size, d, threads.workers_for(size * d, work)),
+            self.layout,
+            d,
         )
         job = solver.record(mstep.Request, solver.root)
         solver.load_objective(job.objective, self.options)

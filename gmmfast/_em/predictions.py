@@ -69,7 +69,7 @@ def _programs(query: Query, block: Block, is_single: bool) -> Iterator[Program]:
 def _sweep(query: Query, program: Program, block: Block, out: np.ndarray | None) -> float:
     gaussians = query.mixture.gaussians(query.normalised)._replace(packings=query.packings)
     into = {"labels" if query.answer.is_label else "out": out}
-    return sweep(block.X, block.weights, gaussians, program, **into).log_likelihood
+    return sweep(block.X, block.weights, gaussians, program, None, **into).log_likelihood
 
 
 def _answer(query: Query, block: Block, out: np.ndarray | None = None) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels import threads
+from .._kernels import plan, threads
 from .gaussian import GaussianMixture
 from .many import fit_many
 
@@ -29,6 +29,7 @@ def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8"))
         fit_many(sets := rows[:200].reshape(2, -1, 3)).predict(sets)
         for dtype in map(np.dtype, dtypes):
             X = rows.astype(dtype)
+            plan.compile_for_large_passes("float32" if dtype.char == "f" else "float64")
             gappy = np.where(rows < 1, np.nan, rows)[:200]
             GaussianMixture(2, max_iter=1).fit(X[:50])  # small data is always fitted in float64
             for kind in "full", "tied", "diag", "spherical", "VVE":

@@ -29,7 +29,10 @@ class _Printer(Listener):
         if not self.model.progress:
             yield
             return
-        with bar(desc="start", unit=" passes", miniters=0) as passes, threads.watched(passes.update):
+        with (
+            bar(desc="start", unit=" passes", miniters=0) as passes,
+            threads.watched(passes.update),
+        ):
             yield
 
     def _iterated(self, iteration: int, bound: float, change: float) -> None:

@@ -2,6 +2,7 @@
 the order of every sum."""
 
 from functools import lru_cache, partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -75,12 +76,16 @@ class Plan(NamedTuple):
 
     def _arrays(self, blueprint: Blueprint, sizes: dict[str, int]) -> dict[str, Place]:
         real = self.program.real
-        return {k: blueprint.array(size, real, k not in _WRITTEN_FIRST) for k, size in sizes.items()}
+        return {
+            k: blueprint.array(size, real, k not in _WRITTEN_FIRST) for k, size in sizes.items()
+        }
 
     def _lay_out_waves(self, blueprint: Blueprint, own: list[dict[str, Place]]) -> Place:
         """A wave has a tile for each worker; two if they are small, which levels the loads."""
         sums, (plain, _, ordered, _) = self.program.moments, self.tables["cuts"]
-        count = _round_up(len(own) * (1 + (sum(self.scratch.values()) < 1 << 17)), max(plain, ordered))
+        count = _round_up(
+            len(own) * (1 + (sum(self.scratch.values()) < 1 << 17)), max(plain, ordered)
+        )
         held = [self._arrays(blueprint, self.scratch) for _ in range(2 * count)]
         header = partial(blueprint.array, tiles.SLAB_HEADER)
         return blueprint.record(
@@ -99,7 +104,7 @@ class Plan(NamedTuple):
             values["waves"] = self._lay_out_waves(blueprint, own)
             in_waves = slabs.sweep_in_waves.address(), ONCE, 0
             steps = [in_waves if step[1] == EACH_SLAB else step for step in steps]
-        tables = self.tables | {
+        tables: dict[str, list[int]] = self.tables | {
             "steps": [word for step in steps for word in step],
             "tiles": [blueprint.record(tiles.Tile, **arrays) for arrays in own],
         }
@@ -137,7 +142,9 @@ def room_to_prune(shape: Shape, program: Program) -> Room | None:
         return None
     most = program.prunes * max(_PRUNING_BYTES, n * d * stored.itemsize / 5)  # n may be rounded up
     rooms = (room._replace(tile_rows=64 << i) for i in range(5))
-    return next((r for r in rooms if r.tile_rows >= min(n / size / 8, 256) and r.n_bytes <= most), None)
+    return next(
+        (r for r in rooms if r.tile_rows >= min(n / size / 8, 256) and r.n_bytes <= most), None
+    )
 
 
 def _dense_share(order: int, d: int, lanes: int) -> float:
@@ -234,7 +241,8 @@ def plan_for(shape: Shape, program: Program) -> Plan:
         "slab_size": slab_size,
         "component_size": component_size,
         "order": order,
-        "dense_share": _dense_share(order, d, lanes) / (1 + 3 * lanes / 384),  # measured on 384 rows
+        "dense_share": _dense_share(order, d, lanes)
+        / (1 + 3 * lanes / 384),  # measured on 384 rows
         "shares_by_row": not is_full and REGISTERS >= 32 and 4 * d >= 3 * wide,
         "prefetch_step": min(64, packet * d * stored.itemsize // size // 2 + 1),
         "n_products": len(products),
@@ -272,3 +280,12 @@ def plan_for(shape: Shape, program: Program) -> Plan:
 def size_class(n: int) -> int:
     """At least n, and under a quarter more. Rows of one class share a plan."""
     return _round_up(n, max(64, 1 << max(n.bit_length() - 3, 0)))
+
+
+def compile_for_large_passes(real: str) -> None:
+    """The kernels that only pruning and waves use."""
+    ordering.review.address(), slabs.sweep_in_waves.address()
+    for kernel, dtype in product(
+        (drift.drift, joints.joints, moments.TRANSPOSE), {real, "float64"}
+    ):
+        kernel.address(dtype)

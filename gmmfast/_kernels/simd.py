@@ -278,7 +278,7 @@ def equal(a: Int, b: Int) -> Value:
     return a.equals(b)
 
 
-def where(condition: Value, a: Any, b: Any) -> Value:
+def where(condition: Any, a: Any, b: Any) -> Value:
     return Value(_builder.select(condition.llvm, *_unify(a, b)))
 
 
@@ -287,7 +287,7 @@ def maximum(a: Value, b: Any) -> Value:
     return where(a > b, a, b)
 
 
-def minimum(a: Value, b: Any) -> Value:
+def minimum(a: Int, b: Any) -> Value:
     """The smaller; `b` if either is NaN."""
     return where(a < b, a, b)
 
@@ -337,7 +337,7 @@ def when(condition: Value | bool) -> AbstractContextManager[None]:
     return _builder.if_then(_convert(condition, ir.IntType(1)))
 
 
-def cases(value: Value, options: Iterable[int]) -> Iterator[int]:
+def cases(value: Int, options: Iterable[int]) -> Iterator[int]:
     """A run-time ``switch`` whose body is compiled once for each option."""
     for option in options:
         with when(value.equals(option)):

@@ -148,7 +148,9 @@ def sweep_in_waves(job: Sweep) -> None:
         for_each(team, slabs, 1, _sweep_slab, job)
         return
     depth = Waves(job.waves).n_held // slabs
-    ranges = min((job.n_components + job.grain - 1) // job.grain, (2 * team.workers + slabs - 1) // slabs)
+    ranges = min(
+        (job.n_components + job.grain - 1) // job.grain, (2 * team.workers + slabs - 1) // slabs
+    )
     longest = ((job.n + slabs - 1) // slabs + job.packet) // job.tile_rows + 1
     count = (longest + depth - 1) // depth
     for wave in range(count + 1):

@@ -61,8 +61,8 @@ def _blueprint(
 
 
 class Carried:
-    """What passes over one array keep for the next: pruning's state, and the last workspace. On many
-    cores, mapping that anew would take as long as the pass."""
+    """What passes over one array keep for the next: pruning's state, and the last workspace. On
+    many cores, mapping that anew would take as long as the pass."""
 
     def __init__(self) -> None:
         self._state: Pruning | None = None
@@ -127,7 +127,11 @@ def sweep(
         setattr(job, name, getattr(packed, name))
     team = space.record(Team, job.team)
     threads.launch(
-        team, plan.work, RUN_PASS.address(), space.base + place, 0 if packed is None else PACKING_STEPS
+        team,
+        plan.work,
+        RUN_PASS.address(),
+        space.base + place,
+        0 if packed is None else PACKING_STEPS,
     )
     if packed is None and len(X) <= 1024:  # with more rows, packing is no cost worth the memory
         vars(job).clear()  # the rows and the answers are the caller's

@@ -67,7 +67,9 @@ def share(team: Team, kernel: int, job: Address, items: int, is_large: int) -> N
         _take_items(team, 0)
 
 
-def for_each(team: Team, items: int, is_large: int, function: Callable[..., None], *given: object) -> None:
+def for_each(
+    team: Team, items: int, is_large: int, function: Callable[..., None], *given: object
+) -> None:
     """In a routine: `share` the calls ``function(*given, item)`` of another."""
     invoke(share, team, *closure(function, *given), items, is_large)
 

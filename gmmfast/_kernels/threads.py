@@ -183,17 +183,19 @@ def each(function: Callable[[T], U], items: list[T], workers: int) -> Iterator[U
 def launch(team: Team, work: float, kernel: int, *arguments: int) -> None:
     """Call a kernel that shares its items with a team.
 
-    Ctrl-C and a watcher wait for a kernel. So a long one runs on another thread, and is told to stop.
+    Ctrl-C and watchers wait for a kernel. So a long one runs aside, and can be told to stop.
     """
     if team.workers > 1:
         team.shell, team.take = shell_address(), take.address()
     watcher, reported = _watcher.get(), team.passes
-    if work < WORK_PER_CALL or not (watcher or threading.current_thread() is threading.main_thread()):
+    if work < WORK_PER_CALL or not (
+        watcher or threading.current_thread() is threading.main_thread()
+    ):
         _with_team(team, kernel, arguments)
     else:
         with ThreadPoolExecutor(1) as aside:
             try:
-                # The callers' frames own the kernel's arrays, and an interrupt can unwind them early.
+                # The callers' frames own the kernel's arrays, and an interrupt can unwind them.
                 running = aside.submit(
                     lambda _owners: _with_team(team, kernel, arguments), inspect.currentframe()
                 )

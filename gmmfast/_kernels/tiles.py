@@ -5,7 +5,21 @@ strides. Rows go in slabs for the threads, tiles for the caches, and packets for
 from .elementary import fill, transposed
 from .jit import Kernel, routine_kernel
 from .records import Doubles, Indices, Integers, Reals, Record, Stored, fields
-from .simd import I64, Cell, Int, Value, cases, equal, loop, maximum, micro, minimum, prefetch, when, where
+from .simd import (
+    I64,
+    Cell,
+    Int,
+    Value,
+    cases,
+    equal,
+    loop,
+    maximum,
+    micro,
+    minimum,
+    prefetch,
+    when,
+    where,
+)
 from .target import REGISTER_BYTES
 from .team import Team
 

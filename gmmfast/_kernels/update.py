@@ -101,9 +101,10 @@ def _eliminate_block(job: Update, block: int, left: int, item: int) -> None:
 
 @routine_kernel
 def update_full(job: Update, size: int) -> None:
-    """A few large matrices go in blocks, which changes no entry's arithmetic."""
+    """Large matrices go in blocks, for more threads and for Ctrl-C. That changes no entry's
+    arithmetic."""
     team, d, blocks = job.team, job.d, (job.d + _BLOCK - 1) // _BLOCK
-    if d < 128 or size >= team.workers or team.is_busy:
+    if d < 128 or (d < 512 and size >= team.workers):
         for_each(team, size, size * d * d * d > 400_000, _update_whole, job)
         return
     for block in range(blocks):

@@ -262,6 +262,30 @@ def _played_off(problem: Problem, finalists: list[Stats]) -> Stats:
     ).stats
 
 
+def _finalists(
+    problem: Problem, size: int, random: np.random.RandomState, stops_early: bool
+) -> list[Stats]:
+    sample = subsample(problem.summary, size, problem.objective.layout, random)
+    runs, weight = Race(problem, sample, size), problem.source.survey.weight
+    runs.seed(random.random_sample(n_uniforms(size)))
+    best, solver = runs.run(Effort()), runs.solver
+    chosen = best.stats
+    if stops_early:  # the first partition serves unless a cluster of it is split or merged
+        chosen = runs.job.first_start if best.is_first or best.agreement > 0.75 else best.start
+    if sample.draws is None:
+        return [solver.read_stats(chosen)]
+
+    def scaled(address: Address) -> Stats:
+        """Unless they borrow first, a component's few rows would pass for many."""
+        stats = problem.objective.completed(solver.stats(address))
+        return stats.scaled(weight / stats.counts.sum())
+
+    rival = solver.record(race.Candidate, runs.job.rival)
+    if stops_early or (best.earned - rival.earned) * sample.rows.survey.weight >= race.CLOSE_NATS:
+        return [scaled(chosen)]
+    return [scaled(chosen), scaled(rival.stats)]
+
+
 def automatic(
     problem: Problem, size: int, random: np.random.RandomState, stops_early: bool
 ) -> Stats:
@@ -271,25 +295,6 @@ def automatic(
     """
     if size == 1:
         return passes.overall(problem.summary.complete, problem.objective.layout)
-    problem, sample = (
-        ranking.searched(problem),
-        subsample(problem.summary, size, problem.objective.layout, random),
-    )
-    runs, weight = Race(problem, sample, size), problem.source.survey.weight
-    runs.seed(random.random_sample(n_uniforms(size)))
-    best, solver = runs.run(Effort()), runs.solver
-    chosen = best.stats
-    if stops_early:  # the first partition serves unless a cluster of it is split or merged
-        chosen = runs.job.first_start if best.is_first or best.agreement > 0.75 else best.start
-    if sample.draws is None:
-        return solver.read_stats(chosen)
-
-    def scaled(address: Address) -> Stats:
-        """Unless they borrow first, a component's few rows would pass for many."""
-        stats = problem.objective.completed(solver.stats(address))
-        return stats.scaled(weight / stats.counts.sum())
-
-    rival = solver.record(race.Candidate, runs.job.rival)
-    if stops_early or (best.earned - rival.earned) * sample.rows.survey.weight >= race.CLOSE_NATS:
-        return scaled(chosen)
-    return _played_off(problem, [scaled(chosen), scaled(rival.stats)])
+    problem = ranking.searched(problem)
+    finalists = _finalists(problem, size, random, stops_early)
+    return finalists[0] if len(finalists) == 1 else _played_off(problem, finalists)

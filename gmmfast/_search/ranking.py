@@ -11,7 +11,8 @@ from .._em.compiled import Builder, Solver, stats_record
 from .._em.covariance import CovarianceModel
 from .._em.loop import Fit
 from .._em.problem import Problem
-from .._kernels.records import Address, enter
+from .._kernels import threads
+from .._kernels.records import Address
 from .._kernels.solver import columns, earned, model
 from .._kernels.workspace import Blueprint, Place
 
@@ -52,7 +53,10 @@ def unearned_by(problem: Problem, fit: Fit) -> float:
     solver.load_objective(job.objective, objective.options)
     load_columns(solver, job.columns, problem.summary.columns)
     records = model.Mixture().set(factors=fit.mixture.factors), stats_record(fit.stats)
-    enter(earned.rank_once.address(), solver.root, *map(ctypes.addressof, records))
+    team, arguments = solver.team_of(job.objective), map(ctypes.addressof, records)
+    threads.launch(
+        team, objective.work(size, d), earned.rank_once.address(), solver.root, *arguments
+    )
     return job.unearned
 
 

@@ -1,8 +1,8 @@
 """Skipping the components that cannot matter to a tile, exactly.
 
-Rows are ordered by their likeliest component, so that a tile's rows are alike. Each pair of tile and
-component carries a lower bound b on the rows' whitened distances, as in Elkan's k-means. When the
-component changes from (m, U) to (m', U'),
+Rows are ordered by their likeliest component, so that a tile's rows are alike. Each pair of tile
+and component carries a lower bound b on the rows' whitened distances, as in Elkan's k-means. When
+the component changes from (m, U) to (m', U'),
 
     b' = stretch * b - |U'^T (m - m')|,   where stretch is the least singular value of inv(U) U'.
 

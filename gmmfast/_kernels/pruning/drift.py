@@ -90,5 +90,3 @@ def drift(job: Sweep, k: int, worker: int) -> None:
         fill(state.stretches + k, 1 if job.factor_stride else size, stretch)
         for at in range(state.cell):
             old[at] = new[at]
-
-

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import cast
 
 from ..elementary import LN2, epsilon, fill
 from ..jit import routine_kernel
@@ -43,7 +44,7 @@ def _choose(job: Sweep, tile: Tile, state: Pruning, bounds: Pointer, level: Valu
         for k in _members(new, first):
             tile.active[count] = k
             count += 1
-    tile.n_active = count
+    tile.n_active = cast(int, count)
 
 
 def _extreme(values: Pointer, padded: Int, pick: Callable[[Value, Value], Value]) -> Value:
@@ -82,7 +83,7 @@ def _keep_those_that_matter(job: Sweep, tile: Tile, state: Pruning, slack: Value
                 matters.set(matters | (is_below.bitmask() ^ -1).to(I64, signed=False))
             tile.active[count] = k
             count += 1 - matters.equals(0).to(I64, signed=False)
-    tile.n_active = count
+    tile.n_active = cast(int, count)
 
 
 @routine_kernel
@@ -111,5 +112,3 @@ def joints(job: Sweep, tile: Tile) -> None:
         call(job.density, job, tile)
     if not state.needs_no_keys:
         write_keys(job, tile, state)
-
-

@@ -13,7 +13,9 @@ from ..solver.vectors import largest, ranked
 from ..tiles import COMPUTED, KEPT, MATTERED, SLAB_HEADER, Sweep, Tile, row_number
 from .state import SHELLS, Pruning
 
-_WORTH_TRYING = 0.35  # times `worth_keeping`, of pairs of row and component: tiles keep 3 times as many
+_WORTH_TRYING = (
+    0.35  # times `worth_keeping`, of pairs of row and component: tiles keep 3 times as many
+)
 # Ordering the rows again costs a full pass, so it waits for this many passes' worth of pairs, and
 # four times as many the next time. On image descriptors, 1.3 and 8 each compute 6% more in all.
 _FIRST_BUDGET, _GROWTH = 2.2, 4.0

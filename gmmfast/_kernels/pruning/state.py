@@ -88,5 +88,3 @@ class Room(NamedTuple):
             **{name: array(size) for name in ("turns", "margins", "cutoffs")},
             **{name: array(self.pitch, "float32") for name in ("stretches", "shifts", "reaches")},
         )
-
-

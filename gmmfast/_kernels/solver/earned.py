@@ -41,7 +41,7 @@ def _grid_gain(ranking: Ranking, factor: Doubles, scatter: Doubles, count: float
     for j in range(form.d):
         at = j * form.step * (form.width == form.d)
         narrowness = min(factor[at] * ranking.columns.steps[j], 1e150)
-        if narrowness * narrowness * _NARROW > 1:
+        if narrowness * narrowness * _NARROW > 1 and not form.team.is_stopped:
             ratio, fitted = factor[at] * scatter[at] * factor[at], 1 / (narrowness * narrowness)
             if form.is_square:
                 ratio = 0.0

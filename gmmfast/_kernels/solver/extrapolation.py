@@ -52,7 +52,7 @@ def _metric_sum(a: Pointer, b: Pointer, metric: Pointer, size: Int) -> Value:
     return result
 
 
-def _combination(out: Pointer, a: Pointer, b: Pointer, factor: Value, size: Int) -> None:
+def _combination(out: Pointer, a: Pointer, b: Pointer, factor: Value | float, size: Int) -> None:
     whole = size - size % a.lanes
     for start, stop, lanes in (0, whole, a.lanes), (whole, size, 1):
         for i in loop(start, stop, lanes):
@@ -73,7 +73,9 @@ def _inner(history: History, a: Doubles, b: Doubles) -> float:
 
 
 @routine
-def _combine_part(size: int, out: Doubles, a: Doubles, b: Doubles, factor: float, part: int) -> None:
+def _combine_part(
+    size: int, out: Doubles, a: Doubles, b: Doubles, factor: float, part: int
+) -> None:
     at, count = part * LONG, min(size - part * LONG, LONG)
     _combination(out + at, a + at, b + at, factor, count)
 
@@ -87,7 +89,10 @@ def _combine(history: History, out: Doubles, a: Doubles, b: Doubles, factor: flo
 
 @routine
 def _covariance_of(form: Form, stats: Stats, weight: float, out: Doubles, k: int) -> None:
-    behind, at = weight if form.is_shared else max(stats.counts[k], LEAST_SHARE * weight), k * form.cell
+    behind, at = (
+        weight if form.is_shared else max(stats.counts[k], LEAST_SHARE * weight),
+        k * form.cell,
+    )
     scale(out + at, stats.scatters + at, 1 / behind, form.cell)
 
 
@@ -98,7 +103,9 @@ def point_of(team: Team, form: Form, stats: Stats, out: Doubles) -> None:
         out[k] = math.log(max(stats.counts[k], LEAST_SHARE * weight))
     copy(out + size, stats.means, size * form.d)
     covariances = out + size * (1 + form.d)
-    for_each(team, count, count * form.cell > LONG, _covariance_of, form, stats, weight, covariances)
+    for_each(
+        team, count, count * form.cell > LONG, _covariance_of, form, stats, weight, covariances
+    )
 
 
 @routine
@@ -182,7 +189,9 @@ def learn(history: History, form: Form, stats: Stats, mixture: Mixture) -> None:
     history.step, history.direction = step, before
     history.point, history.trial, history.has_point = history.trial, history.point, 1
     weight = total(stats.counts, stats.size)
-    for_each(team, stats.size, size > LONG, _fill_metric, history.metric, form, stats, weight, mixture)
+    for_each(
+        team, stats.size, size > LONG, _fill_metric, history.metric, form, stats, weight, mixture
+    )
     find_direction(history)
 
 

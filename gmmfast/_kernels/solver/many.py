@@ -5,8 +5,8 @@ import math
 from ..jit import routine_kernel
 from ..records import Doubles, Integers, Record, call, fields
 from ..routines import routine
-from ..team import Team
 from ..slabs import run_pass
+from ..team import Team
 from ..tiles import Sweep
 from .columns import LARGEST, SMALLEST, Measurement
 from .earned import small_sample_penalty

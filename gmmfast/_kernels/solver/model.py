@@ -4,6 +4,7 @@ import math
 
 from ..records import Doubles, Record, fields
 from ..routines import routine
+from ..team import Team
 from .vectors import add, copy, inner, put, total
 
 
@@ -11,6 +12,7 @@ from .vectors import add, copy, inner, put, total
 class Form(Record):
     """A layout, for d columns."""
 
+    team: Team  # loops of d^3 steps end when it is stopped
     d: int
     width: int  # of a diagonal
     cell: int  # elements in a matrix
@@ -126,7 +128,7 @@ def trace(form: Form, factor: Doubles, matrix: Doubles) -> float:
     d, result = form.d, 0.0
     for i in range(form.width):
         if form.is_square:
-            for j in range(i + 1):
+            for j in range(0 if form.team.is_stopped else i + 1):
                 precision = inner(factor + i * d + i, factor + j * d + i, d - i)
                 result += precision * matrix[i * d + j] * (1 if i == j else 2)
         else:

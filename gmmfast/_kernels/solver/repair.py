@@ -75,7 +75,7 @@ def _find_typical(job: Repair, form: Form, mixture: Mixture) -> None:
         share = mixture.weights[k] / trace(form, factor, pooled)
         for i in range(form.width):
             if form.is_square:
-                for j in range(i + 1):
+                for j in range(0 if form.team.is_stopped else i + 1):
                     job.typical[i * d + j] += share * inner(
                         factor + i * d + i, factor + j * d + i, d - i
                     )
