@@ -96,7 +96,9 @@ def test_it_is_off_where_it_would_not_pay():
 
 
 @pytest.mark.parametrize("kind", [*naive.LAYOUTS, "VEV", "bayes"])
-@pytest.mark.parametrize(("init", "tol"), [("random_from_data", 0), ("random_from_data", "auto"), ("auto", 0)])
+@pytest.mark.parametrize(
+    ("init", "tol"), [("random_from_data", 0), ("random_from_data", "auto"), ("auto", 0)]
+)
 def test_a_fit_is_the_unpruned_one(kind, init, tol, monkeypatch):
     X, fits = clusters("full", 11)[0], []
     cls = BayesianGaussianMixture if kind == "bayes" else GaussianMixture

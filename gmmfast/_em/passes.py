@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.sources import Block, Source
-from .._kernels import moments, responsibilities
+from .._kernels import merging, responsibilities
 from .._kernels.plan import Program
 from .._kernels.sweep import Carried, Gaussians, sweep
 from .._model.layout import DIAG, SPHERICAL, Layout
@@ -65,11 +65,11 @@ def once(data: Source, task: Pass, most_rows: int = sys.maxsize) -> tuple[Stats,
 
 def _lost_accuracy(stats: Stats, task: Pass, expected: np.ndarray) -> bool:
     """The kernel's two tests, on the merged statistics: one block alone proves nothing."""
-    lost = stats.counts < moments.STARVED * expected
+    lost = stats.counts < merging.STARVED * expected
     if task.layout:
         diagonal = SPHERICAL if task.layout.is_round else DIAG
         shifts = stats.counts[:, None] * diagonal.outer(stats.means - task.gaussians.means)
-        least = moments.LEAST_KEPT_32 if task.program.real == "float32" else moments.LEAST_KEPT_64
+        least = merging.LEAST_KEPT_32 if task.program.real == "float32" else merging.LEAST_KEPT_64
         lost |= (task.layout.diagonals(stats.scatters) < least * shifts).any(1)
     return bool(lost[np.arange(len(lost)) != task.only_counted].any())
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from .elementary import LN2, add_to, epsilon, folded, transposed
+from .elementary import epsilon, folded, transposed
 from .jit import Kernel, routine_kernel
 from .routines import invoke, routine
 from .simd import (
@@ -42,7 +42,6 @@ from .tiles import (
     FIRSTS,
     FULL,
     KEPT,
-    LIKELIHOOD,
     MEANS,
     SLAB_HEADER,
     SPHERICAL,
@@ -56,10 +55,6 @@ from .tiles import (
 BLOCK = 3  # features by features, for dense moments
 GRAM_ROWS = REGISTERS // 4  # by 3 registers of columns
 _SHARERS, _PRODUCTS = 4, 3 * REGISTERS // 16
-# A mass this far under its expected share may have lost rows that mattered.
-STARVED = 1 / 64
-# A difference that keeps less than this part of its terms has lost too many digits.
-LEAST_KEPT_32, LEAST_KEPT_64 = 1e-2, 1e-5
 
 
 class _Component:
@@ -322,8 +317,8 @@ def _shared(job: Sweep, tile: Tile, count: Int) -> None:
 
 
 def _shared_by_row(job: Sweep, tile: Tile, count: Int, order: int) -> None:
-    """The same below full order, with features as lanes. Nothing has to be folded, which took half
-    the time on the short tiles of a large K. It needs 32 registers."""
+    """The same below full order, with features as lanes. Nothing is folded, which saves a fifth
+    of a pass in float32 at K = 512. It needs 32 registers."""
     lanes, wide, powers = tile.x.lanes, job.wide, range(1 + (order == DIAGONAL))
     for j in loop(0, job.d, 3 * lanes):
         for registers in cases(minimum((job.d - j + lanes - 1) // lanes, 3), (1, 2, 3)):
@@ -420,53 +415,6 @@ def diagonal(job: Sweep, tile: Tile) -> None:
 @Kernel
 def full(job: Sweep, tile: Tile) -> None:
     _full_moments(job, tile)
-
-
-@Kernel
-def merge_likelihood(job: Sweep, item: int, worker: int) -> None:
-    job.log_likelihood, job.inexact = 0.0, 0
-    for slab in range(job.slabs):
-        job.log_likelihood += job.sums[slab * job.slab_size + LIKELIHOOD] * LN2
-
-
-@routine_kernel
-def merge(job: Sweep, k: int, worker: int) -> None:
-    """Add component k's slabs in order, and move its moments from the centre to their own mean.
-
-    Flags the pass when the mass fell far below its share, or when the mean moved so far that
-    scatter = seconds - count * step^2 kept too few digits.
-    """
-    d, wide, order = job.d, job.wide, job.order
-    sums = job.sums + SLAB_HEADER + k * job.component_size
-    for slab in range(1, job.slabs):
-        add_to(sums, sums + slab * job.slab_size, job.component_size)
-    count, steps, seconds = sums[COUNT], sums + FIRSTS, sums + FIRSTS + wide
-    job.counts[k] = count
-    if count < STARVED * job.shares[k] * (job.n - sums[KEPT]):
-        job.inexact = 1
-    eps = epsilon(job.centres)
-    least_kept = LEAST_KEPT_32 if eps > 1e-10 else LEAST_KEPT_64
-    moved = 0.0
-    for i in range(d):
-        centre = job.centres[k * wide + i]
-        steps[i] = step = steps[i] / count if count > 0 else 0.0
-        job.new_means[k * d + i] = job.origin[i] + (centre + step)
-        shift = count * step * step
-        move = job.origin[i] - job.about[k * d + i] + (centre + step)
-        moved += count * move * move
-        if order >= DIAGONAL:
-            scatter = max(seconds[i * (wide + 1) if order == FULL else i] - shift, 0.0)
-            job.scatters[(k * d + i) * d + i if order == FULL else k * d + i] = scatter
-            if scatter < least_kept * shift and abs(step) > 4 * eps * abs(job.about[k * d + i]):
-                job.inexact = 1
-        if order == FULL:
-            out = job.scatters + k * d * d
-            for j in range(i):
-                out[i * d + j] = out[j * d + i] = seconds[i * wide + j] - count * step * steps[j]
-    if order == SPHERICAL:
-        job.scatters[k] = max(sums[TRACE] - moved, 0.0) / d
-        if sums[TRACE] - moved < least_kept * moved:
-            job.inexact = 1
 
 
 class Moments(NamedTuple):

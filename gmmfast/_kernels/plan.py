@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import densities, gaps, moments, slabs, tiles
+from . import densities, gaps, merging, moments, slabs, tiles
 from .densities import Density
 from .jit import Kernel
 from .moments import Moments
@@ -124,7 +124,7 @@ def _round_up(value: int, multiple: int) -> int:
 def _count_slabs(most: int, work: int, slab_size: int) -> int:
     """A power of two: enough for many cores, but each with real work and all in bounded memory."""
     most = min(most, _MOST_SLABS, work // _SLAB_WORK, max(2, _SUMS_BYTES // 8 // slab_size))
-    most = min(most, max(8, work // _WORK_PER_SUM // slab_size))
+    most = min(most, max(4, work // _WORK_PER_SUM // slab_size))
     return 1 << max(most, 1).bit_length() - 1
 
 
@@ -138,7 +138,7 @@ def room_to_prune(shape: Shape, program: Program) -> Room | None:
     # In multiply-adds, gathering a row costs 1000, and short tiles cost a pair a tenth more and 50.
     work = Program(density, ()).row_work(size, d)
     room = Room(n, d, size, *density.factors(size, d), (work - 1000) / (1.1 * work + 50 * size))
-    if room.worth_keeping < 0.25 or not max(2048, 64 * room.cell // d) <= n < 2**31:
+    if room.worth_keeping < 0.35 or not max(2048, 64 * room.cell // d) <= n < 2**31:
         return None
     most = program.prunes * max(_PRUNING_BYTES, n * d * stored.itemsize / 5)  # n may be rounded up
     rooms = (room._replace(tile_rows=64 << i) for i in range(5))
@@ -218,6 +218,9 @@ def plan_for(shape: Shape, program: Program) -> Plan:
     group = _SHARING_GROUP if shares and sums and sums.is_divisible else size
     grain = group if shares or not (sums and sums.is_divisible) else density.group if density else 1
 
+    # Instructions for each sum: padding and squares, or forming the products and folding the lanes.
+    by_row, by_column = 1.1 * wide, d * (1.05 + 4 * lanes / tile_rows)
+
     first = density and density.stage
     if first is densities.full and n <= 2 and d >= 64 and real == "float64":
         first = densities.full_by_row  # three times as fast at d = 256
@@ -243,7 +246,7 @@ def plan_for(shape: Shape, program: Program) -> Plan:
         "order": order,
         "dense_share": _dense_share(order, d, lanes)
         / (1 + 3 * lanes / 384),  # measured on 384 rows
-        "shares_by_row": not is_full and REGISTERS >= 32 and 4 * d >= 3 * wide,
+        "shares_by_row": not is_full and REGISTERS >= 32 and by_row < by_column,
         "prefetch_step": min(64, packet * d * stored.itemsize // size // 2 + 1),
         "n_products": len(products),
         "fewest_sharing": fewest_sharing,
@@ -257,8 +260,8 @@ def plan_for(shape: Shape, program: Program) -> Plan:
         (density.prepare.address(real) if density else 0, EACH_COMPONENT, is_large),
         *([(drift.drift.address(real), EACH_COMPONENT, is_large)] if room else []),
         (slabs.SWEEP_SLAB.address(), EACH_SLAB, work >= 2 * WORK_PER_THREAD),
-        (moments.merge_likelihood.address(), ONCE, 0),
-        (moments.merge.address(real) if sums else 0, EACH_COMPONENT, count * slab_size > 20_000),
+        (merging.merge_likelihood.address(), ONCE, 0),
+        (merging.merge.address(real) if sums else 0, EACH_COMPONENT, count * slab_size > 20_000),
         *([(ordering.review.address(), ONCE, 0)] if room else []),
     ]
     has_long_tiles = sums and tile_rows * work >= n * _SLAB_WORK

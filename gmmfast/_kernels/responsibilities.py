@@ -7,6 +7,7 @@ from collections.abc import Callable
 from .elementary import LN2, exp2_above, fill, log2
 from .jit import Kernel, routine_kernel
 from .simd import F64, Cell, Int, Pointer, Value, loop, maximum, micro, prefetch, when, where
+from .target import REGISTERS
 from .tiles import LIKELIHOOD, Sweep, Tile, row_number
 
 
@@ -25,17 +26,24 @@ def _exponentiate(job: Sweep, tile: Tile) -> None:
     is_in_turn = 1 - job.is_ordered
     ahead = Cell(job.address + tile.ahead * job.row_bytes * is_in_turn)
     step = job.prefetch_step * is_in_turn
-    for s in loop(0, padded, packet):
-        peak, mass = peaks.load(s, packet), Cell(joint.splat(0, packet))
-        for a in loop(0, count):
-            at = active[a] * pitch + s
-            relative = exp2(joint.load(at, packet) - peak)
-            joint.store(at, relative)
-            mass += relative
-            for _ in range(2):
-                prefetch(ahead)
-                ahead += step
-        masses.store(s, mass)
+
+    def take(first: Int, stop: Int, width: int) -> None:
+        for s in loop(first, stop, width):
+            mass = Cell(joint.splat(0, width))
+            for a in loop(0, count):
+                at = active[a] * pitch + s
+                relative = exp2(joint.load(at, width) - peaks.load(s, width))
+                joint.store(at, relative)
+                mass.set(mass + relative)
+                for _ in range(2 * width // packet):
+                    prefetch(ahead)
+                    ahead.set(ahead + step)
+            masses.store(s, mass)
+
+    done = 0
+    if REGISTERS >= 32:  # eight chains of multiply-adds keep both ports busy: 5% at large K
+        take(0, done := padded - padded % (2 * packet), 2 * packet)
+    take(done, padded, packet)
 
 
 @micro
