@@ -13,8 +13,8 @@ from gmmfast._kernels.elementary import exp2_above, log2
 from gmmfast._kernels.jit import emitted
 from gmmfast._kernels.records import Doubles, Reals, Record, fields
 from gmmfast._kernels.routines import invoke, routine
-from gmmfast._kernels.simd import loop
-from gmmfast._kernels.solver import extrapolation
+from gmmfast._kernels.simd import I64, loop
+from gmmfast._kernels.solver import extrapolation, vectors
 from gmmfast._kernels.team import Team
 from gmmfast._kernels.update import Floor
 from gmmfast._kernels.workspace import Blueprint
@@ -130,6 +130,22 @@ def test_a_routine_does_what_python_does():
     threads.run(emitted(emit, Values).address(), Values(n=40).set(x=got), 1)
     every_construct(want, 40)
     assert_allclose(got, want, rtol=1e-15)
+
+
+def rank_in_place(job):
+    job.out[0] = invoke(vectors.ranked, job.x, job.n, job.out[0].to(I64))
+
+
+@pytest.mark.parametrize("distinct", [1, 3, 1000])
+def test_ranked(distinct):
+    kernel, rng = emitted(rank_in_place, Values).address(), np.random.default_rng(distinct)
+    for n in 1, 2, 3, 50, 501:
+        for rank in {0, n // 2, n - 1}:
+            values, out = rng.integers(distinct, size=n).astype(float), np.array([float(rank)])
+            want = np.sort(values)
+            threads.run(kernel, Values(n=n).set(x=values, out=out), 1)
+            assert out[0] == want[rank]
+            assert_array_equal(np.sort(values[:rank]), want[:rank])
 
 
 def test_the_clamp_raises_only_conditional_variances_below_the_floor():

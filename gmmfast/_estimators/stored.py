@@ -38,13 +38,14 @@ class StoredMixture(BaseMixture):
     def _validate_params(self) -> None:
         """Checking every value anew would be a fifth of a small fit."""
         cls: Any = type(self)
-        others = {}
+        others, constraints = {}, self._parameter_constraints
         for name, value in self.get_params(deep=False).items():
             if type(value) in _SCALARS:
                 _check_scalar(cls, name, value)
-            else:
+            elif type(value) is not np.ndarray or "array-like" not in constraints.get(name, ()):
                 others[name] = value
-        validate_parameter_constraints(self._parameter_constraints, others, cls.__name__)
+        if others:
+            validate_parameter_constraints(constraints, others, cls.__name__)
 
     def _scored(self, mixture: Mixture) -> Mixture:
         """The mixture to score with, given the one in the attributes."""

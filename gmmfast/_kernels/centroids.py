@@ -1,8 +1,9 @@
 """Stages of k-means++ and Lloyd's algorithm. Distances come from the spherical density stage."""
 
-from .jit import Kernel
+from .jit import Kernel, routine_kernel
 from .moments import Moments
-from .simd import I64, Cell, Int, Value, loop, micro, minimum
+from .simd import I64, Cell, Int, Value, loop, micro, minimum, where
+from .target import PACKET_REGISTERS
 from .tiles import COUNT, FIRSTS, MEANS, SLAB_HEADER, Sweep, Tile
 
 
@@ -18,10 +19,32 @@ def _tally(job: Sweep, tile: Tile) -> None:
             sums[FIRSTS + j] = sums[FIRSTS + j] + (row[j * packet] - centre[j]) * weight
 
 
-@Kernel
+@micro
+def _tally_cluster(job: Sweep, tile: Tile, k: Int) -> None:
+    """With rows as lanes, and every other cluster's masked."""
+    d, x, packet, masked = job.d, tile.x, tile.x.packet, tile.kept
+    sums, count = tile.sums + SLAB_HEADER + k * job.component_size, Cell(x.splat(0, packet))
+    for s in loop(0, tile.padded, packet):
+        weight = where(tile.label.load(s, packet).equals(k), tile.weight.load(s, packet), 0.0)
+        masked.store(s, weight)
+        count += weight
+    sums[COUNT] += count.fold()
+    for j in loop(0, d):
+        centre, total = job.centres[k * job.wide + j], Cell(x.splat(0, packet))
+        for s in loop(0, tile.padded, packet):
+            total += (x.load(s * d + j * packet, packet) - centre) * masked.load(s, packet)
+        sums[FIRSTS + j] += total.fold()
+
+
+@routine_kernel
 def tally(job: Sweep, tile: Tile) -> None:
-    """Add each row to the count and first moments of its label."""
-    _tally(job, tile)
+    """Add each row to the count and first moments of its label. A row at a time, each addition
+    waits for the last, which is slower for fewer clusters than a register has lanes."""
+    if job.n_components * PACKET_REGISTERS <= job.packet:
+        for k in range(job.n_components):
+            _tally_cluster(job, tile, k)
+    else:
+        _tally(job, tile)
 
 
 @micro

@@ -13,7 +13,7 @@ from typing import Any
 from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .simd import F32, F64, I32, Cell, Int, Pointer, Value, current, loop, maximum, micro, table
+from .simd import F32, F64, I32, Cell, Int, Pointer, Value, current, loop, maximum, micro, table, when
 
 LN2 = math.log(2)
 _MANTISSA, _BIAS = {32: 23, 64: 52}, {32: 127, 64: 1023}
@@ -132,10 +132,12 @@ def add_multiple(out: Pointer, source: Pointer, multiple: Value, count: Int) -> 
 def dot(a: Pointer, b: Pointer, count: Int) -> Value:
     """sum(a[:count] * b[:count])."""
     width = 2 * a.lanes
-    whole, partial = count - count % width, Cell(a.splat(0, width))
-    for i in loop(0, whole, width):
-        partial += a.load(i, width) * b.load(i, width)
-    total = Cell(partial.fold())
+    whole, total = count - count % width, Cell(a.scalar(0))
+    with when(whole > 0):
+        partial = Cell(a.splat(0, width))
+        for i in loop(0, whole, width):
+            partial += a.load(i, width) * b.load(i, width)
+        total.set(partial.fold())
     for i in loop(whole, count):
         total += a[i] * b[i]
     return total

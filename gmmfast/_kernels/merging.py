@@ -32,8 +32,8 @@ def merge_likelihood(job: Sweep, item: int, worker: int) -> None:
 def merge(job: Sweep, k: int, worker: int) -> None:
     """Add component k's slabs in order, and move its moments from the centre to their own mean.
 
-    Flags the pass when the mass fell far below its share of the rows left out, or when the mean moved so far that
-    scatter = seconds - count * step^2 kept too few digits.
+    Flags the pass when the mass fell far below its share of the rows left out, or when the mean
+    moved so far that scatter = seconds - count * step^2 kept too few digits.
     """
     d, wide, order = job.d, job.wide, job.order
     sums = job.sums + SLAB_HEADER + k * job.component_size

@@ -12,7 +12,7 @@ import numpy as np
 from . import threads
 from .elementary import dot
 from .jit import Kernel, routine_kernel
-from .records import Doubles, Integers, Record, fields
+from .records import Doubles, Record, data_address, fields
 from .routines import routine
 from .team import Team, for_each
 
@@ -32,7 +32,7 @@ class Update(Record):
     factors: Doubles  # upper triangular U with U U' = inverse(covariance); zeros on entry
     added: Doubles  # (K, d)
     held: Doubles  # (K,): trace(precision @ diag(added))
-    is_definite: Integers  # (K,); zeros on entry. Where it stays so, the rest is undefined
+    is_definite: Doubles  # (K,); zeros on entry. Where it stays so, the rest is undefined
 
 
 @routine
@@ -151,15 +151,21 @@ def factorise(kernel: Kernel, scatters: np.ndarray, counts: np.ndarray, floor: F
     """With `update_full` on scatters (K, d, d), or `update_diagonal` on (K, d)."""
     n_components, d = scatters.shape[:2]
     covariances, factors = np.empty(scatters.shape), np.zeros(scatters.shape)
-    held, is_definite = np.zeros(n_components), np.zeros(n_components, np.int64)
-    job = Update(ridge=floor[1], clamps=floor[2], d=d).set(
-        scatters=scatters, counts=counts, floor=floor[0], added=np.empty(n_components * d)
-    )
-    job.set(covariances=covariances, factors=factors, held=held, is_definite=is_definite)
-    work = scatters.size * (d + 100 if kernel is update_full else 1)
-    job.set(team=(team := Team(workers=threads.workers_for(n_components * d, work))))
+    results, work = np.zeros((2 + d, n_components)), scatters.size * (1 + (d + 99) * (kernel is update_full))
+    team, at = Team(workers=threads.workers_for(n_components * d, work)), data_address(results)
+    job = Update(
+        team=ctypes.addressof(team),
+        ridge=floor[1],
+        clamps=floor[2],
+        d=d,
+        covariances=data_address(covariances),
+        factors=data_address(factors),
+        held=at,
+        is_definite=at + 8 * n_components,
+        added=at + 16 * n_components,
+    ).set(scatters=scatters, counts=counts, floor=floor[0])
     threads.launch(team, work, kernel.address(), ctypes.addressof(job), n_components)
-    return Factored(covariances, factors, held, all(is_definite.tolist()))
+    return Factored(covariances, factors, results[0], all(results[1].tolist()))
 
 
 @fields

@@ -65,22 +65,30 @@ def largest(values: Doubles, n: int) -> int:
 
 
 @routine
+def _move_below(values: Doubles, first: int, stop: int, limit: float, or_equal: int) -> int:
+    """To the front, with no branch to mispredict. Returns where they end."""
+    for i in range(first, stop):
+        value = values[i]
+        values[i], values[first] = values[first], value
+        first += (value < limit) + (value == limit) * or_equal
+    return first
+
+
+@routine
 def ranked(values: Doubles, n: int, rank: int) -> float:
-    """The value with `rank` others below it, by Hoare's selection, which reorders them."""
-    low, high = 0, n - 1
-    while low < high:
-        pivot, i, j = values[rank], low, high
-        while i <= j:
-            while values[i] < pivot:
-                i += 1
-            while pivot < values[j]:
-                j -= 1
-            if i <= j:
-                values[i], values[j], i, j = values[j], values[i], i + 1, j - 1
-        if j < rank:
-            low = i
-        if rank < i:
-            high = j
+    """The value with `rank` others below it, by quickselect, which leaves those before it."""
+    first, stop = 0, n
+    while stop - first > 1:
+        pivot = values[rank]
+        middle = _move_below(values, first, stop, pivot, 0)
+        if rank < middle:
+            stop = middle
+        elif middle > first:
+            first = middle
+        else:  # the pivot is the least, or NaN
+            first = max(_move_below(values, first, stop, pivot, 1), first + 1)
+            if rank < first:
+                break
     return values[rank]
 
 
