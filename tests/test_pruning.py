@@ -65,7 +65,9 @@ def test_bounds_hold_however_the_mixture_changes(layout, dtype, weighted, canari
     rng, (X, (weights, means, covariances)) = np.random.default_rng(1), clusters(layout)
     row_weights = rng.lognormal(0, 2, N) * (np.arange(N) % 7 > 0) if weighted else None
     X[::7] = np.nan if weighted else X[::7]
-    passes = Passes(np.asfortranarray(X, dtype) if weighted else X, layout, row_weights)
+    passes = Passes(
+        X.astype(dtype, order="F" if layout == "full" and weighted else "C"), layout, row_weights
+    )
     shares = [passes.check(weights, means, covariances) for _ in range(3)]
     assert shares[0] is None and shares[1] == pytest.approx(1) and shares[2] < 0.6
     other = naive.random_mixture(rng, K, D, layout)[2]

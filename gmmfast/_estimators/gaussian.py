@@ -66,7 +66,7 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
     n_jobs : int, default=None
         Most threads to use. None and -1 are all usable cores. The result does not depend on it.
     progress : bool, default=False
-        Whether to show a progress bar with the likelihood.
+        Whether to show progress bars: of the start, and of EM with its likelihood.
     half_life : float, default=None
         For `partial_fit`: the number of later rows after which a row counts half. None never
         forgets.

@@ -13,7 +13,21 @@ from typing import Any
 from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .simd import F32, F64, I32, Cell, Int, Pointer, Value, current, loop, maximum, micro, table, when
+from .simd import (
+    F32,
+    F64,
+    I32,
+    Cell,
+    Int,
+    Pointer,
+    Value,
+    current,
+    loop,
+    maximum,
+    micro,
+    table,
+    when,
+)
 
 LN2 = math.log(2)
 _MANTISSA, _BIAS = {32: 23, 64: 52}, {32: 127, 64: 1023}

@@ -135,9 +135,11 @@ def room_to_prune(shape: Shape, program: Program) -> Room | None:
     (n, d, size, stored), density = shape, program.density
     if not (program.prunes and density and density.group == 1 and size >= 8):
         return None
-    # In multiply-adds, gathering a row costs 1000, and short tiles cost a pair a tenth more and 50.
+    # In multiply-adds: gathering a row costs 1000, and 60 a value if they lie apart. Short tiles
+    # cost a pair a tenth more, and 50.
     work = Program(density, ()).row_work(size, d)
-    room = Room(n, d, size, *density.factors(size, d), (work - 1000) / (1.1 * work + 50 * size))
+    ordered = 1.1 * work + 50 * size
+    room = Room(n, d, size, *density.factors(size, d), (work - 1000) / ordered, 60 * d / ordered)
     if room.worth_keeping < 0.35 or not max(2048, 64 * room.cell // d) <= n < 2**31:
         return None
     most = program.prunes * max(_PRUNING_BYTES, n * d * stored.itemsize / 5)  # n may be rounded up

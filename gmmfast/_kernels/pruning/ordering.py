@@ -109,12 +109,13 @@ def review(job: Sweep, item: int, worker: int) -> None:
         computed += job.sums[slab * job.slab_size + COMPUTED] / tiles / size
         mattered += job.sums[slab * job.slab_size + MATTERED] / tiles / size
     state.size, state.spent, state.n_passes = size, state.spent + computed, state.n_passes + 1
-    is_promising = kept < _WORTH_TRYING * state.worth_keeping / (1 + state.n_misses)
+    worth_keeping = state.worth_keeping - state.scattered * (job.column_stride != 1)
+    is_promising = kept < _WORTH_TRYING * worth_keeping / (1 + state.n_misses)
     if not state.needs_no_keys and (state.is_on or is_promising):
         state.budget = state.budget * _GROWTH if state.is_on else _FIRST_BUDGET
         state.is_on = state.needs_no_keys = 1
         _order_rows(job, tiles)
-    elif state.is_on and mattered > state.worth_keeping:
+    elif state.is_on and mattered > worth_keeping:
         state.is_on, state.n_misses = 0, 2 * state.n_misses + 1
     elif state.is_on:
         state.needs_no_keys = state.spent < state.budget

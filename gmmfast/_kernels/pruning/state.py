@@ -35,6 +35,7 @@ class Pruning(Record):
     mean_weight: float
     # When to order the rows.
     worth_keeping: float  # the share of pairs that matter, up to which pruning pays
+    scattered: float  # how much less, if a row's values lie apart in memory
     is_on: int
     stride: int
     n_passes: int
@@ -53,6 +54,7 @@ class Room(NamedTuple):
     cell: int  # elements in a factor
     factors: int  # how many there are
     worth_keeping: float
+    scattered: float
     tile_rows: int = 0
 
     @property
@@ -70,12 +72,13 @@ class Room(NamedTuple):
         return self.tiles * (4 * self.pitch + 8) + 8 * self.n + 8 * mixture
 
     def lay_out(self, blueprint: Blueprint, workers: int) -> Place:
-        array, (n, d, size, cell, factors, worth_keeping, _) = blueprint.array, self
+        array, (n, d, size, cell, factors, worth_keeping, scattered, _) = blueprint.array, self
         return blueprint.record(
             Pruning,
             pitch=self.pitch,
             cell=cell,
             worth_keeping=worth_keeping,
+            scattered=scattered,
             is_square=cell > d,
             bounds=array(self.tiles * self.pitch, "float32", is_zeroed=False),
             levels=array(self.tiles),
