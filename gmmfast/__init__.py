@@ -3,11 +3,13 @@
 from importlib import import_module
 from types import ModuleType
 
+from ._estimators.adapting import Statistics
 from ._estimators.bayesian import BayesianGaussianMixture
 from ._estimators.gaussian import CollapseWarning, GaussianMixture
 from ._estimators.hooks import SKLEARN_DEFAULTS
 from ._estimators.loading import load
 from ._estimators.many import Mixtures, fit_many
+from ._estimators.options import Prior
 from ._estimators.patching import patch_sklearn, unpatch_sklearn
 from ._estimators.precompile import precompile
 from ._estimators.selection import Selection, select
@@ -19,7 +21,9 @@ __all__ = [
     "CollapseWarning",
     "GaussianMixture",
     "Mixtures",
+    "Prior",
     "Selection",
+    "Statistics",
     "fit_many",
     "load",
     "patch_sklearn",

@@ -25,6 +25,7 @@ from ._model.mixture import Mixture
 __all__ = ["components", "convergence", "density", "selection"]
 
 _POINTS, _HISTOGRAM_ROWS = 10_000, 200_000
+_NOISE_COLOUR = 0.6, 0.6, 0.6
 _LEAST_WEIGHT = 1e-3  # times the largest: lighter components are not outlined
 
 
@@ -131,7 +132,7 @@ def components(
         area = np.clip(4000 / rows.n, 3, 18)
         if rows.weights is not None:
             area = area * rows.weights / rows.weights.mean()
-        blend = np.clip(resp @ colours, 0, 1)
+        blend = np.clip(resp @ np.r_[colours, [_NOISE_COLOUR]][: resp.shape[1]], 0, 1)
         x, y = rows.X[:, view.columns].T
         view.ax.scatter(x, y, s=area, c=blend, alpha=0.6, linewidths=0)
     for k in view.shown:

@@ -33,9 +33,13 @@ def _reduce_block(
         return _merge_all(merge, *map(function, blocks))
 
 
-def _transform_block(function: Fill, output: Output, rows: int, X: np.ndarray) -> np.ndarray:
+def _transform_block(
+    function: Fill, output: Output, rows: int, names: list[str], X: np.ndarray, *extras: np.ndarray
+) -> np.ndarray:
     with threads.limit(1):
-        return Rows(np.asarray(X)).transform(function, output, rows)
+        return Rows(np.asarray(X), None, dict(zip(names, extras, strict=True))).transform(
+            function, output, rows
+        )
 
 
 class DaskRows(Source):
@@ -49,6 +53,7 @@ class DaskRows(Source):
         self.X = X if X.numblocks[1] == 1 else X.rechunk({1: -1})
         super().__init__(X.shape[1], X.dtype, names)
         self._weights, self._extras, self.is_weighted = weights, extras, weights is not None
+        self.extras = {name: np.ndim(values) for name, values in extras.items()}
 
     @lazy
     def _sized(self) -> da.Array:
@@ -59,12 +64,15 @@ class DaskRows(Source):
     def n(self) -> int:
         return int(self._sized.shape[0])
 
-    def _beside(self, name: str, vector: Vector) -> list[np.ndarray]:
-        """Delayed, in the blocks of X."""
+    def _aligned(self, name: str, vector: Vector) -> da.Array:
+        """In the blocks of X."""
         array = _with_lengths(da.asarray(vector) if np.ndim(vector) else da.full(self.n, vector))
         if array.shape[: 1 if name in self._extras else None] != (self.n,):
             raise ValueError(f"{name} has shape {array.shape}, expected {(self.n,)}.")
-        return list(array.rechunk((self._sized.chunks[0], *array.shape[1:])).to_delayed().ravel())
+        return array.rechunk((self._sized.chunks[0], *array.shape[1:]))
+
+    def _beside(self, name: str, vector: Vector) -> list[np.ndarray]:
+        return list(self._aligned(name, vector).to_delayed().ravel())
 
     @lazy
     def _blocks(self) -> list[Block]:
@@ -91,11 +99,14 @@ class DaskRows(Source):
 
     def transform(self, function: Fill, output: Output, rows: int) -> np.ndarray:
         axes = "iab"[: 1 + len(output.shape)]
-        task = partial(_transform_block, function, output, rows)
+        task = partial(_transform_block, function, output, rows, list(self._extras))
+        inputs = [self._sized if self._extras else self.X, "ij"]
+        for name, vector in self._extras.items():
+            inputs += self._aligned(name, vector), "iyz"[: np.ndim(vector)]
         new_axes = dict(zip(axes[1:], output.shape, strict=True))
         meta = np.empty((0, *output.shape), output.dtype)
         options = {"new_axes": new_axes, "concatenate": True, "meta": meta, "token": "gmmfast"}
-        return cast(np.ndarray, da.blockwise(task, axes, self.X, "ij", **options))
+        return cast(np.ndarray, da.blockwise(task, axes, *inputs, **options))
 
 
 def _with_lengths(array: da.Array) -> da.Array:

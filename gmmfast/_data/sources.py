@@ -16,6 +16,8 @@ from .lazy import lazy
 T = TypeVar("T")
 Extras = Mapping[str, np.ndarray]  # named arrays with an entry for each row
 NO_EXTRAS: Extras = {}
+# The extras: a partition to start from; each row's known component, or -1; measurement errors.
+INIT_LABELS, LABELS, ERRORS = "init_labels", "labels", "error_covariances"
 _BLOCK_ELEMENTS = 1 << 22  # 32 MiB: enough to keep many cores busy
 _COPIED_ELEMENTS = 1 << 20  # of a block that has to be read or converted
 
@@ -130,6 +132,7 @@ class Source(ABC):
 
     n: int
     is_weighted: bool
+    extras: Mapping[str, int]  # the number of axes of each
     is_ordered = False  # its blocks are visited in order, in this process
     block: Block | None = None  # all of it, if the kernels can read it in place and in any order
 
@@ -191,6 +194,7 @@ class Rows(Source):
     ) -> None:
         super().__init__(X.shape[1], np.dtype(X.dtype), names)
         self.n, self.is_weighted = X.shape[0], weights is not None
+        self.extras = {name: values.ndim for name, values in extras.items()}
         self.whole = Block(cast(np.ndarray, X), weights, extras)
         self.X, self.weights = self.whole.X, weights
         in_place = isinstance(X, np.ndarray) and is_readable(X)
@@ -234,6 +238,7 @@ class Changed(Source):
         super().__init__(source.d, source.dtype, source.names)
         self.source, self.change, self.n = source, change, source.n
         self.is_weighted, self.is_ordered = source.is_weighted, source.is_ordered
+        self.extras = source.extras
 
     def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T], rows: int) -> T:
         rows = min(rows, max(64, _COPIED_ELEMENTS // self.d))
@@ -256,6 +261,19 @@ def _filled(values: np.ndarray, block: Block) -> Block:
 def filled(source: Source, values: np.ndarray) -> Source:
     """With a value for each column in place of its gaps."""
     return Changed(source, partial(_filled, values))
+
+
+def _bare(block: Block) -> Block:
+    return block._replace(extras=NO_EXTRAS)
+
+
+def bare(source: Source) -> Source:
+    """Without its extras."""
+    if isinstance(source, Rows):
+        return Rows(source.X, source.weights, names=source.names)
+    changed = Changed(source, _bare)
+    changed.extras = {}
+    return changed
 
 
 def _divided(unit: float, block: Block) -> Block:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels import axes, update
+from .._kernels import axes, tiles, update
 from .._kernels.plan import Program, Shape, plan_for
 from .._kernels.records import Address
 from .._kernels.solver import constraints, estep, extrapolation, loop, model, objective
@@ -13,10 +13,11 @@ from .._kernels.solver.vectors import LONG
 from .._kernels.team import Team
 from .._kernels.update import Floor
 from .._kernels.workspace import Blueprint, Place, Workspace
-from .._model.layout import DIAG, Layout
-from .._model.mixture import Mixture
+from .._model.layout import DIAG, FULL, Layout
+from .._model.mixture import Mixture, Noise
 from .._model.stats import Stats
 from .covariance import CovarianceModel
+from .knowledge import Knowledge
 
 
 class Options(NamedTuple):
@@ -25,6 +26,7 @@ class Options(NamedTuple):
     regulariser: Floor
     is_monotone: bool
     cold_steps: int
+    knowledge: Knowledge | None
 
 
 class Builder:
@@ -130,7 +132,8 @@ class Builder:
 
     def estep(self, shape: Shape, program: Program, layout: Layout) -> Place:
         """For a mixture in this layout, with a program that takes scatters by column."""
-        size, taken = shape.n_components, layout.by_column
+        size, is_full = shape.n_components, program.moments and program.moments.order == tiles.FULL
+        taken = FULL if is_full else DIAG
         return self.record(
             estep.EStep,
             sweep=self.sweep(shape, program, normalised=1),
@@ -144,7 +147,7 @@ class Builder:
         self, covariance: CovarianceModel, size: int, is_accelerated: bool, **values: float
     ) -> Place:
         layout = covariance.layout
-        point = (size * (1 + self.d) + math.prod(layout.shape(size, self.d))) * is_accelerated
+        point = (size * (1 + self.d) + math.prod(layout.shape(size, self.d)) + 1) * is_accelerated
         history = self.record(
             extrapolation.History,
             team=self.team,
@@ -170,7 +173,7 @@ class Builder:
 
 def stats_record(stats: Stats) -> model.Stats:
     """Outside any workspace. The kernels must only read it."""
-    record = model.Stats(size=len(stats.counts))
+    record = model.Stats(size=len(stats.counts), noise=stats.noise)
     return record.set(counts=stats.counts, means=stats.means, scatters=stats.scatters)
 
 
@@ -181,6 +184,8 @@ class Solver:
         self.space: Workspace = blueprint.build()
         self.at, self.record = self.space.at, self.space.record
         self.root, self.layout, self.d = self.space.base + root, layout, d
+        self._box: np.ndarray | None = None  # of its mixtures' noise
+        self._alive: list[object] = []  # that its records point to
 
     def team_of(self, address: Address) -> Team:
         """Of an objective."""
@@ -193,6 +198,9 @@ class Solver:
         self.at(record.floor, len(floor))[:] = floor
         record.ridge, record.clamps = ridge, clamps
         record.is_monotone, record.cold_steps = options.is_monotone, options.cold_steps
+        if options.knowledge:
+            self._box = options.knowledge.box
+            self._alive.append(record.set(knowledge=options.knowledge.record(self.layout, self.d)))
 
     def stats(self, address: Address, size: int | None = None) -> Stats:
         """As views."""
@@ -200,16 +208,17 @@ class Solver:
         record.size = size = size or record.size
         counts, means = self.at(record.counts, size), self.at(record.means, size, self.d)
         scatters = self.at(record.scatters, *self.layout.shape(size, self.d))
-        return Stats(self.layout, counts, means, scatters, record.log_likelihood)
+        return Stats(self.layout, counts, means, scatters, record.log_likelihood, record.noise)
 
     def read_stats(self, address: Address) -> Stats:
-        layout, counts, means, scatters, log_likelihood = self.stats(address)
-        return Stats(layout, counts.copy(), means.copy(), scatters.copy(), log_likelihood)
+        layout, counts, means, scatters, *sums = self.stats(address)
+        return Stats(layout, counts.copy(), means.copy(), scatters.copy(), *sums)
 
     def load_stats(self, address: Address, stats: Stats) -> None:
         into = self.stats(address, len(stats.counts))
         into.counts[:], into.means[:], into.scatters[:] = stats.counts, stats.means, stats.scatters
-        self.record(model.Stats, address).log_likelihood = stats.log_likelihood
+        record = self.record(model.Stats, address)
+        record.log_likelihood, record.noise = stats.log_likelihood, stats.noise
 
     def mixture(self, address: Address, copies: bool = True) -> Mixture:
         record = self.record(model.Mixture, address)
@@ -221,10 +230,9 @@ class Solver:
             [a.copy() for a in arrays] if copies else arrays
         )
         turn = self.at(record.axes, *shape).copy() if record.has_axes else None
-        is_estimate = bool(record.is_estimate)
-        return Mixture(
-            self.layout, weights, means, covariances, factors, logs, is_estimate, record.held, turn
-        )
+        noise = None if self._box is None else Noise(record.noise, self._box)
+        more = bool(record.is_estimate), record.held, turn, None, noise
+        return Mixture(self.layout, weights, means, covariances, factors, logs, *more)
 
     def load_mixture(self, address: Address, mixture: Mixture) -> None:
         record = self.record(model.Mixture, address)
@@ -232,6 +240,8 @@ class Solver:
         record.is_estimate = mixture.is_estimate
         record.has_axes = 0
         record.held = mixture.held
+        if noise := mixture.noise:
+            self._alive.append(record.set(noise=noise.weight, log_widths=noise.log_widths))
         for name in "weights", "log_weights", "means", "covariances", "factors":
             array = getattr(mixture, name)
             self.at(getattr(record, name), *array.shape)[...] = array

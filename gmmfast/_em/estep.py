@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from .._data.lazy import lazy
-from .._data.sources import Source
-from .._kernels import moments, responsibilities
+from .._data.sources import ERRORS, LABELS, Source
+from .._kernels import deconvolution, extra_stages, moments, responsibilities
 from .._kernels.jit import Kernel
 from .._kernels.plan import Program
 from .._kernels.sweep import Carried
-from .._model.layout import FULL, Layout
+from .._model.layout import DIAG, FULL, Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats
 from .passes import OVERFLOW, Pass, exactly, overall
@@ -21,6 +21,17 @@ Stages = tuple[Kernel, ...]
 _COMPILED_UP_TO = 3e6
 PLAIN = (responsibilities.normalise,)
 _SINGLE_FROM_ROWS = 2048  # below this, float32 arithmetic saves no time
+
+
+def stages_for(has_noise: bool, has_labels: bool, last: Stages = PLAIN) -> Stages:
+    """From the Gaussians' joints on."""
+    first = (extra_stages.add_noise,) * has_noise + (extra_stages.restrict,) * has_labels
+    return first + ((extra_stages.normalise_with_noise,) if has_noise and last is PLAIN else last)
+
+
+def deconvolving(model: Layout, errors_ndim: int) -> deconvolution.Stages:
+    is_full = model.is_square or errors_ndim == 3
+    return deconvolution.FULL_STAGES if is_full else deconvolution.DIAGONAL_STAGES
 
 
 def real_for(mixture: Mixture, n: int) -> str:
@@ -47,12 +58,15 @@ class EStep(ABC):
         self.source, self.stages = source, stages
 
     @staticmethod
-    def on(source: Source, stages: Stages = PLAIN) -> "EStep":
+    def on(source: Source, has_noise: bool = False) -> "EStep":
+        stages = stages_for(has_noise, LABELS in source.extras)
+        if ERRORS in source.extras:
+            return (WithVariances if source.extras[ERRORS] == 2 else WithMatrices)(source, stages)
         return (RowWise if source.survey.has_gaps else Tiled)(source, stages)
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def program(stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
+    def program(cls, stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
         """For a mixture in one layout and scatters at least as wide as another; and their own."""
 
     def has_shortcuts(self, layout: Layout, size: int) -> bool:
@@ -87,20 +101,39 @@ class EStep(ABC):
 class RowWise(EStep):
     """Vector lanes are components, so that each row can have gaps of its own."""
 
-    @staticmethod
-    def program(stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
+    @classmethod
+    def program(cls, stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
         taken = (model if model.is_square else scatters).by_column
         density, sums = taken.row_wise
         return Program(density, stages, sums), taken
 
 
+class WithVariances(EStep):
+    """Each value has a measurement error of its own."""
+
+    errors_ndim = 2
+
+    @classmethod
+    def program(cls, stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
+        density, sums, _ = deconvolving(model if model.is_square else scatters, cls.errors_ndim)
+        return Program(density, stages, sums), FULL if density.is_square else DIAG
+
+
+class WithMatrices(WithVariances):
+    """A row's errors are correlated."""
+
+    errors_ndim = 3
+
+
 class Tiled(EStep):
     """Vector lanes are rows."""
 
-    @staticmethod
-    def program(stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
+    @classmethod
+    def program(cls, stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
         taken = model.own if scatters is model else scatters.by_column
-        return Program(model.density, stages, taken.moments, prunes=stages == PLAIN), taken
+        return Program(
+            model.density, stages, taken.moments, prunes=extra_stages.restrict not in stages
+        ), taken
 
     def _stats(
         self, mixture: Mixture, layout: Layout, carried: Carried | None, real: str = "float64"
@@ -113,9 +146,9 @@ class Tiled(EStep):
         return stats or super()._stats(mixture, layout, carried, real)
 
     def _subtracts(self, layout: Layout, size: int) -> bool:
-        """One scatter in six saves a tenth of a pass. Only plain responsibilities sum to one."""
+        """One scatter in six saves a tenth of a pass. With noise, responsibilities do not sum to one."""
         few_and_wide = layout.is_square and self.source.d >= 32 and size <= 6
-        return (layout.is_shared or few_and_wide) and self.stages == PLAIN
+        return (layout.is_shared or few_and_wide) and extra_stages.add_noise not in self.stages
 
     def has_shortcuts(self, layout: Layout, size: int) -> bool:
         return self.source.is_single or layout.is_round or self._subtracts(layout, size)
@@ -137,7 +170,8 @@ class Tiled(EStep):
         reach = total / whole.counts[0] + np.square(mixture.means - whole.means).max(0)
         if least * (reach * mixture.precision_diagonals()[left_out]).max() > 1:
             return None
-        program = Program(layout.density, PLAIN, moments.MEAN_MOMENTS, real, prunes=1)
+        program = self.program(self.stages, layout, layout)[0]
+        program = program._replace(moments=moments.MEAN_MOMENTS, real=real)
         task = Pass(mixture.gaussians(), program, None, carried=carried)
         if not layout.is_shared:
             program = program._replace(moments=FULL.moments)

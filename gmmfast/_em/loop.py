@@ -21,7 +21,7 @@ from .._model.mixture import Mixture
 from .._model.stats import Stats
 from .compiled import Builder, Solver
 from .covariance import CovarianceModel
-from .passes import OVERFLOW
+from .passes import OVERFLOW, fields_of
 from .problem import Problem
 
 Report = Callable[[int, float, float], None]  # the iteration, its bound, and the change in it
@@ -96,6 +96,7 @@ class _Run:
         if self.program and source.block:
             self.sweep = solver.record(Sweep, passes.sweep).set(n=rows)
             rows_of(self.sweep, source.block.X, source.block.weights)
+            self.sweep.set(**fields_of(source.block))
 
     def take(self, step: int, work: float = 0) -> None:
         """Then read any new bounds."""

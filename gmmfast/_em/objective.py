@@ -18,6 +18,7 @@ from .._model.mixture import Mixture
 from .._model.stats import Stats
 from .compiled import Builder, Options, Solver
 from .covariance import CovarianceModel
+from .knowledge import Fixed, Knowledge, n_parameters
 
 
 @lru_cache(maxsize=256)
@@ -36,7 +37,7 @@ def _blueprint(
 
 @dataclass(frozen=True)
 class Objective:
-    """Maximum likelihood. The search derives its own by `replace`, so every option reaches it."""
+    """The likelihood, with any prior. The search derives its own by `replace`, to keep every option."""
 
     is_compiled: ClassVar[bool] = True  # the loop need not call `estimate` and `bound`
     covariance: CovarianceModel
@@ -44,6 +45,19 @@ class Objective:
     _: KW_ONLY
     cold_steps: int = 2000  # inner steps of a first M step, which has taken several hundred
     is_monotone: bool = True  # see `mstep._keep_no_worse`
+    knowledge: Knowledge | None = None
+
+    @property
+    def has_noise(self) -> bool:
+        return self.knowledge is not None and self.knowledge.box is not None
+
+    @property
+    def has_prior(self) -> bool:
+        return self.knowledge is not None and self.knowledge.prior is not None
+
+    @property
+    def fixed(self) -> Fixed | None:
+        return self.knowledge and self.knowledge.fixed
 
     @property
     def layout(self) -> Layout:
@@ -55,10 +69,22 @@ class Objective:
         return False
 
     def n_parameters(self, n_components: int, d: int) -> int:
-        return self.covariance.n_parameters(n_components, d)
+        return n_parameters(self.covariance, n_components, d, self.has_noise, self.fixed)
 
     def freed(self) -> "Objective":
-        return replace(self, covariance=self.covariance.freed())
+        return replace(self.unfixed(), covariance=self.covariance.freed())
+
+    def unfixed(self) -> "Objective":
+        known = self.knowledge
+        return (
+            replace(self, knowledge=known._replace(fixed=None)) if known and known.fixed else self
+        )
+
+    def imposed(self, start: Mixture) -> Mixture:
+        """With the noise and the fixed values that a start must have."""
+        if self.knowledge or start.noise:
+            return (self.knowledge or Knowledge(len(start.weights))).imposed(start)
+        return start
 
     def searched(self, floor: Floor) -> "Objective":
         """For short runs that look for a start, under a regulariser that clamps."""
@@ -71,7 +97,7 @@ class Objective:
 
     @property
     def options(self) -> Options:
-        return Options(self.regulariser, self.is_monotone, self.cold_steps)
+        return Options(self.regulariser, self.is_monotone, self.cold_steps, self.knowledge)
 
     def _request(
         self, kernel: Kernel, stats: Stats, previous: Mixture | None
@@ -123,14 +149,15 @@ class Objective:
         """(K,) bool: components that have too few rows, or that are flat in more directions than
         all the rows together. A constant or collinear column is flat for all alike."""
         n_components, d = stats.means.shape
-        if held < 0.5 and min(stats.counts.tolist()) > d:
+        if self.has_prior or (held < 0.5 and min(stats.counts.tolist()) > d):
             return np.zeros(n_components, bool)
         flat = self._flat_directions(stats)
         if flat.any():
             flat = flat - self._flat_directions(stats.pooled())
         rows = self.layout.gathered(stats.counts - 1) + 1
         is_short = rows < self.covariance.rows_needed(d) - 0.5
-        return np.broadcast_to((flat > 0) | is_short, n_components).copy()
+        is_free = ~self.fixed.given("covariances") if self.fixed else np.ones(n_components, bool)
+        return ((flat > 0) | is_short) & is_free
 
     def _flat_directions(self, stats: Stats) -> np.ndarray:
         """Those whose variance falls tenfold with a thousandth of the regulariser."""

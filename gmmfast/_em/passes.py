@@ -4,11 +4,11 @@ import math
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.sources import Block, Source
+from .._data.sources import ERRORS, INIT_LABELS, LABELS, Block, Source
 from .._kernels import merging, responsibilities
 from .._kernels.plan import Program
 from .._kernels.sweep import Carried, Gaussians, sweep
@@ -20,7 +20,6 @@ OVERFLOW = (
     "The densities overflow float64: X has values that are too large, or too far from every "
     "component. Rescale X, or replace fill values with NaN."
 )
-LABELS = "init_labels"  # the extra that `label_stats` reads
 
 
 class Pass(NamedTuple):
@@ -31,7 +30,16 @@ class Pass(NamedTuple):
     about: np.ndarray | None = None
     only_counted: int | None = None
     given: Callable[[Block], np.ndarray] | None = None
+    labels: str = INIT_LABELS  # the extra that `read_labels` reads
     carried: Carried | None = None  # only for a source that is one block
+
+
+def fields_of(block: Block) -> dict[str, Any]:
+    """Those of a `Sweep`, for the extras that E steps read."""
+    fields: dict[str, Any] = {"known": block.extras[LABELS]} if LABELS in block.extras else {}
+    if ERRORS in block.extras:
+        fields |= {"errors": block.extras[ERRORS], "error_size": block.extras[ERRORS][0].size}
+    return fields
 
 
 def _on_block(task: Pass, block: Block) -> tuple[Stats, bool]:
@@ -44,12 +52,13 @@ def _on_block(task: Pass, block: Block) -> tuple[Stats, bool]:
         about=task.about,
         shares=task.shares,
         only_counted=0 if task.only_counted is None else task.only_counted + 1,
-        labels=block.extras.get(LABELS),
+        labels=block.extras.get(task.labels),
+        **fields_of(block),
         given=task.given and task.given(block),
     )
     scatters = sums.scatters if task.layout else np.zeros((len(sums.counts), 1))
-    stats = Stats(task.layout or SPHERICAL, sums.counts, sums.means, scatters, sums.log_likelihood)
-    return stats, sums.inexact
+    layout, totals = task.layout or SPHERICAL, (sums.log_likelihood, sums.noise)
+    return Stats(layout, sums.counts, sums.means, scatters, *totals), sums.inexact
 
 
 def _merged(first: tuple[Stats, bool], second: tuple[Stats, bool]) -> tuple[Stats, bool]:
@@ -94,19 +103,22 @@ def exactly(data: Source, task: Pass, weights: np.ndarray) -> Stats:
     return once(data, again)[0].narrowed(stats.layout)
 
 
-def _hard_stats(data: Source, gaussians: Gaussians, label: Program, layout: Layout) -> Stats:
+def _hard_stats(
+    data: Source, gaussians: Gaussians, label: Program, layout: Layout, **more: Any
+) -> Stats:
     wide = layout.by_column
     program = Program(label.density, (*label.stages, responsibilities.harden), wide.moments)
-    stats = exactly(data, Pass(gaussians, program, wide), np.zeros(len(gaussians.means)))
+    stats = exactly(data, Pass(gaussians, program, wide, **more), np.zeros(len(gaussians.means)))
     if not np.isfinite(stats.scatters).all():
         raise ValueError(OVERFLOW)
     return stats.narrowed(layout)
 
 
-def label_stats(data: Source, about: np.ndarray, layout: Layout) -> Stats:
-    """Of the partition by the source's labels; `about` (K, d) is a guess at the means."""
+def label_stats(data: Source, name: str, size: int, layout: Layout) -> Stats:
+    """Of the partition by one of the source's extras. Rows labelled -1 are left out."""
+    about = Gaussians(np.repeat(overall(data, DIAG).means, size, axis=0))
     return _hard_stats(
-        data, Gaussians(about), Program(None, (responsibilities.read_labels,)), layout
+        data, about, Program(None, (responsibilities.read_labels,)), layout, labels=name
     )
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .._data.columns import Summary
-from .._data.sources import Source
+from .._data.sources import LABELS, Source, bare
 from .estep import EStep
 from .objective import Objective
 
@@ -15,7 +15,7 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, summary: Summary, objective: Objective) -> "Problem":
-        return cls(EStep.on(summary.source), objective, summary)
+        return cls(EStep.on(summary.source, objective.has_noise), objective, summary)
 
     @property
     def source(self) -> Source:
@@ -23,7 +23,19 @@ class Problem(NamedTuple):
 
     def on(self, source: Source) -> "Problem":
         """The same, on other rows."""
-        return self._replace(estep=EStep.on(source, self.estep.stages))
+        return self._replace(estep=EStep.on(source, self.objective.has_noise))
+
+    @property
+    def is_anchored(self) -> bool:
+        """Whether labels or fixed values say which component is which."""
+        return LABELS in self.source.extras or self.objective.fixed is not None
+
+    def plain(self) -> "Problem":
+        """Without those, or measurement errors. Its components are free to move."""
+        if not (self.source.extras or self.objective.fixed):
+            return self
+        summary = Summary(bare(self.source)) if self.source.extras else self.summary
+        return Problem.of(summary, self.objective.unfixed())
 
     def freed(self) -> "Problem":
         """The same, with a covariance of its own for each component."""

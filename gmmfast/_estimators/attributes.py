@@ -13,10 +13,11 @@ from .._em.covariance import TYPES
 from .._kernels.digest import digest
 from .._kernels.sweep import Packings
 from .._model.layout import IllDefinedError, Layout
-from .._model.mixture import Mixture, logarithms
+from .._model.mixture import Mixture, Noise, logarithms
 
 FORMS = ("covariances_", "precisions_cholesky_")
-PARAMETERS = ("weights_", "means_", *FORMS)
+NOISE = ("noise_weight_", "noise_bounds_")
+PARAMETERS = ("weights_", "means_", *FORMS, *NOISE)
 
 
 def _fingerprint(value: Any) -> tuple[Any, ...]:
@@ -109,7 +110,9 @@ def reading(model: Any) -> Reading:
     """With the mixture that the attributes describe now."""
     layout, now = TYPES[model.covariance_type].layout, look(model)
     if now.mixture is None or now.mixture.layout is not layout:
-        now = now._replace(mixture=_mixture(model, layout, now.newer), packings={})
+        now = now._replace(
+            mixture=_with_noise(model, _mixture(model, layout, now.newer)), packings={}
+        )
         _watch(vars(model)).reading = now
     return now
 
@@ -143,6 +146,16 @@ def _mixture(model: Any, layout: Layout, newer: str | None) -> Mixture:
         raise ValueError(f"{newer} does not give positive definite covariances.") from None
 
 
+def _with_noise(model: Any, mixture: Mixture) -> Mixture:
+    if "noise_weight_" not in vars(model):
+        return mixture
+    weight = float(_array(model, "noise_weight_", ()))
+    bounds = _array(model, "noise_bounds_", (2, mixture.means.shape[1]))
+    if not (0 <= weight <= 1 and (bounds[0] < bounds[1]).all()):
+        raise ValueError("noise_weight_ must be from 0 to 1, and noise_bounds_ must enclose a box.")
+    return mixture._replace(noise=Noise(max(weight, 1e-300), bounds))
+
+
 def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
     """Set the attributes, as `dtype` if its range holds them."""
     shape = mixture.layout.public_shape(*mixture.means.shape)
@@ -156,4 +169,21 @@ def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
         precisions_cholesky_=mixture.factors.reshape(shape).astype(dtype),
         precisions_=precisions.reshape(shape).astype(dtype, copy=False),
     )
+    for name in NOISE:
+        vars(model).pop(name, None)
+    if noise := mixture.noise:
+        vars(model).update(noise_weight_=float(noise.weight), noise_bounds_=noise.bounds.copy())
     note_assignment(model, None)
+
+
+def hold(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
+    """Set every fitted attribute, for a mixture that no fit made."""
+    model.n_components, model.n_features_in_ = mixture.means.shape
+    write(model, mixture, dtype)
+    vars(model).update(
+        converged_=True,
+        n_iter_=0,
+        lower_bound_=-math.inf,
+        lower_bounds_=[],
+        collapsed_=np.zeros(model.n_components, bool),
+    )

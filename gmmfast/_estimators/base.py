@@ -2,8 +2,9 @@
 
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -14,7 +15,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._data.columns import Summary
-from .._data.sources import Source, counted
+from .._data.sources import ERRORS, INIT_LABELS, LABELS, Source, counted
 from .._em import predictions, regulariser
 from .._em.covariance import TYPES
 from .._em.loop import Fit
@@ -27,7 +28,7 @@ from .._model.mixture import Mixture
 from .._search import fit
 from .._search.fit import Settings, Start
 from .._search.stream import Learner
-from . import attributes, hooks
+from . import attributes, hooks, options
 from .file_format import Memory
 from .inputs import as_source, library_of
 from .progress import listening
@@ -72,6 +73,9 @@ class MixtureEstimator(ScoringMixture):
     # For subclasses whose __init__ was written for scikit-learn's class.
     progress: bool = False
     half_life: float | None = None
+    noise: float | str | None = None
+    prior: options.Prior | str | None = None
+    fixed: Mapping[str, Any] | None = None
 
     def _start(self, d: int, has_labels: bool) -> Start:
         return Start("labels" if has_labels else self.init_params)
@@ -85,7 +89,11 @@ class MixtureEstimator(ScoringMixture):
 
     def _objective_for(self, summary: Summary) -> Objective:
         """With whatever it takes from the rows."""
-        return self._objective(self._regulariser(summary))
+        objective = self._objective(self._regulariser(summary))
+        knowledge = options.Options(self, summary).knowledge(
+            objective.covariance, self.n_components
+        )
+        return replace(objective, knowledge=knowledge) if knowledge else objective
 
     @contextmanager
     def _settings(self, d: int, has_labels: bool) -> Iterator[Settings]:
@@ -160,7 +168,14 @@ class MixtureEstimator(ScoringMixture):
         self._store_fit(found, problem.objective, given)
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, init_labels: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        init_labels: Any = None,
+        labels: Any = None,
+        error_covariances: Any = None,
     ) -> Self:
         """Estimate the parameters by EM. If it fails, the model stays as it was.
 
@@ -174,30 +189,37 @@ class MixtureEstimator(ScoringMixture):
             than they do, such as shares of one, count as (sum of w)^2 / sum of w^2 rows in all.
         init_labels : array-like of shape (n_samples,), default=None
             A partition to start from, in place of `init_params` and `warm_start`: component k
-            starts on the rows labelled k.
+            starts on the rows labelled k, and any noise on those labelled -1.
+        labels : array-like of shape (n_samples,), default=None
+            Each row's component where it is known, and -1 elsewhere. They hold through the fit.
+        error_covariances : array-like, default=None
+            Known measurement errors: variances of shape (n_samples, n_features), or matrices of
+            shape (n_samples, n_features, n_features). The mixture is then that of the true values.
 
         Returns
         -------
         self
         """
+        extras = {INIT_LABELS: init_labels, LABELS: labels, ERRORS: error_covariances}
         if hooks.overridden(self, ("fit_predict",)):  # scikit-learn's fit goes through it
-            extras = {"sample_weight": sample_weight, "init_labels": init_labels}
-            self.fit_predict(X, y, **{k: v for k, v in extras.items() if v is not None})
+            given = extras | {"sample_weight": sample_weight}
+            self.fit_predict(X, y, **{k: v for k, v in given.items() if v is not None})
         else:
-            self._fit(X, sample_weight, init_labels)
+            self._fit(X, sample_weight, extras)
         return self
 
-    def _fit(self, X: Any, sample_weight: Any, init_labels: Any) -> None:
+    def _fit(self, X: Any, sample_weight: Any, extras: dict[str, Any]) -> None:
         with self._transaction():
             if not hooks.overridden(self, hooks.FITTING):
-                data = as_source(self, X, sample_weight, init_labels, reset=True, min_rows=2)
-                return self._fit_source(data, init_labels is not None)
+                data = as_source(self, X, sample_weight, extras, reset=True, min_rows=2)
+                return self._fit_source(data, INIT_LABELS in data.extras)
             kind = self.covariance_type
             hooks.refuse(
                 self,
                 {
                     "sample_weight": sample_weight is not None,
-                    "init_labels": init_labels is not None,
+                    **{name: values is not None for name, values in extras.items()},
+                    **options.in_use(self),
                     "progress": self.progress,
                     f"covariance_type={kind!r}": kind != TYPES[kind].layout.name,
                     "data outside memory": library_of(X) in ("dask", "zarr", "h5py"),
@@ -208,16 +230,26 @@ class MixtureEstimator(ScoringMixture):
                 BaseMixture.fit_predict(self, X)
 
     def fit_predict(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, init_labels: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        init_labels: Any = None,
+        labels: Any = None,
+        error_covariances: Any = None,
     ) -> Any:
-        """`fit`, then `predict` on the same rows.
+        """`fit`, then `predict` on the same rows. A row keeps a label that it was given.
 
         Returns
         -------
         labels : ndarray of shape (n_samples,)
         """
-        self._fit(X, sample_weight, init_labels)
-        return self.predict(X)
+        extras = {LABELS: labels, ERRORS: error_covariances}
+        self._fit(X, sample_weight, extras | {INIT_LABELS: init_labels})
+        if labels is None and error_covariances is None:
+            return self.predict(X)
+        return self._per_row(X, predictions.LABELS, "predict", extras)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch by online EM, from nothing or from the fitted model.
@@ -236,6 +268,9 @@ class MixtureEstimator(ScoringMixture):
         self
         """
         hooks.refuse(self, {"partial_fit": True})
+        used = options.in_use(self) | ({"noise": True} if hasattr(self, "noise_weight_") else {})
+        if refused := [name for name in used if used[name]]:
+            raise ValueError(f"partial_fit does not support {', '.join(refused)}.")
         with self._transaction():
             is_fitted = hasattr(self, "means_")
             self._fit_batch(as_source(self, X, sample_weight, reset=not is_fitted), is_fitted)

@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +15,7 @@ from .._model.layout import Layout
 from .._model.stats import Stats
 from .._search.stream import Stream, WarmUp
 from . import parameters
+from .options import Prior
 
 T = TypeVar("T")
 FORMAT, VERSION = "gmmfast", 2
@@ -93,7 +94,11 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
         return value if np.isfinite(value) else {"float": str(value)}
     if isinstance(value, np.random.RandomState):
         return {"random_state": _encode(value.get_state(legacy=False), name, arrays)}
-    if isinstance(value, dict):
+    if isinstance(value, Prior):
+        return {"prior": _encode(value._asdict(), name, arrays)}
+    if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
+        return {"items": _encode(list(map(list, value.items())), name, arrays)}
+    if isinstance(value, Mapping):
         return {"dict": {k: _encode(v, f"{name}.{k}", arrays) for k, v in value.items()}}
     if isinstance(value, list | tuple):
         items = [_encode(item, f"{name}.{i}", arrays) for i, item in enumerate(value)]
@@ -120,6 +125,8 @@ def _decode(value: Any, arrays: Any) -> Any:
     return {
         "float": lambda: float(content),
         "dict": lambda: {key: _decode(item, arrays) for key, item in content.items()},
+        "items": lambda: dict(_decode(content, arrays)),
+        "prior": lambda: Prior(**_decode(content, arrays)),
         "tuple": lambda: tuple(_decode(content, arrays)),
         "strings": lambda: np.array(content, object),
         "array": lambda: arrays[content],

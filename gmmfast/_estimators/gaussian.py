@@ -1,8 +1,7 @@
 """The maximum-likelihood estimator."""
 
-import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -12,15 +11,17 @@ from sklearn.mixture import _gaussian_mixture as sklearn_module
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.sources import Source
+from .._data.sources import ERRORS, Source
 from .._em import predictions
 from .._em.covariance import TYPES
+from .._em.knowledge import n_parameters
 from .._kernels import threads
 from .._model import queries
 from .._model.mixture import Mixture
 from .._search.fit import Start
-from . import attributes, hooks, parameters
-from .base import CONSTRAINTS, MixtureEstimator
+from . import attributes, hooks, options, parameters
+from .adapting import AdaptingMixture
+from .base import CONSTRAINTS
 from .inputs import as_source, by_partition, column_positions, is_lazy_frame, shaped_like
 
 
@@ -32,7 +33,7 @@ def _part(impute: Callable[[Source], np.ndarray], i: int, data: Source) -> np.nd
     return impute(data)[:, i]
 
 
-class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
+class GaussianMixture(AdaptingMixture, sklearn_module.GaussianMixture):
     """A Gaussian mixture fitted by EM: a drop-in for ``sklearn.mixture.GaussianMixture``.
 
     A value given for any setting has scikit-learn's meaning. With ``**SKLEARN_DEFAULTS`` and the
@@ -70,6 +71,15 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
     half_life : float, default=None
         For `partial_fit`: the number of later rows after which a row counts half. None never
         forgets.
+    noise : "uniform" or float, default=None
+        Adds a component of constant density, for clutter and outliers. A number is that density;
+        "uniform" takes one over the volume of the rows' bounding box.
+    prior : "default" or Prior, default=None
+        The fit is then the posterior mode. It keeps components of few rows sound.
+    fixed : dict, default=None
+        Values that the fit keeps, under "weights", "means" or "covariances". Each is a whole array,
+        one value for all components, or ``{component: value}``. A number is a multiple of the
+        identity as a covariance. The weights can also be "equal".
 
     Attributes
     ----------
@@ -81,10 +91,14 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         (n_components, n_features, n_features).
     collapsed_ : ndarray of shape (n_components,)
         True for a component that only the regulariser holds up.
+    noise_weight_ : float
+        With `noise`. It and `weights_` sum to one.
+    noise_bounds_ : ndarray of shape (2, n_features)
+        With `noise`: the corners of a box of volume 1 / `noise_density_`, centred on the rows.
     converged_ : bool
     n_iter_ : int
     lower_bound_ : float
-        The mean log-likelihood before the last M step.
+        The mean log-likelihood before the last M step, with a prior's log density.
     lower_bounds_ : list of n_iter_ floats
     n_samples_seen_ : float
         The total weight of the rows learnt from.
@@ -98,6 +112,7 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
     _parameter_constraints = (
         _sklearn_class._parameter_constraints
         | CONSTRAINTS
+        | options.CONSTRAINTS
         | {"covariance_type": [StrOptions(set(TYPES))]}
     )
 
@@ -121,6 +136,9 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         n_jobs: int | None = None,
         progress: bool = False,
         half_life: float | None = None,
+        noise: float | str | None = None,
+        prior: options.Prior | str | None = None,
+        fixed: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(
             n_components,
@@ -139,6 +157,7 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
             verbose_interval=verbose_interval,
         )
         self.n_jobs, self.progress, self.half_life = n_jobs, progress, half_life
+        self.noise, self.prior, self.fixed = noise, prior, fixed
 
     def _start(self, d: int, has_labels: bool) -> Start:
         shape, layout = (self.n_components, d), TYPES[self.covariance_type].layout
@@ -181,25 +200,25 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         """
         model = cls(covariance_type=covariance_type)
         model._validate_params()
-        return model._holding(parameters.mixture(weights, means, covariances, covariance_type))
-
-    def _holding(self, mixture: Mixture) -> Self:
-        self.n_components, self.n_features_in_ = mixture.means.shape
-        attributes.write(self, mixture)
-        self.__dict__.update(
-            converged_=True,
-            n_iter_=0,
-            lower_bound_=-math.inf,
-            lower_bounds_=[],
-            collapsed_=np.zeros(self.n_components, bool),
-        )
-        return self
+        attributes.hold(model, parameters.mixture(weights, means, covariances, covariance_type))
+        return model
 
     def _n_parameters(self) -> int:
-        return TYPES[self.covariance_type].n_parameters(*np.shape(self.means_))
+        model, shape, has_noise = (
+            TYPES[self.covariance_type],
+            np.shape(self.means_),
+            hasattr(self, "noise_weight_"),
+        )
+        fixed = options.fixed_values(self.fixed, model, shape, has_noise) if self.fixed else None
+        return n_parameters(model, shape[0], shape[1], has_noise, fixed)
 
-    def _criterion(self, name: str, X: Any, sample_weight: Any) -> float:
-        total, weight = self._total(X, sample_weight, predictions.answer_for(name))
+    @property
+    def noise_density_(self) -> float:
+        """Of the noise component: one over the volume of `noise_bounds_`."""
+        return float(np.exp(-np.log(np.diff(self.noise_bounds_, axis=0)).sum()))
+
+    def _criterion(self, name: str, X: Any, sample_weight: Any, errors: Any) -> float:
+        total, weight = self._total(X, sample_weight, errors, predictions.answer_for(name))
         if np.any(getattr(self, "collapsed_", False)):
             warnings.warn(
                 f"Components {np.flatnonzero(self.collapsed_).tolist()} have collapsed: the "
@@ -210,21 +229,23 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
             )
         return predictions.criterion(name, total, weight, self._n_parameters())
 
-    def aic(self, X: Any, sample_weight: Any = None) -> float:
+    def aic(self, X: Any, sample_weight: Any = None, *, error_covariances: Any = None) -> float:
         """Akaike's criterion, -2 log L + 2 p. Lower is better. Warns if `collapsed_`.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
         sample_weight : array-like of shape (n_samples,), default=None
+        error_covariances : array-like, default=None
+            As for `fit`.
 
         Returns
         -------
         aic : float
         """
-        return self._criterion("aic", X, sample_weight)
+        return self._criterion("aic", X, sample_weight, error_covariances)
 
-    def bic(self, X: Any, sample_weight: Any = None) -> float:
+    def bic(self, X: Any, sample_weight: Any = None, *, error_covariances: Any = None) -> float:
         """The Bayesian criterion, -2 log L + p log n. Lower is better. Warns if `collapsed_`.
 
         Parameters
@@ -232,14 +253,16 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         X : array-like of shape (n_samples, n_features)
         sample_weight : array-like of shape (n_samples,), default=None
             Counts: n is their sum.
+        error_covariances : array-like, default=None
+            As for `fit`.
 
         Returns
         -------
         bic : float
         """
-        return self._criterion("bic", X, sample_weight)
+        return self._criterion("bic", X, sample_weight, error_covariances)
 
-    def icl(self, X: Any, sample_weight: Any = None) -> float:
+    def icl(self, X: Any, sample_weight: Any = None, *, error_covariances: Any = None) -> float:
         """The integrated completed likelihood: `bic` - 2 sum of log(largest responsibility).
 
         Lower is better, and it favours components that do not overlap. Warns if `collapsed_`.
@@ -248,32 +271,36 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
         ----------
         X : array-like of shape (n_samples, n_features)
         sample_weight : array-like of shape (n_samples,), default=None
+        error_covariances : array-like, default=None
+            As for `fit`.
 
         Returns
         -------
         icl : float
         """
         hooks.refuse(self, {"icl": True}, hooks.SCORING)
-        return self._criterion("icl", X, sample_weight)
+        return self._criterion("icl", X, sample_weight, error_covariances)
 
-    def impute(self, X: Any, return_std: bool = False) -> Any:
+    def impute(self, X: Any, return_std: bool = False, *, error_covariances: Any = None) -> Any:
         """Fill each missing value with its mean, given the row's observed values.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
         return_std : bool, default=False
+        error_covariances : array-like, default=None
+            As for `fit`. Every value with an error then gets the posterior mean of its true value.
 
         Returns
         -------
         filled : ndarray or frame of shape (n_samples, n_features)
-            Observed values are unchanged. Lazy if X is a Dask collection.
+            Values observed without error are unchanged. Lazy if X is a Dask collection.
         std : ndarray or frame of shape (n_samples, n_features)
-            With `return_std`: the conditional standard deviations, zero where observed.
+            With `return_std`: the conditional standard deviations, zero for those values.
         """
         check_is_fitted(self)
         hooks.refuse(self, {"impute": True}, hooks.SCORING)
-        data = as_source(self, X)
+        data = as_source(self, X, None, {ERRORS: error_covariances})
         with threads.limit(self.n_jobs):
             impute = partial(
                 predictions.impute,
@@ -305,9 +332,11 @@ class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
             precisions_init=None,
             random_state=None,
         )
+        model.noise, model.prior, model.fixed = mixture.noise and "uniform", None, None
         if hasattr(self, "feature_names_in_"):
             model.feature_names_in_ = self.feature_names_in_[columns]
-        return model._holding(mixture)
+        attributes.hold(model, mixture)
+        return model
 
     def marginal(self, columns: Any) -> Self:
         """The fitted mixture of some columns alone.

@@ -1,15 +1,17 @@
 """From whatever the user passes to a checked data source, without loading or copying it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import _check_sample_weight, check_array, validate_data
 
-from .._data.sources import Rows, Source
-from .._em.passes import LABELS
+from .._data.errors import check_errors
+from .._data.sources import ERRORS, INIT_LABELS, LABELS, NO_EXTRAS, Rows, Source
 from .._kernels import threads
+
+_UNNAMED = "groups must name every row, with no missing value, and with names of one type."
 
 
 def library_of(X: Any) -> str:
@@ -69,13 +71,44 @@ def _check_lazily(estimator: Any, X: Any, reset: bool) -> None:
             raise ValueError(f"Found array with 0 sample(s) (shape={X.shape}).")
 
 
-def _labels(labels: Any, n_components: int) -> Any:
+def _labels(labels: Any, name: str, lowest: int, n_components: int) -> np.ndarray:
     if library_of(labels) == "dask":
         labels = labels.compute()  # one integer a row, and every one must be checked
-    labels = check_array(labels, ensure_2d=False, input_name="init_labels")
-    if labels.ndim != 1 or not np.isin(labels, np.arange(n_components)).all():
-        raise ValueError(f"init_labels must be a vector of integers from 0 to {n_components - 1}.")
+    labels = np.asarray(labels)
+    if labels.ndim != 1 or not np.isin(labels, np.arange(lowest, n_components)).all():
+        raise ValueError(
+            f"{name} must be a vector of integers from {lowest} to {n_components - 1}."
+        )
     return np.ascontiguousarray(labels, np.int64)
+
+
+def _errors(errors: Any, d: int) -> Any:
+    is_lazy = library_of(errors) == "dask"
+    errors = errors if is_lazy else as_floats(errors)
+    if (shape := errors.shape[1:]) not in [(d,), (d, d)]:
+        given = f"(n_samples, {', '.join(map(str, shape))})".replace(", )", ",)")
+        raise ValueError(
+            f"{ERRORS} has shape {given}. Give each row's variances, of shape (n_samples, {d}), or "
+            f"matrices, of shape (n_samples, {d}, {d})."
+        )
+    return errors
+
+
+def numbered(groups: Any, known: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The groups' sorted names, unless they are known, and each row's place among them."""
+    is_masked = np.ma.is_masked(groups)
+    # NumPy would turn a list's NaN into the string "nan".
+    groups = np.asarray(groups, object if isinstance(groups, list | tuple) else None)
+    try:
+        if is_masked or groups.ndim != 1 or (groups != groups).any():
+            raise ValueError(_UNNAMED)
+        names = np.unique(groups) if known is None else known
+        numbers = np.searchsorted(names, groups).clip(max=len(names) - 1)
+    except TypeError as error:  # None and pandas' NA do not compare
+        raise ValueError(_UNNAMED) from error
+    if (is_unknown := names[numbers] != groups).any():
+        raise ValueError(f"No mixture was fitted to the group {groups[is_unknown].tolist()[0]!r}.")
+    return names, numbers
 
 
 def is_lazy_frame(X: Any) -> bool:
@@ -95,7 +128,7 @@ def _side_by_side(*parts: Any) -> np.ndarray:
 def _share_rows(frame: Any, vector: Any) -> bool:
     from dask.dataframe.dask_expr._expr import are_co_aligned
 
-    return vector.ndim == 1 and are_co_aligned(frame.expr, vector.expr)
+    return are_co_aligned(frame.expr, vector.expr)
 
 
 def _dask_arrays(X: Any, *vectors: Any) -> list[Any]:
@@ -104,9 +137,14 @@ def _dask_arrays(X: Any, *vectors: Any) -> list[Any]:
     joined = [v for v in vectors if is_lazy_frame(X) and is_lazy_frame(v) and _share_rows(X, v)]
     arrays = [_dask_array(each) for each in (X, *vectors)]
     if joined:
-        d = len(X.columns)
-        whole = X.map_partitions(_side_by_side, *joined, meta=np.empty((0, d + len(joined))))
-        columns = {id(vector): whole[:, d + j] for j, vector in enumerate(joined)}
+        ends = np.cumsum(
+            [d := len(X.columns), *(1 if v.ndim == 1 else len(v.columns) for v in joined)]
+        )
+        whole = X.map_partitions(_side_by_side, *joined, meta=np.empty((0, ends[-1])))
+        columns = {
+            id(v): whole[:, ends[j]] if v.ndim == 1 else whole[:, ends[j] : ends[j + 1]]
+            for j, v in enumerate(joined)
+        }
         others = [columns.get(id(v), array) for v, array in zip(vectors, arrays[1:], strict=True)]
         return [whole[:, :d].astype(arrays[0].dtype), *others]
     return arrays
@@ -137,6 +175,11 @@ def by_partition(
 ) -> Any:
     """A lazy series or frame that shares its partitions with the Dask frame X, so that its rows
     stay beside their own."""
+    if data.extras:
+        raise ValueError(
+            f"Answers for each row of a Dask frame do not support {', '.join(data.extras)}. Give "
+            "Dask arrays, or use map_partitions."
+        )
     function = partial(_on_partition, answer=answer, names=data.names, columns=columns)
     return X.map_partitions(function, meta=function(X._meta))
 
@@ -146,37 +189,58 @@ def answer_like(X: Any, data: Source, answer: Callable[[Source], Any]) -> Any:
     return by_partition(X, data, answer) if is_lazy_frame(X) else answer(data)
 
 
+def _checked_extras(estimator: Any, given: Mapping[str, Any], X: Any) -> dict[str, Any]:
+    """Beside a Dask X, a Dask frame stays one, so that its rows can be taken with those of X."""
+    extras, is_lazy = dict(given), library_of(X) == "dask"
+    for name in extras.keys() & {INIT_LABELS, LABELS}:
+        lowest = -1 if name == LABELS or estimator.noise else 0
+        checked = _labels(extras[name], name, lowest, estimator.n_components)
+        extras[name] = extras[name] if is_lazy and is_lazy_frame(extras[name]) else checked
+    if extras.keys() & {LABELS, ERRORS} and (who := estimator._refuses_gaps):
+        raise ValueError(f"{who} does not support {LABELS} or {ERRORS}.")
+    if ERRORS in extras:
+        errors = extras[ERRORS]
+        errors = errors.compute() if library_of(errors) == "dask" and not is_lazy else errors
+        extras[ERRORS] = _errors(errors, X.shape[1])
+    return extras
+
+
 def as_source(
     estimator: Any,
     X: Any,
     sample_weight: Any = None,
-    labels: Any = None,
+    extras: Mapping[str, Any] = NO_EXTRAS,
     *,
     reset: bool = False,
     min_rows: int = 1,
 ) -> Source:
-    """Check X against the estimator, or with `reset` record its columns there."""
+    """Check X against the estimator, or with `reset` record its columns there. An extra that is None
+    is left out."""
     library = library_of(X)
     if library in ("dask", "zarr", "h5py"):
         _check_lazily(estimator, X, reset)
     else:
         X = _checked(estimator, X, reset, min_rows)
     names = getattr(estimator, "feature_names_in_", None)
-    if labels is not None:
-        checked = _labels(labels, estimator.n_components)
-        labels = labels if library == "dask" and is_lazy_frame(labels) else checked
+    extras = {name: values for name, values in extras.items() if values is not None}
+    extras = extras and _checked_extras(estimator, extras, X)
     if library == "dask":
         from .._data.dask_source import DaskRows
 
-        X, sample_weight, labels = _dask_arrays(X, sample_weight, labels)
-        return DaskRows(X, sample_weight, {} if labels is None else {LABELS: labels}, names)
-    if labels is not None and len(labels) != X.shape[0]:
-        raise ValueError(f"init_labels has {len(labels)} entries, but X has {X.shape[0]} rows.")
-    if sample_weight is not None:
-        sample_weight = _check_sample_weight(
-            sample_weight, X, dtype=np.float64, ensure_non_negative=True
-        )
-    return Rows(X, sample_weight, {} if labels is None else {LABELS: labels}, names)
+        X, sample_weight, *values = _dask_arrays(X, sample_weight, *extras.values())
+        data: Source = DaskRows(X, sample_weight, dict(zip(extras, values, strict=True)), names)
+    else:
+        for name, values in extras.items():
+            if len(values) != X.shape[0]:
+                raise ValueError(f"{name} has {len(values)} entries, but X has {X.shape[0]} rows.")
+        if sample_weight is not None:
+            sample_weight = _check_sample_weight(
+                sample_weight, X, dtype=np.float64, ensure_non_negative=True
+            )
+        data = Rows(X, sample_weight, extras, names)
+    if ERRORS in extras:
+        check_errors(data)
+    return data
 
 
 def shaped_like(X: Any, values: Any) -> Any:

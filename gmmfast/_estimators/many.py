@@ -17,10 +17,8 @@ from .._search import many
 from .._search.fit import check_memory
 from .base import number_or_none
 from .gaussian import GaussianMixture
-from .inputs import as_floats
+from .inputs import as_floats, numbered
 from .selection import check_criterion, check_sizes, checked_model
-
-_UNNAMED = "groups must name every row, with no missing value, and with names of one type."
 
 
 class _Given(NamedTuple):
@@ -60,23 +58,12 @@ def _as_rows(values: Any) -> np.ndarray:
 
 
 def _grouped(X: Any, groups: Any, known: np.ndarray | None) -> _Given:
-    X, is_masked = _as_rows(X), np.ma.is_masked(groups)
-    # NumPy would turn a list's NaN into the string "nan".
-    groups = np.asarray(groups, object if isinstance(groups, list | tuple) else None)
-    if groups.shape != (len(X),) or not len(X):
-        raise ValueError(f"groups has shape {groups.shape}, but there are {len(X)} rows.")
-    try:
-        if is_masked or (groups != groups).any():
-            raise ValueError(_UNNAMED)
-        names = np.unique(groups) if known is None else known
-        numbers = np.searchsorted(names, groups).clip(max=len(names) - 1)
-    except TypeError as error:  # None and pandas' NA do not compare
-        raise ValueError(_UNNAMED) from error
-    if (is_unknown := names[numbers] != groups).any():
-        raise ValueError(f"No mixture was fitted to the group {groups[is_unknown].tolist()[0]!r}.")
+    X, (names, numbers) = _as_rows(X), numbered(groups, known)
+    if numbers.shape != (len(X),) or not len(X):
+        raise ValueError(f"groups has shape {numbers.shape}, but there are {len(X)} rows.")
     order, lengths = np.argsort(numbers, kind="stable"), np.bincount(numbers, minlength=len(names))
     return _Given(
-        many.Sets(X[order], None, np.append(0, lengths.cumsum())), groups.shape, order, names
+        many.Sets(X[order], None, np.append(0, lengths.cumsum())), numbers.shape, order, names
     )
 
 

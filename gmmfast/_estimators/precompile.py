@@ -38,3 +38,8 @@ def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8"))
                     model = GaussianMixture(2, covariance_type=kind, init_params=init, max_iter=4)
                     model.fit(X).predict(X), model.predict_proba(X), model.score_samples(X)
                 model.fit(gappy).impute(gappy)
+            model = GaussianMixture(2, max_iter=2, noise="uniform")
+            for kind in "diag", "full":
+                model.set_params(covariance_type=kind).fit(X[:200], error_covariances=rows[:200])
+                model.impute(X[:200], error_covariances=rows[:200])
+            model.fit(np.tile(X, (4, 1)), labels=np.resize([0, -1, -1], 4 * len(X)))

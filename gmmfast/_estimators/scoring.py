@@ -8,7 +8,7 @@ from sklearn.mixture._base import BaseMixture
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.sources import Rows, Source, counted
+from .._data.sources import ERRORS, Rows, Source, counted
 from .._em import predictions
 from .._em.predictions import Answer, Query
 from .._kernels import threads
@@ -42,12 +42,13 @@ class ScoringMixture(StoredMixture):
             packings=packings if isinstance(data, Rows) else None,
         )
 
-    def _per_row(self, X: Any, answer: Answer, sklearn_method: str) -> Any:
+    def _per_row(self, X: Any, answer: Answer, sklearn_method: str, extras: dict[str, Any]) -> Any:
         if not hasattr(self, "means_"):  # on a single row, the full check is a tenth of the call
             check_is_fitted(self)
         if hooks.overridden(self, hooks.SCORING):
+            hooks.refuse(self, {k: v is not None for k, v in extras.items()}, hooks.SCORING)
             return getattr(BaseMixture, sklearn_method)(self, X)
-        data = as_source(self, X)
+        data = as_source(self, X, None, extras)
         is_single = data.is_single and getattr(self.means_, "dtype", None) == np.float32
         with threads.limit(self.n_jobs):
             query = self._query(data, answer)
@@ -60,66 +61,77 @@ class ScoringMixture(StoredMixture):
             )
 
     def _total(
-        self, X: Any, sample_weight: Any, answer: Answer = predictions.LIKELIHOOD
+        self, X: Any, sample_weight: Any, errors: Any, answer: Answer = predictions.LIKELIHOOD
     ) -> tuple[float, float]:
         """The weighted sum of log densities, and the sum of the weights."""
         check_is_fitted(self)
         if answer is predictions.LIKELIHOOD and hooks.overridden(
             self, (*hooks.SCORING, "score_samples")
         ):
+            hooks.refuse(self, {ERRORS: errors is not None}, (*hooks.SCORING, "score_samples"))
             densities = self.score_samples(X)
             mean = np.average(densities, weights=sample_weight)
             weights = None if sample_weight is None else np.asarray(sample_weight, float)
             weight = counted(Rows(densities[:, None], weights)).survey.weight
             return float(mean * weight), weight
-        data = counted(as_source(self, X, sample_weight))
+        data = counted(as_source(self, X, sample_weight, {ERRORS: errors}))
         weight = data.n if sample_weight is None else data.survey.weight
         with threads.limit(self.n_jobs):
             return predictions.total(data, self._query(data, answer)), weight
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, error_covariances: Any = None) -> Any:
         """The most likely component of each row.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
+        error_covariances : array-like, default=None
+            As for `fit`.
 
         Returns
         -------
         labels : ndarray of shape (n_samples,)
-            Lazy if X is a Dask collection.
+            -1 for noise. Lazy if X is a Dask collection.
         """
-        return self._per_row(X, predictions.LABELS, "predict")
+        return self._per_row(X, predictions.LABELS, "predict", {ERRORS: error_covariances})
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, error_covariances: Any = None) -> Any:
         """Each row's responsibilities: the posterior probability of each component.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
+        error_covariances : array-like, default=None
+            As for `fit`.
 
         Returns
         -------
         responsibilities : ndarray of shape (n_samples, n_components)
-            Lazy if X is a Dask collection.
+            With one more column for any noise. Lazy if X is a Dask collection.
         """
-        return self._per_row(X, predictions.PROBABILITIES, "predict_proba")
+        return self._per_row(
+            X, predictions.PROBABILITIES, "predict_proba", {ERRORS: error_covariances}
+        )
 
-    def score_samples(self, X: Any) -> Any:
+    def score_samples(self, X: Any, *, error_covariances: Any = None) -> Any:
         """The log density of each row, or of its observed part.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
+        error_covariances : array-like, default=None
+            As for `fit`.
 
         Returns
         -------
         log_density : ndarray of shape (n_samples,)
             Lazy if X is a Dask collection.
         """
-        return self._per_row(X, predictions.DENSITIES, "score_samples")
+        return self._per_row(X, predictions.DENSITIES, "score_samples", {ERRORS: error_covariances})
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, error_covariances: Any = None
+    ) -> float:
         """The weighted mean of `score_samples`.
 
         Parameters
@@ -127,15 +139,17 @@ class ScoringMixture(StoredMixture):
         X : array-like of shape (n_samples, n_features)
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
+        error_covariances : array-like, default=None
+            As for `fit`.
 
         Returns
         -------
         log_likelihood : float
         """
-        total, weight = self._total(X, sample_weight)
+        total, weight = self._total(X, sample_weight, error_covariances)
         return total / weight
 
-    def mahalanobis(self, X: Any) -> Any:
+    def mahalanobis(self, X: Any, *, error_covariances: Any = None) -> Any:
         """The squared Mahalanobis distance from each row to each component.
 
         It is squared, as in ``sklearn.covariance``: chi-squared with `n_features` degrees of
@@ -145,15 +159,17 @@ class ScoringMixture(StoredMixture):
         ----------
         X : array-like of shape (n_samples, n_features)
             With no missing values.
+        error_covariances : array-like, default=None
+            As for `fit`. A row's is added to each covariance.
 
         Returns
         -------
         distances : ndarray of shape (n_samples, n_components)
         """
         check_is_fitted(self)
-        data = as_source(self, X)
+        data = as_source(self, X, None, {ERRORS: error_covariances})
         query = self._query(data, predictions.JOINTS)
-        unweighted = query.mixture._replace(log_weights=np.zeros(len(self.means_)))
+        unweighted = query.mixture._replace(log_weights=np.zeros(len(self.means_)), noise=None)
         query = query._replace(mixture=unweighted, refuses_gaps="mahalanobis", normalised=False)
         with threads.limit(self.n_jobs):
             joints = answer_like(X, data, partial(predictions.per_row, query=query))
@@ -174,7 +190,7 @@ class ScoringMixture(StoredMixture):
         -------
         X : ndarray of shape (n_samples, n_features)
         labels : ndarray of shape (n_samples,)
-            The component that each row came from.
+            The component that each row came from, or -1 for noise.
         """
         check_is_fitted(self)
         if n_samples < 1:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +11,17 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._data.columns import Summary
-from .._data.sources import counted
-from .._em.covariance import MODELS, TYPES
+from .._data.sources import ERRORS, LABELS, Block, counted
+from .._em.covariance import MODELS, TYPES, CovarianceModel
+from .._em.knowledge import Knowledge
 from .._kernels import threads
 from .._search.fit import check_enough, check_memory
 from .._search.grid import Choice, Grid
+from .._search.informed_grid import InformedGrid
 from .base import generator, number_or_none
 from .gaussian import GaussianMixture
 from .inputs import as_source
+from .options import Options, Prior, in_use
 from .progress import bar
 
 
@@ -104,6 +107,27 @@ def _check_types(covariance_types: Any) -> list[str]:
     return names
 
 
+def _highest_label(block: Block) -> int:
+    return int(block.extras[LABELS].max())
+
+
+def _grid(template: GaussianMixture, summary: Summary, choice: Choice) -> Grid:
+    data, random = summary.source, generator(template.random_state)
+    if not (data.extras or any(in_use(template).values())):
+        return Grid(summary, choice, random)
+    options, highest = (
+        Options(template, summary),
+        max(data.map(_highest_label)) if LABELS in data.extras else -1,
+    )
+
+    def knowledge_for(model: CovarianceModel, size: int) -> Knowledge | None:
+        if size <= highest:
+            raise ValueError(f"labels name component {highest}.")
+        return options.knowledge(model, size)
+
+    return InformedGrid(knowledge_for, summary, choice, random)
+
+
 def select(
     X: Any,
     n_components: int | Iterable[int] = range(1, 10),
@@ -116,6 +140,11 @@ def select(
     max_iter: int = 1000,
     n_jobs: int | None = None,
     progress: bool = False,
+    noise: float | str | None = None,
+    prior: Prior | str | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    labels: Any = None,
+    error_covariances: Any = None,
 ) -> Selection:
     """Fit every covariance model at every number of components, and choose by a criterion.
 
@@ -135,6 +164,8 @@ def select(
         Counts.
     reg_covar, max_iter, n_jobs, progress
         As for `GaussianMixture`.
+    noise, prior, fixed, labels, error_covariances
+        As for `GaussianMixture` and its `fit`. With any of them, every cell gets a whole fit.
 
     Returns
     -------
@@ -145,22 +176,32 @@ def select(
     check_criterion(criterion)
     best = checked_model(
         "select",
-        n_components=sizes[0],
+        n_components=sizes[-1],
         reg_covar=reg_covar,
         max_iter=max_iter,
         random_state=random_state,
         n_jobs=n_jobs,
         progress=progress,
+        noise=noise,
+        prior=prior,
+        fixed=fixed,
     )
     with threads.limit(n_jobs):
-        given = as_source(best, X, sample_weight, reset=True, min_rows=2)
+        given = as_source(
+            best,
+            X,
+            sample_weight,
+            {LABELS: labels, ERRORS: error_covariances},
+            reset=True,
+            min_rows=2,
+        )
         data = counted(given)
         models = list(dict.fromkeys(TYPES[name] for name in names))
         for model in models:
             check_memory(model.layout, min(sizes[-1], data.n), data.d)
         check_enough(data, sizes[0])
         choice = Choice(models, sizes, criterion, number_or_none(reg_covar), max_iter)
-        grid = Grid(Summary(data), choice, generator(random_state))
+        grid = _grid(best, Summary(data), choice)
         with ExitStack() as stack:
             report: Callable[[int], Any] = int
             if progress:
@@ -173,7 +214,7 @@ def select(
                 "n_components": size,
                 criterion: math.nan if cell.reason else cell.value,
                 "log_likelihood": cell.log_likelihood,
-                "n_parameters": model.n_parameters(size, data.d),
+                "n_parameters": grid.n_parameters(model, size),
                 "converged": bool(cell.fit and cell.fit.converged and not cell.is_screened),
                 "screened": cell.is_screened,
                 "reason": cell.reason,
@@ -186,7 +227,7 @@ def select(
         if winner.reason or winner.fit is None:
             raise ValueError(f"No model can be chosen, as every cell is excluded:\n{table!r}")
         best.set_params(n_components=size, covariance_type=table[0]["covariance_type"])
-        best._store_fit(winner.fit, grid.problems[grid.equivalents[size][model]].objective, given)
+        best._store_fit(winner.fit, grid.objective(model, size), given)
     if not winner.fit.converged:
         warnings.warn(
             f"The winner did not converge in max_iter={max_iter} iterations, so another cell may "

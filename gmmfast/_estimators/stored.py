@@ -97,7 +97,11 @@ class StoredMixture(BaseMixture):
             raise ValueError(f"means_ has shape {shape}, against n_components and n_features_in_")
         if len(getattr(model, "feature_names_in_", model.means_[0])) != shape[1]:
             raise ValueError("feature_names_in_ does not match means_")
-        parameters.weights(model.weights_, shape[0])
+        shares = np.append(
+            model.weights_,
+            np.asarray(model.weights_).dtype.type(getattr(model, "noise_weight_", 0)),
+        )
+        parameters.weights(shares, shape[0] + 1)
         parameters.array(model.precisions_, layout.public_shape(*shape), "precisions_")
         parameters.check_agreement(
             model._read(), np.result_type(np.asarray(model.covariances_), "f")
@@ -125,6 +129,8 @@ class StoredMixture(BaseMixture):
         """
         check_is_fitted(self)
         hooks.refuse(self, {"to_sklearn": True}, hooks.SCORING)
+        if hasattr(self, "noise_weight_"):
+            raise ValueError("to_sklearn does not support noise, which scikit-learn lacks.")
         model = self._sklearn_class()
         settings = {name: copy.deepcopy(getattr(self, name)) for name in model.get_params()}
         settings |= hooks.sklearn_settings(self)

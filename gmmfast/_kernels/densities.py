@@ -339,6 +339,14 @@ def spherical(job: Sweep, tile: Tile) -> None:
     _round_joint(job, tile, tile.x)
 
 
+class Needs(NamedTuple):
+    """Of stages that take rows with gaps, and so have methods of their own."""
+
+    room: Callable[[bool, int, int, int], dict[str, int]]  # in a `Tile`, from d, K and the pitch
+    work: Callable[[bool, int, int], int]  # multiply-adds for a row, from d and K
+    is_full: bool  # the first argument of both
+
+
 class Density(NamedTuple):
     """A way to compute the joints."""
 
@@ -349,6 +357,7 @@ class Density(NamedTuple):
     has_triangle: bool = False  # one follows the panels, and costs d^2 for all
     group: int = 1  # components whose panels are interleaved
     is_round: bool = False  # a factor is one number
+    needs: Needs | None = None
 
     def factors(self, size: int, d: int) -> tuple[int, int]:
         """The elements in a factor, and how many factors a mixture has."""

@@ -113,6 +113,22 @@ def folded(vectors: Sequence[Value], lanes: int) -> list[Value]:
     return [sums[i] for i in range(count)]
 
 
+class Lanes:
+    """An array whose elements are vectors."""
+
+    def __init__(self, start: Pointer, width: int) -> None:
+        self.start, self.width = start, width
+
+    def __getitem__(self, index: Int) -> Value:
+        return self.start.load(index * self.width, self.width)
+
+    def __setitem__(self, index: Int, value: Value | float) -> None:
+        self.start.store(index * self.width, self.start.splat(value, self.width))
+
+    def lane(self, index: Int, lane: Int) -> Pointer:
+        return self.start + index * self.width + lane
+
+
 @micro
 def fill(out: Pointer, count: Int, value: Value) -> None:
     """out[:count] = value."""

@@ -13,8 +13,8 @@ They run in float64, between the same `pack`, `normalise` and `merge` as the til
 import math
 from collections.abc import Callable, Iterator
 
-from .densities import Density
-from .elementary import LN2, fill, log2
+from .densities import Density, Needs
+from .elementary import LN2, Lanes, fill, log2
 from .jit import Kernel, emitted
 from .moments import Moments
 from .simd import Cell, Int, Pointer, Value, loop, minimum, when, where
@@ -43,24 +43,13 @@ def _full_size(d: int) -> int:
     return sum(_panel(d, d * d).values())
 
 
-def scratch_size(d: int, full: bool) -> int:
-    return WIDTH * sum(_scratch(d, d * d if full else d).values())
+def _room(full: bool, d: int, size: int, pitch: int) -> dict[str, int]:
+    return {"missing": d + 1, "lanes": WIDTH * sum(_scratch(d, d * d if full else d).values())}
 
 
-class _Lanes:
-    """An array whose elements are vectors over a group's components."""
-
-    def __init__(self, start: Pointer) -> None:
-        self.start = start
-
-    def __getitem__(self, index: Int) -> Value:
-        return self.start.load(index * WIDTH, WIDTH)
-
-    def __setitem__(self, index: Int, value: Value | float) -> None:
-        self.start.store(index * WIDTH, self.start.splat(value, WIDTH))
-
-    def lane(self, index: Int, lane: Int) -> Pointer:
-        return self.start + index * WIDTH + lane
+def _work(full: bool, d: int, size: int) -> int:
+    """An upper estimate, since gaps cost their number cubed."""
+    return 4 * (size + WIDTH) * (d * d * (2 + d // 8) if full else 8 * d + 32)
 
 
 class _Group:
@@ -70,7 +59,7 @@ class _Group:
         self.job, self.tile, self.first, self.full, self.d = job, tile, first, full, job.d
         self.size = minimum(job.n_components - first, WIDTH)
         self.square = job.d * job.d if full else job.d
-        self._arrays: dict[str, _Lanes] = {}
+        self._arrays: dict[str, Lanes] = {}
         self._name(job.panels + first * job.panel_size, _panel(self.d, self.square))
         if tile is not None:
             self._name(tile.lanes, _scratch(self.d, self.square))
@@ -78,15 +67,15 @@ class _Group:
 
     def _name(self, start: Pointer, sizes: dict[str, Int]) -> None:
         for name, size in sizes.items():
-            self._arrays[name], start = _Lanes(start), start + size * WIDTH
+            self._arrays[name], start = Lanes(start, WIDTH), start + size * WIDTH
 
-    def __getattr__(self, name: str) -> _Lanes:
+    def __getattr__(self, name: str) -> Lanes:
         return self._arrays[name]
 
     def zero(self) -> Cell:
         return Cell(self.mean.start.splat(0, WIDTH))
 
-    def dot(self, matrix: _Lanes, at: Int, vector: _Lanes, count: Int) -> Value:
+    def dot(self, matrix: Lanes, at: Int, vector: Lanes, count: Int) -> Value:
         total = self.zero()
         for j in loop(0, count):
             total += matrix[at + j] * vector[j]
@@ -116,7 +105,7 @@ def _prepare(job: Sweep, k: Int, full: bool) -> None:
     c.constant.lane(0, lane)[0] = constant
 
 
-def _invert(matrix: _Lanes, m: Int, log_det: Cell) -> None:
+def _invert(matrix: Lanes, m: Int, log_det: Cell) -> None:
     """Gauss-Jordan in place on a positive definite m x m matrix; adds log2 of its determinant."""
     for p in loop(0, m):
         pivot = matrix[p * m + p]
@@ -260,7 +249,10 @@ def _variants(emit: Callable[..., None], second: type) -> list[Kernel]:
 _PREPARE, _JOINTS = _variants(_prepare, int), _variants(_joints, Tile)
 _MOMENTS = _variants(_moments, Tile)
 DIAGONAL_IMPUTE, FULL_IMPUTE = _variants(_impute, Tile)
-DIAGONAL_DENSITY = Density(_PREPARE[0], _JOINTS[0], _diagonal_size, False, group=WIDTH)
-FULL_DENSITY = Density(_PREPARE[1], _JOINTS[1], _full_size, True, group=WIDTH)
+_NEEDS = [Needs(_room, _work, full) for full in (False, True)]
+DIAGONAL_DENSITY = Density(
+    _PREPARE[0], _JOINTS[0], _diagonal_size, False, group=WIDTH, needs=_NEEDS[0]
+)
+FULL_DENSITY = Density(_PREPARE[1], _JOINTS[1], _full_size, True, group=WIDTH, needs=_NEEDS[1])
 DIAGONAL_MOMENTS = Moments(_MOMENTS[0], DIAGONAL, False)
 FULL_MOMENTS = Moments(_MOMENTS[1], FULL, False)

@@ -9,6 +9,7 @@ from .tiles import (
     FULL,
     KEPT,
     LIKELIHOOD,
+    NOISE,
     SLAB_HEADER,
     SPHERICAL,
     TRACE,
@@ -23,9 +24,10 @@ LEAST_KEPT_32, LEAST_KEPT_64 = 1e-2, 1e-5
 
 @Kernel
 def merge_likelihood(job: Sweep, item: int, worker: int) -> None:
-    job.log_likelihood, job.inexact = 0.0, 0
+    job.log_likelihood, job.noise_count, job.inexact = 0.0, 0.0, 0
     for slab in range(job.slabs):
         job.log_likelihood += job.sums[slab * job.slab_size + LIKELIHOOD] * LN2
+        job.noise_count += job.sums[slab * job.slab_size + NOISE]
 
 
 @routine_kernel

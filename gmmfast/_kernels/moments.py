@@ -424,6 +424,7 @@ class Moments(NamedTuple):
     order: int
     is_tiled: bool = True  # it is one of the stages here
     is_divisible: bool = True  # it takes only the components from `Tile.low` to `Tile.high`
+    finish: Kernel | None = None  # for each component, before the merge
 
 
 MEAN_MOMENTS, SPHERICAL_MOMENTS = Moments(first, MEANS), Moments(first, SPHERICAL)

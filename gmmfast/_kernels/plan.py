@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import densities, gaps, merging, moments, slabs, tiles
+from . import densities, merging, moments, slabs, tiles
 from .densities import Density
 from .jit import Kernel
 from .moments import Moments
@@ -44,9 +44,8 @@ class Program(NamedTuple):
     def row_work(self, n_components: int, d: int) -> int:
         """Rough multiply-adds for one row."""
         density, is_full = self.density, bool(self.moments and self.moments.order == FULL)
-        if density and density.group > 1:  # an upper estimate, since gaps cost their number cubed
-            each = d * d * (2 + d // 8) if density.is_square else 8 * d + 32
-            return 4 * (n_components + density.group) * each
+        if density and (needs := density.needs):
+            return needs.work(needs.is_full, d, n_components)
         square = d * d * (is_full or bool(density and density.is_square))
         once = d * d * bool(density and density.has_triangle)
         return n_components * (square + 4 * d + 24) + 4 * d + once
@@ -133,7 +132,7 @@ def room_to_prune(shape: Shape, program: Program) -> Room | None:
     """With the shortest tiles that are worth having and that fit the memory. None where pruning
     could not pay for gathering the rows, or for following the factors."""
     (n, d, size, stored), density = shape, program.density
-    if not (program.prunes and density and density.group == 1 and size >= 8):
+    if not (program.prunes and density and not density.needs and size >= 8):
         return None
     # In multiply-adds: gathering a row costs 1000, and 60 a value if they lie apart. Short tiles
     # cost a pair a tenth more, and 50.
@@ -163,22 +162,21 @@ def _dense_share(order: int, d: int, lanes: int) -> float:
 def _scratch(shape: Shape, program: Program, wide: int, pitch: int) -> dict[str, int]:
     """Reals in each array of a `Tile`."""
     (_, d, size, _), density, sums = shape, program.density, program.moments
-    itemsize, has_gaps = np.dtype(program.real).itemsize, bool(density and density.group > 1)
+    itemsize, needs = np.dtype(program.real).itemsize, density and density.needs
     lanes, doubles = REGISTER_BYTES // itemsize, 8 // itemsize
-    return dict.fromkeys(["weight", "peak", "mass", "label", "kept", "kept_at"], pitch) | {
+    sizes = dict.fromkeys(["weight", "peak", "mass", "label", "kept", "kept_at"], pitch) | {
         "masks": (pitch // 64 + 1) * doubles,
-        "active": size * doubles,
+        "active": (size + 1) * doubles,
         "chosen": (size // CHUNK + 1) * doubles,
-        "joint": size * pitch,
+        "joint": (size + 1) * pitch,
         "distances": size * pitch * bool(sums and sums.order == SPHERICAL),
         "sharing": size,
         "is_dense": size,
         "x": wide * pitch + PACKET_REGISTERS * lanes**2,  # a transpose reads a register past d
         "by_row": wide * pitch,
         "work": wide * pitch,
-        "missing": (d + 1) * has_gaps,
-        "lanes": gaps.scratch_size(d, density.is_square) if density and has_gaps else 0,
     }
+    return sizes | needs.room(needs.is_full, d, size, pitch) if needs else sizes
 
 
 def _packed(shape: Shape, program: Program, wide: int) -> dict[str, int]:
@@ -235,6 +233,7 @@ def plan_for(shape: Shape, program: Program) -> Plan:
         "n": n,
         "d": d,
         "n_components": size,
+        "takes_gaps": bool(density and density.needs),
         "wide": wide,
         "packet": packet,
         "slabs": count,
@@ -263,6 +262,7 @@ def plan_for(shape: Shape, program: Program) -> Plan:
         *([(drift.drift.address(real), EACH_COMPONENT, is_large)] if room else []),
         (slabs.SWEEP_SLAB.address(), EACH_SLAB, work >= 2 * WORK_PER_THREAD),
         (merging.merge_likelihood.address(), ONCE, 0),
+        *([(sums.finish.address(), EACH_COMPONENT, is_large)] if sums and sums.finish else []),
         (merging.merge.address(real) if sums else 0, EACH_COMPONENT, count * slab_size > 20_000),
         *([(ordering.review.address(), ONCE, 0)] if room else []),
     ]

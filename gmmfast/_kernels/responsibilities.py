@@ -6,9 +6,12 @@ from collections.abc import Callable
 
 from .elementary import LN2, exp2_above, fill, log2
 from .jit import Kernel, routine_kernel
+from .routines import routine
 from .simd import F64, Cell, Int, Pointer, Value, loop, maximum, micro, prefetch, when, where
 from .target import REGISTERS
 from .tiles import LIKELIHOOD, Sweep, Tile, row_number
+
+NOISE_ROW = -1.0
 
 
 @micro
@@ -78,14 +81,17 @@ def _divide_weights(tile: Tile) -> None:
     _per_row(tile, tile.weight, operator.truediv, tile.weight, tile.mass)
 
 
-@Kernel
-def normalise(job: Sweep, tile: Tile) -> None:
+@routine
+def normalise_tile(job: Sweep, tile: Tile) -> None:
     """Leave joint[k] * weight as the weighted responsibility, and add the log-likelihood."""
     _exponentiate(job, tile)
     # Ordered tiles can be so long that the product of their masses would overflow.
     uniform = job.weighted == 0 and job.is_ordered == 0 and tile.rows == tile.padded
-    tile.sums[LIKELIHOOD] += _log_likelihood(tile, 1 if uniform else 0)
+    tile.sums[LIKELIHOOD] += _log_likelihood(tile, uniform)
     _divide_weights(tile)
+
+
+normalise = routine_kernel(normalise_tile)
 
 
 @micro
@@ -121,10 +127,11 @@ def read_labels(job: Sweep, tile: Tile) -> None:
 
 @routine_kernel
 def harden(job: Sweep, tile: Tile) -> None:
-    """Responsibilities of one for each row's label."""
+    """Responsibilities of one for each row's label, unless that is -1."""
     fill(tile.joint, job.n_components * job.pitch, 0.0)
     for s in range(tile.rows):
-        tile.joint[int(tile.label[s]) * job.pitch + s] = 1.0
+        if tile.label[s] >= 0:
+            tile.joint[int(tile.label[s]) * job.pitch + s] = 1.0
 
 
 @Kernel
@@ -166,7 +173,7 @@ def write_densities(job: Sweep, tile: Tile) -> None:
 
 @micro
 def _write_matrix(job: Sweep, tile: Tile) -> None:
-    joint, pitch, n_components, lanes = tile.joint, job.pitch, job.n_components, tile.joint.lanes
+    joint, pitch, n_components, lanes = tile.joint, job.pitch, tile.n_active, tile.joint.lanes
     whole = n_components - n_components % lanes
     for s in loop(0, tile.rows):
         out, scale = job.out + (tile.first + s) * n_components, tile.weight[s]
@@ -197,17 +204,19 @@ def _top_two(job: Sweep, tile: Tile) -> None:
             first.set(where(candidate > peak, k, first))
             peak.set(maximum(candidate, peak))
         total += peak * tile.weight.load(s, lanes)
+        noise = joint.load((tile.n_active - 1) * job.pitch + s, lanes)  # or the last component
         gap = maximum(below - peak, -150.0)
         odds = exp2(gap)
         tile.label.store(s, first * job.n_components + second)
-        tile.peak.store(s, (log2(odds + 1.0) - gap * odds / (odds + 1.0)) * LN2)
+        entropy = (log2(odds + 1.0) - gap * odds / (odds + 1.0)) * LN2
+        tile.peak.store(s, where(noise > peak, NOISE_ROW, entropy))
     tile.sums[LIKELIHOOD] += total.fold()
 
 
 @Kernel
 def top_two(job: Sweep, tile: Tile) -> None:
     """As `classify`, but label = K times the likeliest component, plus the next; and peak = the
-    entropy between them."""
+    entropy between them, or `NOISE_ROW` if noise is likelier."""
     _top_two(job, tile)
 
 

@@ -24,6 +24,9 @@ class Gaussians(NamedTuple):
     strides: tuple[int, int] = (0, 0)  # between the components' factors, and along a diagonal
     log_weights: np.ndarray | None = None  # (K,)
     normalised: bool = True
+    covariances: np.ndarray | None = None
+    noise: float = 0.0  # its weight
+    log_widths: np.ndarray | None = None  # see `Sweep`
     packings: Packings | None = None  # where passes with no moments keep it, packed
 
 
@@ -33,6 +36,7 @@ class Sums(NamedTuple):
     counts: np.ndarray  # (K,)
     means: np.ndarray  # (K, d)
     scatters: np.ndarray  # about the means: (K, d, d), (K, d), (K, 1) or (K, 0) by the order
+    noise: float  # its count
 
 
 def is_readable(X: np.ndarray) -> bool:
@@ -96,7 +100,9 @@ def sweep(
     `more` sets further fields of the `Sweep`, where they are not None. Without `shares` no row is
     skipped, and moments are `about` the means by default.
     """
-    means, factors, strides, log_weights, normalised, packings = gaussians
+    means, factors, strides, log_weights, normalised, covariances, noise, log_widths, packings = (
+        gaussians
+    )
     n_components, d = means.shape
     shape = Shape(len(X), d, n_components, X.dtype)
     program = program if carried else program._replace(prunes=0)
@@ -112,6 +118,8 @@ def sweep(
         job.set(pruning=carried.state(plan.room))
     rows_of(job, X, weights)
     job.set(means=means, factors=factors, log_weights=log_weights)
+    if noise or (program.density and program.density.needs):
+        job.set(covariances=covariances, noise=noise, log_widths=log_widths)
     job.about = job.means
     job.normalised = normalised
     job.factor_stride, job.diagonal_stride = strides
@@ -137,4 +145,4 @@ def sweep(
         vars(job).clear()  # the rows and the answers are the caller's
         packings.clear()
         packings[key] = job
-    return Sums(job.log_likelihood, bool(job.inexact), counts, new_means, scatters)
+    return Sums(job.log_likelihood, bool(job.inexact), counts, new_means, scatters, job.noise_count)

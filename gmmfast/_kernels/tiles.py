@@ -24,8 +24,8 @@ from .target import REGISTER_BYTES
 from .team import Team
 
 # A slab's sums: its log-likelihood in bits; the pairs of tile and component that were computed, and
-# that mattered, if it was pruned; padding; and then each component's.
-LIKELIHOOD, COMPUTED, MATTERED, SLAB_HEADER = 0, 1, 2, 8
+# that mattered, if it was pruned; the noise's count; padding; and then each component's.
+LIKELIHOOD, COMPUTED, MATTERED, NOISE, SLAB_HEADER = 0, 1, 2, 3, 8
 # Orders of moments: counts and means, with the trace, the diagonal or all of the scatter.
 MEANS, SPHERICAL, DIAGONAL, FULL = range(4)
 # A component's sums. KEPT counts the rows that were not negligible. The first moments start on a
@@ -45,6 +45,9 @@ class Sweep(Record):
     row_bytes: int
     weights: Doubles  # (n,), read only if `weighted`
     weighted: int
+    known: Integers  # (n,): each row's component, or -1
+    errors: Doubles  # (n, error_size): variances, or matrices
+    error_size: int
     row_order: Indices  # (n,): tiles take their rows from this, if it `is_ordered`
     is_ordered: int
     stride: int  # then from each tile to the next, modulo their number
@@ -52,8 +55,11 @@ class Sweep(Record):
     log_weights: Doubles  # (K,)
     means: Doubles  # (K, d)
     factors: Doubles  # U with precision U U', in the layout's shape
+    covariances: Doubles  # likewise; only deconvolution reads them
     factor_stride: int  # from one component's U to the next
     diagonal_stride: int  # along a U's diagonal
+    noise: float  # the weight of a uniform component
+    log_widths: Doubles  # (d,): of its box, in bits
     about: Doubles  # (K, d): the points that moments are taken about
     shares: Doubles  # (K,): each component's expected weight per row
     only_counted: int  # one more than a component whose moments are not wanted, or zero
@@ -65,6 +71,7 @@ class Sweep(Record):
     out: Reals
     # The merged result.
     log_likelihood: float
+    noise_count: float
     inexact: int  # the moments may have to be taken again
     counts: Doubles  # (K,)
     new_means: Doubles  # (K, d)
@@ -91,6 +98,7 @@ class Sweep(Record):
     n: int
     d: int
     n_components: int
+    takes_gaps: int
     wide: int  # d rounded up to whole registers and register blocks
     packet: int
     slabs: int
@@ -134,15 +142,15 @@ class Tile(Record):
     kept: Reals  # responsibilities of the rows that a component keeps
     kept_at: Reals  # their places in `by_row`, as 32-bit integers
     masks: Integers  # a bit for each row that it keeps
-    joint: Reals  # (K, pitch): log2 of w_k N(x | k); once normalised, joint / 2**peak
-    distances: Reals  # (K, pitch): squared, for spherical moments
+    joint: Reals  # (K + 1, pitch), the last for noise: log2 of w_k N(x | k); then over 2**peak
+    distances: Reals  # (K, pitch): squared, for spherical moments; or see `deconvolution`
     sharing: Reals  # a list of the components that share products
     is_dense: Reals  # (K,)
     x: Reals  # (packets, d, packet)
     by_row: Reals  # (pitch, wide)
     work: Reals  # (wide, pitch)
     missing: Integers  # the columns of a row's gaps
-    lanes: Doubles  # see `gaps`
+    lanes: Doubles  # see `gaps` and `deconvolution`
 
 
 @micro

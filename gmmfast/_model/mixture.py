@@ -43,8 +43,20 @@ class Posterior(NamedTuple):
         return expected + 0.5 * (log_det_gap - d / self.mean_precision)
 
 
+class Noise(NamedTuple):
+    """A component of constant density: one over the volume of a box, inside it and outside."""
+
+    weight: float
+    bounds: np.ndarray  # (2, d): the box's corners
+
+    @property
+    def log_widths(self) -> np.ndarray:
+        """In bits."""
+        return np.log2(self.bounds[1] - self.bounds[0])
+
+
 class Mixture(NamedTuple):
-    """p(x) = sum over k of weights[k] N(x | means[k], covariances[k]), in float64."""
+    """p(x) = sum over k of weights[k] N(x | means[k], covariances[k]), and any noise. In float64."""
 
     layout: Layout
     weights: np.ndarray  # (K,)
@@ -56,6 +68,7 @@ class Mixture(NamedTuple):
     held: float = math.inf  # how much it mattered, at most: trace(precision @ what was added)
     axes: np.ndarray | None = None  # of a model with constrained ones, for the next M step
     posterior: Posterior | None = None
+    noise: Noise | None = None  # its weight and the others sum to one
 
     @classmethod
     def build(
@@ -73,7 +86,9 @@ class Mixture(NamedTuple):
 
     def gaussians(self, normalised: bool = True) -> Gaussians:
         strides = self.layout.strides(self.means.shape[1])
-        return Gaussians(self.means, self.factors, strides, self.log_weights, normalised)
+        noise = (self.noise.weight, self.noise.log_widths) if self.noise else (0.0, None)
+        parts = self.means, self.factors, strides, self.log_weights, normalised
+        return Gaussians(*parts, self.covariances, *noise)
 
     def variances(self) -> np.ndarray:
         return self.layout.diagonals(self.covariances)

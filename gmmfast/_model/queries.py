@@ -4,15 +4,17 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from .._kernels.update import times_transpose
-from .mixture import Mixture
+from .mixture import Mixture, Noise
 
 
 def marginal(mixture: Mixture, columns: np.ndarray) -> Mixture:
     """The mixture of these columns alone, in this order."""
     layout, means = mixture.layout, np.ascontiguousarray(mixture.means[:, columns])
-    return Mixture.build(
+    part = Mixture.build(
         layout, mixture.weights, means, layout.columns(mixture.covariances, columns)
     )
+    noise = mixture.noise
+    return part._replace(noise=noise and noise._replace(bounds=noise.bounds[:, columns]))
 
 
 def conditional(
@@ -29,13 +31,21 @@ def conditional(
         whitened = (transposed * (values - given.means)[:, None]).sum(2)
         means = means + (slopes * whitened[:, None]).sum(2)
         covariances = covariances - times_transpose(slopes, slopes)
-    return Mixture.build(layout, weights, np.ascontiguousarray(means), covariances)
+    part = Mixture.build(layout, weights[: len(means)], np.ascontiguousarray(means), covariances)
+    return part._replace(
+        noise=mixture.noise and Noise(max(weights[-1], 1e-300), mixture.noise.bounds[:, rest])
+    )
 
 
 def sample(
     mixture: Mixture, n: int, random: np.random.RandomState
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Independent rows (n, d) and their components (n,)."""
+    """Independent rows (n, d) and their components (n,), with -1 for noise."""
+    if mixture.noise:
+        X, labels = sample(mixture._replace(noise=None), n, random)
+        is_noise = random.random_sample(n) < mixture.noise.weight
+        X[is_noise], labels[is_noise] = random.uniform(*mixture.noise.bounds, X[is_noise].shape), -1
+        return X, labels
     n_components, d = mixture.means.shape
     labels = random.choice(n_components, n, p=mixture.weights / mixture.weights.sum())
     X = random.standard_normal((n, d))

@@ -16,13 +16,20 @@ class Stats(NamedTuple):
     means: np.ndarray  # (K, d)
     scatters: np.ndarray  # sum of w_i r_ik (x_i - mean_k)(x_i - mean_k)', in the layout's shape
     log_likelihood: float = 0.0  # sum of w_i log p(x_i)
+    noise: float = 0.0  # the count of a noise component
 
     @classmethod
     def implied_by(cls, mixture: Mixture, weight: float) -> "Stats":
         """Of rows of this total weight whose moments are exactly the mixture's."""
         layout, counts = mixture.layout, mixture.weights * weight
-        scale = weight if layout.is_shared else layout.each(counts)
-        return cls(layout, counts, mixture.means, mixture.covariances * scale)
+        scale = counts.sum() if layout.is_shared else layout.each(counts)
+        noise = mixture.noise.weight * weight if mixture.noise else 0.0
+        return cls(layout, counts, mixture.means, mixture.covariances * scale, 0.0, noise)
+
+    @property
+    def weight(self) -> float:
+        """Of all the rows."""
+        return float(self.counts.sum()) + self.noise
 
     def merge(self, other: "Stats") -> "Stats":
         """The statistics of both sets of rows (Chan, Golub and LeVeque's update)."""
@@ -34,7 +41,8 @@ class Stats(NamedTuple):
         lighter = (share > 0.5)[:, None]
         means = np.where(lighter, other.means, self.means) + (share[:, None] - lighter) * step
         scatters = self.scatters + other.scatters + between
-        return Stats(layout, counts, means, scatters, self.log_likelihood + other.log_likelihood)
+        log_likelihood = self.log_likelihood + other.log_likelihood
+        return Stats(layout, counts, means, scatters, log_likelihood, self.noise + other.noise)
 
     def scatters_about(self, means: np.ndarray) -> np.ndarray:
         layout = self.layout
@@ -49,6 +57,7 @@ class Stats(NamedTuple):
             np.concatenate([self.counts, other.counts]),
             np.concatenate([self.means, other.means]),
             np.concatenate([self.scatters, other.scatters]),
+            noise=self.noise,
         )
 
     def only(self, kept: np.ndarray) -> "Stats":
@@ -76,7 +85,8 @@ class Stats(NamedTuple):
     def scaled(self, factor: float) -> "Stats":
         """As if every row's weight were multiplied by `factor`."""
         counts, scatters = self.counts * factor, self.scatters * factor
-        return Stats(self.layout, counts, self.means, scatters, self.log_likelihood * factor)
+        sums = self.log_likelihood * factor, self.noise * factor
+        return Stats(self.layout, counts, self.means, scatters, *sums)
 
     def take(self, components: np.ndarray) -> "Stats":
         """Some components, in a given order. A shared scatter stays as it is."""

@@ -11,6 +11,7 @@ import psutil
 
 from .._data.sources import Source, column_name
 from .._em import loop
+from .._em.knowledge import FIRST_NOISE
 from .._em.loop import Fit, Stopping
 from .._em.problem import Problem
 from .._kernels.solver.loop import tolerance
@@ -18,7 +19,7 @@ from .._kernels.solver.race import SETTLING_STEPS
 from .._model.layout import IllDefinedError, Layout
 from .._model.mixture import Mixture, logarithms
 from .._model.stats import Stats
-from . import moves, race, ranking, starts
+from . import anchors, moves, race, ranking, starts
 
 _COPIES = 40  # of the covariances, between statistics, partial sums, factors and extrapolation
 
@@ -93,28 +94,42 @@ def _unfitted(mixture: Mixture, data: Source) -> Fit:
     return Fit(mixture, Stats.implied_by(mixture, data.survey.weight), [], False)
 
 
-def begin(problem: Problem, settings: Settings, random: np.random.RandomState) -> Fit:
-    """The first mixture, as a fit of no iterations."""
-    (method, weights, means, covariances), size = settings.start, settings.n_components
-    layout = problem.objective.layout
-    if weights is not None and means is not None and covariances is not None:
-        return _unfitted(Mixture.build(layout, weights, means, covariances), problem.source)
+def _first_stats(problem: Problem, settings: Settings, random: np.random.RandomState) -> Stats:
+    (method, _, means, _), size = settings.start, settings.n_components
+    stops_early = settings.tol is not None or settings.max_iter < SETTLING_STEPS
     if method == "labels":
-        stats = starts.from_labels(problem.summary.complete, size, layout)
+        stats = starts.from_labels(problem.summary.complete, size, problem.objective.layout)
     elif method != "auto":
-        stats = starts.NAMED[method](problem.summary.complete, size, layout, random)
+        stats = starts.named(problem, method, size, random)
     elif means is not None:
         stats = starts.around_means(problem, means)
     else:
-        stops_early = settings.tol is not None or settings.max_iter < SETTLING_STEPS
-        stats = race.automatic(problem, size, random, stops_early)
+        stats = race.automatic(problem.plain(), size, random, stops_early)
+    if problem.objective.has_noise and not stats.noise:
+        stats = stats._replace(noise=stats.weight * FIRST_NOISE / (1 - FIRST_NOISE))
+    if problem.is_anchored and method != "labels" and means is None:
+        return race.played_off(
+            ranking.searched(problem), anchors.starts(problem, stats), stops_early
+        )
+    return stats
+
+
+def begin(problem: Problem, settings: Settings, random: np.random.RandomState) -> Fit:
+    """The first mixture, as a fit of no iterations."""
+    (_, weights, means, covariances), objective = settings.start, problem.objective
+    if weights is not None and means is not None and covariances is not None:
+        found = Mixture.build(objective.layout, weights, means, covariances)
+        return _unfitted(objective.imposed(found), problem.source)
+    stats = _first_stats(problem, settings, random)
     if covariances is None:
-        found = problem.objective.update(stats)
+        found = objective.update(stats)
     else:
-        found = Mixture.build(layout, stats.counts / stats.counts.sum(), stats.means, covariances)
+        shares = stats.counts / stats.counts.sum()
+        found = Mixture.build(objective.layout, shares, stats.means, covariances)
     if weights is not None:
         found = found._replace(weights=weights, log_weights=logarithms(weights), axes=None)
-    return Fit(found if means is None else found._replace(means=means), stats, [], False)
+    found = found if means is None else found._replace(means=means)
+    return Fit(objective.imposed(found), stats, [], False)
 
 
 def converge(
@@ -163,6 +178,7 @@ def _escape(problem: Problem, fit: Fit, stopping: Stopping) -> Mixture | None:
 def continued(problem: Problem, settings: Settings, start: Mixture, last_bound: float) -> Fit:
     """From an earlier fit's mixture."""
     settings.listener.began(0)
+    start = problem.objective.imposed(start)
     if not settings.max_iter:
         return _unfitted(start, problem.source)
     settings.listener.ended(fit := converge(problem, start, settings, last_bound))

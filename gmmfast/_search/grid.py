@@ -24,7 +24,7 @@ from .._model.mixture import Mixture
 from .._model.stats import Stats
 from . import ranking
 from .fit import Settings, converge
-from .race import Candidate, Effort, Race
+from .race import Candidate, Effort, Race, partitions_of
 from .subsample import subsample
 
 T = TypeVar("T")
@@ -112,19 +112,23 @@ class Grid:
         """Screening picks two models for a search, so it would spare neither of two."""
         return size == 1 or len(set(self.equivalents[size].values())) <= 2
 
-    def _partitions(self, size: int) -> list[Stats]:
-        floor = regulariser.automatic(self.summary, self.layout)
-        widest = Problem.of(self.summary, Objective(TYPES[self.layout.name], floor))
-        return self._race(widest, size).partitions()
+    def _uniforms(self, *key: int) -> np.ndarray:
+        """They follow from the key alone, whichever thread asks."""
+        return np.array([hash((self.seed, *key)) % 2**53 / 2**53])
 
     def _race(self, problem: Problem, size: int, *key: int) -> Race:
-        """Its random numbers follow from the key alone, whichever thread runs it."""
         runs = Race(problem, self.sample, size)
-        runs.seed(np.array([hash((self.seed, size, *key)) % 2**53 / 2**53]))
+        runs.seed(self._uniforms(size, *key))
         return runs
 
+    def objective(self, model: CovarianceModel, size: int) -> Objective:
+        return self.problems[self.equivalents[size][model]].objective
+
+    def n_parameters(self, model: CovarianceModel, size: int) -> int:
+        return model.n_parameters(size, self.data.d)
+
     def _penalty(self, model: CovarianceModel, size: int) -> float:
-        count = model.n_parameters(size, self.data.d)
+        count = self.n_parameters(model, size)
         return small_sample_penalty(count, self.data.survey.weight, self.data.d)
 
     def _undetermined(self, model: CovarianceModel, size: int) -> str:
@@ -151,7 +155,7 @@ class Grid:
         if (answer := predictions.answer_for(self.criterion)) is not predictions.LIKELIHOOD:
             scored = predictions.total(self.data, predictions.Query(fit.mixture, answer))
         value = predictions.criterion(
-            self.criterion, scored, weight, model.n_parameters(size, self.data.d)
+            self.criterion, scored, weight, self.n_parameters(model, size)
         )
         return Cell(
             fit, "", total, value, value + 2 * max(unearned, 0.0) + self._penalty(model, size)
@@ -207,7 +211,7 @@ class Grid:
             return cells, solutions
         if not keys:
             return cells, solutions
-        starts = self._partitions(size)
+        starts = partitions_of(self.summary, self.layout, self.sample, size, self._uniforms(size))
         for key in keys:
             if self._is_slow(key) and self._is_hopeless(key, cells):
                 cells[key] = Cell(None, HOPELESS)

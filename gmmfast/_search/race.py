@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._em import loop, passes
+from .._data.columns import Summary
+from .._em import loop, passes, regulariser
 from .._em.compiled import Builder, Solver, stats_record
-from .._em.covariance import CovarianceModel
+from .._em.covariance import TYPES, CovarianceModel
 from .._em.estep import EStep, RowWise, Stages
 from .._em.loop import Fit, Stopping
 from .._em.objective import Objective
@@ -22,9 +23,9 @@ from .._kernels.solver import columns, earned, estep, model, partitions, race, r
 from .._kernels.solver.kmeans import Random, n_uniforms
 from .._kernels.solver.vectors import lay_out_table
 from .._kernels.workspace import Blueprint, Place
-from .._model.layout import DIAG, FULL
+from .._model.layout import DIAG, FULL, Layout
 from .._model.stats import Stats
-from . import kmeans, ranking
+from . import clutter, kmeans, ranking
 from .subsample import ALL_ROWS_UP_TO, Sample, subsample
 
 _MOST_REPAIRED_ELEMENTS = 1 << 22  # of all covariances: a repair holds twenty copies
@@ -252,14 +253,27 @@ class Race:
         return Candidate(Fit(mixture, stats, [record.bound], bool(record.converged)), record.earned)
 
 
-def _played_off(problem: Problem, finalists: list[Stats]) -> Stats:
-    """All the rows choose between different maxima that the sample cannot tell apart."""
+def partitions_of(
+    summary: Summary, layout: Layout, sample: Sample, size: int, uniforms: np.ndarray
+) -> list[Stats]:
+    """Of k-means on a sample, in each view that gives a new one. The layout is full or diagonal."""
+    objective = Objective(TYPES[layout.name], regulariser.automatic(summary, layout))
+    runs = Race(Problem(EStep.on(sample.rows), objective, summary), sample, size)
+    runs.seed(uniforms)
+    return runs.partitions()
+
+
+def played_off(problem: Problem, finalists: list[Stats], stops_early: bool) -> Stats:
+    """All the rows choose between starts, in a `searched` problem, after a few steps from each."""
+    if len(finalists) == 1:
+        return finalists[0]
     source = problem.source
     stopping = Stopping(race.CLOSE_NATS / 10 / source.size, race.SETTLING_STEPS)
     fits = [loop.run(problem, problem.objective.update(stats), stopping) for stats in finalists]
-    return max(
-        fits, key=lambda f: f.bound * source.survey.weight - ranking.unearned_by(problem, f)
-    ).stats
+    best = np.argmax(
+        [f.bound * source.survey.weight - ranking.unearned_by(problem, f) for f in fits]
+    )
+    return finalists[best] if stops_early else fits[best].stats
 
 
 def _finalists(
@@ -267,8 +281,14 @@ def _finalists(
 ) -> list[Stats]:
     sample = subsample(problem.summary, size, problem.objective.layout, random)
     runs, weight = Race(problem, sample, size), problem.source.survey.weight
-    runs.seed(random.random_sample(n_uniforms(size)))
-    best, solver = runs.run(Effort()), runs.solver
+    runs.seed(uniforms := random.random_sample(n_uniforms(size)))
+    summary, layout = problem.summary, problem.objective.layout.by_column
+    starts = [
+        stats._replace(noise=rest)
+        for core, rest in (clutter.cores(summary, size) if problem.objective.has_noise else ())
+        for stats in partitions_of(summary, layout, Sample(core), size, uniforms)
+    ]
+    best, solver = runs.run(Effort(n_views=0) if starts else Effort(), starts), runs.solver
     chosen = best.stats
     if stops_early:  # the first partition serves unless a cluster of it is split or merged
         chosen = runs.job.first_start if best.is_first or best.agreement > 0.75 else best.start
@@ -278,7 +298,7 @@ def _finalists(
     def scaled(address: Address) -> Stats:
         """Unless they borrow first, a component's few rows would pass for many."""
         stats = problem.objective.completed(solver.stats(address))
-        return stats.scaled(weight / stats.counts.sum())
+        return stats.scaled(weight / stats.weight)
 
     rival = solver.record(race.Candidate, runs.job.rival)
     if stops_early or (best.earned - rival.earned) * sample.rows.survey.weight >= race.CLOSE_NATS:
@@ -293,8 +313,7 @@ def automatic(
 
     If the fit `stops_early`, the search only chooses the start: its own steps are left out.
     """
-    if size == 1:
+    if size == 1 and not problem.objective.has_noise:
         return passes.overall(problem.summary.complete, problem.objective.layout)
     problem = ranking.searched(problem)
-    finalists = _finalists(problem, size, random, stops_early)
-    return finalists[0] if len(finalists) == 1 else _played_off(problem, finalists)
+    return played_off(problem, _finalists(problem, size, random, stops_early), stops_early)

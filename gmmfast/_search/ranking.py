@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from .._data.columns import Columns
+from .._data.sources import ERRORS
 from .._em import regulariser
 from .._em.compiled import Builder, Solver, stats_record
 from .._em.covariance import CovarianceModel
@@ -46,7 +47,10 @@ def _blueprint(covariance: CovarianceModel, size: int, d: int) -> tuple[Blueprin
 
 
 def unearned_by(problem: Problem, fit: Fit) -> float:
-    """Nats, of a fit of all the rows, in a `searched` problem."""
+    """Nats, of a fit of all the rows, in a `searched` problem. The corrections are for plain
+    estimates of the covariances: not for a prior's, nor for those behind measurement errors."""
+    if problem.objective.has_prior or ERRORS in problem.source.extras:
+        return 0.0
     objective, (size, d) = problem.objective, fit.mixture.means.shape
     solver = Solver(*_blueprint(objective.covariance, size, d), objective.layout, d)
     job = solver.record(earned.Ranking, solver.root)

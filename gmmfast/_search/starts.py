@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from .._data import sampling
-from .._data.sources import Block, Source
+from .._data.sources import ERRORS, INIT_LABELS, Block, Source
 from .._em import passes
 from .._em.problem import Problem
 from .._model.layout import DIAG, Layout
@@ -84,12 +84,22 @@ NAMED: dict[str, Callable[[Source, int, Layout, Random], Stats]] = {
 
 
 def from_labels(data: Source, n_components: int, layout: Layout) -> Stats:
-    """From the source's labels."""
-    about = np.repeat(passes.overall(data, DIAG).means, n_components, axis=0)
-    stats = passes.label_stats(data, about, layout)
+    """From the source's `INIT_LABELS`, where -1 is noise."""
+    stats = passes.label_stats(data, INIT_LABELS, n_components, layout)
     if not stats.counts.all():
         raise ValueError(f"init_labels gives no row to component {stats.counts.argmin()}.")
-    return stats
+    left = data.survey.weight - stats.weight
+    return stats._replace(noise=left * (left > 1e-9 * stats.weight))
+
+
+def named(problem: Problem, method: str, size: int, random: Random) -> Stats:
+    """scikit-learn starts some components on one row each. They would lose every row to noise, or
+    never grow out of the measurement errors; so there they get the rows nearest to them."""
+    data, layout = problem.summary.complete, problem.objective.layout
+    stats = NAMED[method](data, size, layout, random)
+    if stats.scatters.any() or not (problem.objective.has_noise or ERRORS in data.extras):
+        return stats
+    return passes.nearest_stats(data, Mixture.around(stats.means), layout)
 
 
 def around_means(problem: Problem, means: np.ndarray) -> Stats:

@@ -42,7 +42,8 @@ def point_at(job: Sweep, rows: Rows) -> None:
 def use_mixture(job: Sweep, form: Form, mixture: Mixture) -> None:
     job.n_components = mixture.size
     job.log_weights = mixture.log_weights
-    job.factors = mixture.factors
+    job.factors, job.covariances = mixture.factors, mixture.covariances
+    job.noise, job.log_widths = mixture.noise, mixture.log_widths
     job.means = job.about = mixture.means
     job.factor_stride = 0 if form.is_shared else form.cell
     job.diagonal_stride = form.step * (form.width == form.d)
@@ -64,7 +65,7 @@ def accumulate(estep: EStep, form: Form, mixture: Mixture, wanted: Form, out: St
         for k in range(size):
             job.shares[k] = min(job.shares[k], out.counts[k] / job.n)
         run_pass(job, 0)
-    out.size, out.log_likelihood = size, job.log_likelihood
+    out.size, out.log_likelihood, out.noise = size, job.log_likelihood, job.noise_count
     if not is_direct:
         narrow(wanted, out.scatters, estep.taken, estep.scatters, size)
 

@@ -1,6 +1,6 @@
 """Limited-memory BFGS with EM's own step as the first guess (Jamshidian and Jennrich, 1997).
 
-A point is log counts (K), means (K, d), then covariances. EM's step from a point is the
+A point is log counts (K), means (K, d), then covariances; and last any noise's log count. EM's step from a point is the
 likelihood's gradient in the complete data's Fisher metric, whose diagonal stands in for it. The
 estimated curvature is always that of a maximum, so the method is not drawn to saddles. It
 extrapolates statistics and not parameters, so every mixture is an M step's and obeys the model.
@@ -88,6 +88,12 @@ def _combine(history: History, out: Doubles, a: Doubles, b: Doubles, factor: flo
 
 
 @routine
+def _length(form: Form, size: int) -> int:
+    """Of a point without noise."""
+    return size * (1 + form.d) + matrices(form, size) * form.cell
+
+
+@routine
 def _covariance_of(form: Form, stats: Stats, weight: float, out: Doubles, k: int) -> None:
     behind, at = (
         weight if form.is_shared else max(stats.counts[k], LEAST_SHARE * weight),
@@ -102,6 +108,7 @@ def point_of(team: Team, form: Form, stats: Stats, out: Doubles) -> None:
     for k in range(size):
         out[k] = math.log(max(stats.counts[k], LEAST_SHARE * weight))
     copy(out + size, stats.means, size * form.d)
+    out[_length(form, size)] = math.log(max(stats.noise, LEAST_SHARE * weight))
     covariances = out + size * (1 + form.d)
     for_each(
         team, count, count * form.cell > LONG, _covariance_of, form, stats, weight, covariances
@@ -115,13 +122,19 @@ def _scatter_of(form: Form, covariances: Doubles, weight: float, out: Stats, k: 
 
 
 @routine
-def stats_at(team: Team, form: Form, point: Doubles, like: Stats, out: Stats) -> int:
-    """Returns whether no variance is negative."""
+def stats_at(history: History, form: Form, like: Stats, out: Stats) -> int:
+    """At the trial point. Returns whether no variance is negative."""
+    team, point = history.team, history.trial
     size, weight, count = like.size, total(like.counts, like.size), matrices(form, like.size)
     highest, covariances, out.size = point[largest(point, size)], point + size * (1 + form.d), size
     for k in range(size):
         out.counts[k] = math.exp(point[k] - highest)
-    scale(out.counts, out.counts, weight / total(out.counts, size), size)
+    end = _length(form, size)
+    noise = math.exp(point[end] - highest) if history.size > end else 0.0
+    unit = (weight + like.noise) / (total(out.counts, size) + noise)
+    scale(out.counts, out.counts, unit, size)
+    out.noise = noise * unit
+    weight += like.noise - out.noise
     copy(out.means, point + size, size * form.d)
     for_each(team, count, count * form.cell > LONG, _scatter_of, form, covariances, weight, out)
     for k in range(count):
@@ -176,7 +189,8 @@ def find_direction(history: History) -> None:
 @routine
 def learn(history: History, form: Form, stats: Stats, mixture: Mixture) -> None:
     """From the statistics at the trial's mixture, which has been accepted."""
-    history.size = size = stats.size * (1 + form.d) + matrices(form, stats.size) * form.cell
+    history.size = size = _length(form, stats.size) + (mixture.noise > 0)
+    history.metric[_length(form, stats.size)] = stats.noise
     history.newest, team = (history.newest + 1) % MEMORY, history.team
     move, change = history.moves + history.newest * size, history.changes + history.newest * size
     before, step = history.step, history.direction  # the direction is found anew

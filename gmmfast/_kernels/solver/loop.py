@@ -9,7 +9,7 @@ from .estep import EStep, accumulate
 from .extrapolation import History, aim, learn, point_of, stats_at
 from .model import Mixture, Stats
 from .mstep import estimate
-from .objective import Objective
+from .objective import Objective, log_prior
 
 RING = 256  # bounds that a run holds, so a driver must read them at least this often
 _WINDOW = 3  # steps whose gains are summed, since jumps gain in bursts
@@ -112,7 +112,7 @@ def propose(run: Run) -> None:
         history.length *= 0.3 if run.shortenings else 1.0
         run.shortenings += 1
         aim(history)
-        if stats_at(history.team, form, history.trial, run.kept_stats, run.jump):
+        if stats_at(history, form, run.kept_stats, run.jump):
             run.proposal, run.has_jumped = run.jump, 1
             return
     point_of(history.team, form, run.kept_stats, history.trial)
@@ -122,7 +122,9 @@ def propose(run: Run) -> None:
 @routine
 def advance(run: Run) -> None:
     """All that follows a pass, for an objective whose M step is compiled."""
-    run.bound = run.stats.log_likelihood / run.estep.weight
+    run.bound = (
+        run.stats.log_likelihood + log_prior(run.objective, run.mixture)
+    ) / run.estep.weight
     if not abs(run.bound) < math.inf:
         run.status = OVERFLOWED
         return

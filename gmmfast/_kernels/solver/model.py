@@ -26,6 +26,7 @@ class Form(Record):
 class Stats(Record):
     size: int
     log_likelihood: float
+    noise: float  # its count
     counts: Doubles
     means: Doubles
     scatters: Doubles
@@ -37,6 +38,8 @@ class Mixture(Record):
     is_estimate: int
     has_axes: int
     held: float  # the most of any component: see `update.Update`
+    noise: float  # its weight
+    log_widths: Doubles  # see `Sweep`; shared, not copied
     weights: Doubles
     log_weights: Doubles
     means: Doubles
@@ -52,7 +55,7 @@ def matrices(form: Form, size: int) -> int:
 
 @routine
 def copy_stats(form: Form, out: Stats, source: Stats) -> None:
-    out.size, out.log_likelihood = source.size, source.log_likelihood
+    out.size, out.log_likelihood, out.noise = source.size, source.log_likelihood, source.noise
     copy(out.counts, source.counts, source.size)
     copy(out.means, source.means, source.size * form.d)
     copy(out.scatters, source.scatters, matrices(form, source.size) * form.cell)
@@ -71,7 +74,7 @@ def copy_component(form: Form, out: Stats, place: int, source: Stats, k: int) ->
 def copy_mixture(form: Form, out: Mixture, source: Mixture) -> None:
     size, elements = source.size, matrices(form, source.size) * form.cell
     out.size, out.is_estimate, out.has_axes = size, source.is_estimate, source.has_axes
-    out.held = source.held
+    out.held, out.noise, out.log_widths = source.held, source.noise, source.log_widths
     copy(out.weights, source.weights, size)
     copy(out.log_weights, source.log_weights, size)
     copy(out.means, source.means, size * form.d)
@@ -95,7 +98,7 @@ def narrow(form: Form, out: Doubles, wide: Form, scatters: Doubles, size: int) -
 
 @routine
 def narrow_stats(form: Form, out: Stats, wide: Form, source: Stats) -> None:
-    out.size = source.size
+    out.size, out.noise = source.size, source.noise
     copy(out.counts, source.counts, source.size)
     copy(out.means, source.means, source.size * form.d)
     narrow(form, out.scatters, wide, source.scatters, source.size)

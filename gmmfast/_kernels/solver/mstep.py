@@ -7,7 +7,7 @@ from ..records import Doubles, Record, call, fields
 from ..routines import routine
 from ..team import for_each
 from .model import Mixture, Stats, matrices, misfit
-from .objective import LEAST_SHARE, Objective, complete, factorise, use_floor
+from .objective import LEAST_SHARE, Knowledge, Objective, complete, factorise, use_floor
 from .vectors import LONG, add, copy, largest, scale, total
 
 _MEMORY = 2e-15  # of the previous covariance, as scikit-learn's counts gain ten epsilons
@@ -56,8 +56,7 @@ def _keep_no_worse(objective: Objective, stats: Stats, previous: Mixture, out: M
 
 
 @routine
-def estimate(objective: Objective, stats: Stats, previous: Mixture, out: Mixture) -> int:
-    """Whether every covariance is positive definite. `previous` has size zero if there is none."""
+def _maximise(objective: Objective, stats: Stats, previous: Mixture, out: Mixture) -> int:
     form, scratch, weight = objective.form, objective.scratch, total(stats.counts, stats.size)
     counts, size, scatters = scratch.counts, matrices(form, stats.size), stats.scatters
     out.size, out.is_estimate, out.has_axes, out.held = stats.size, 1, 0, math.inf
@@ -94,6 +93,18 @@ def estimate(objective: Objective, stats: Stats, previous: Mixture, out: Mixture
         if out.held > _HARMLESS:
             _keep_no_worse(objective, stats, previous, out)
     return 1
+
+
+@routine
+def estimate(objective: Objective, stats: Stats, previous: Mixture, out: Mixture) -> int:
+    """Whether every covariance is positive definite. `previous` has size zero if there is none."""
+    if not objective.knowledge:
+        return _maximise(objective, stats, previous, out)
+    knowledge = Knowledge(objective.knowledge)
+    call(knowledge.before, objective, stats)
+    is_definite = _maximise(objective, knowledge.stats, previous, out)
+    call(knowledge.after, objective, stats, out)
+    return is_definite
 
 
 @fields

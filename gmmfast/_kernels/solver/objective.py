@@ -5,7 +5,7 @@ from ..records import Doubles, Record, call, fields
 from ..routines import routine
 from ..team import Team
 from ..update import Update
-from .model import Form, Stats, degrees_of, matrices, trace
+from .model import Form, Mixture, Stats, degrees_of, matrices, trace
 from .vectors import add, copy, put, scale, total
 
 # No count is below this share, so that an empty component keeps a weight and a finite logarithm.
@@ -42,6 +42,31 @@ class Scratch(Record):
 
 
 @fields
+class Knowledge(Record):
+    """What the user has told the model. See `informed`, and `_em.knowledge`."""
+
+    before: int  # the kernels of `informed`
+    after: int
+    evaluate: int
+    stats: Stats  # as `before` leaves them
+    log_prior: float
+    has_noise: int
+    log_widths: Doubles
+    # The prior: none if `dof` is zero.
+    dof: float
+    shrinkage: float
+    mean: Doubles
+    scale: Doubles  # a matrix
+    # Fixed values, for each component: none if `is_fixed` is zero. NaN begins one that is free.
+    is_fixed: int
+    has_equal_weights: int
+    weights: Doubles
+    means: Doubles
+    covariances: Doubles
+    factors: Doubles
+
+
+@fields
 class Objective(Record):
     form: Form
     scratch: Scratch
@@ -57,6 +82,16 @@ class Objective(Record):
     clamps: int
     is_monotone: int
     cold_steps: int
+    knowledge: int  # the address of one, or zero
+
+
+@routine
+def log_prior(objective: Objective, mixture: Mixture) -> float:
+    """Less a constant."""
+    if not objective.knowledge:
+        return 0.0
+    call(Knowledge(objective.knowledge).evaluate, objective, mixture)
+    return Knowledge(objective.knowledge).log_prior
 
 
 @routine

@@ -7,6 +7,7 @@ there are. Pairs are kept in a table, so that nothing has K^2 entries.
 import math
 
 from ..records import Doubles, Integers, Record, fields
+from ..responsibilities import NOISE_ROW
 from ..routines import routine
 from ..slabs import run_pass
 from ..tiles import Sweep
@@ -59,7 +60,9 @@ def label_rows(job: Repair, form: Form, mixture: Mixture, ranking: Ranking) -> N
     if ranking.is_sample:
         put(ranking.rows, 0.0, mixture.size)
         for i in range(job.rows.n):
-            ranking.rows[sweep.labels[i] // mixture.size] += job.draws[i]
+            ranking.rows[sweep.labels[i] // mixture.size] += job.draws[i] * (
+                sweep.out[i] != NOISE_ROW
+            )
 
 
 @routine
@@ -249,7 +252,8 @@ def split_and_merge(job: Repair, rows: Doubles) -> int:
     clear(job.by_rows)
     for i in range(job.rows.n):
         weight = job.rows.weights[i] if job.rows.weighted else 1.0
-        tally(job.by_rows, sweep.labels[i], weight, weight * sweep.out[i])
+        if sweep.out[i] != NOISE_ROW:
+            tally(job.by_rows, sweep.labels[i], weight, weight * sweep.out[i])
     pool(ranking.objective, stats, form.d)
     for k in range(size):
         job.homes[k], job.worths[k] = k, _worth(job, stats, k, ranking.rows[k])

@@ -1,0 +1,59 @@
+"""What noise and a prior take from the rows, where the user leaves that open. Both follow mclust."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from .._data.columns import Summary
+from .._data.sources import Block, Source
+from .._kernels.axes import eigen
+from .._kernels.update import times_transpose
+from .._model.layout import DIAG, FULL, Layout
+from .knowledge import Conjugate
+from .passes import overall
+
+SHRINKAGE = 0.01
+_MOST_TURNED_COLUMNS = 128  # principal axes cost d^3 to find
+
+
+def _ends(axes: np.ndarray | None, middles: np.ndarray, block: Block) -> np.ndarray:
+    X = (block.X if block.weights is None else block.X[block.weights > 0]) - middles
+    X = X if axes is None or not len(X) else times_transpose(X, axes)
+    return np.array([f.reduce(X, axis=0, initial=np.nan) for f in (np.fmin, np.fmax)])
+
+
+def _extent(summary: Summary, axes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' centre and widths along the columns, or along these axes. Where they have no spread,
+    a width gives noise the density that the regulariser's floor gives a Gaussian."""
+    data, (middles, *_, floors) = summary.source, summary.columns.table
+    ends = np.concatenate(data.map(partial(_ends, axes, middles), max(64, (1 << 19) // data.d)))
+    low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
+    floors = floors if axes is None else (np.square(axes) * floors).sum(1)
+    return middles + (low + high) / 2, np.maximum(high - low, np.sqrt(2 * math.pi * floors))
+
+
+def box(summary: Summary, density: float | None) -> np.ndarray:
+    """(2, d): the rows' bounding box, scaled about its centre to one over the density in volume.
+
+    By default that is the lesser volume of the boxes along the columns and along the principal axes.
+    """
+    data, (centre, widths) = summary.source, _extent(summary, None)
+    log_volume = np.log(widths).sum() if density is None else -math.log(density)
+    if density is None and 1 < data.d <= _MOST_TURNED_COLUMNS and not data.survey.has_gaps:
+        axes = eigen(overall(data, FULL).scatters)[1][0]
+        log_volume = min(log_volume, np.log(_extent(summary, axes)[1]).sum())
+    widths *= math.exp((log_volume - np.log(widths).sum()) / data.d)
+    return centre + np.outer([-0.5, 0.5], np.maximum(widths, 4 * np.spacing(np.abs(centre))))
+
+
+def conjugate(data: Source, layout: Layout, size: int) -> Conjugate:
+    """For complete rows. The scale is their covariance, shrunk to a share of its volume for each
+    component; for a model with no axes, their mean variance takes its place."""
+    whole, d = overall(data, layout.by_column if data.size > data.d else DIAG), data.d
+    scale = whole.scatters / whole.counts * (data.size / (data.size - 1)) / size ** (2 / d)
+    if layout.is_square:
+        scale = whole.layout.as_full(scale, 1, d).copy()
+    else:
+        scale = np.full(layout.shape(1, d), scale.mean())
+    return Conjugate(whole.means[0], SHRINKAGE, d + 2.0, scale)

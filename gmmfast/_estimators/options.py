@@ -1,0 +1,185 @@
+"""The settings `noise`, `prior` and `fixed`: checked, and completed from the rows."""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from .._data.columns import Summary
+from .._data.lazy import lazy
+from .._em import defaults
+from .._em.covariance import CovarianceModel
+from .._em.knowledge import Conjugate, Fixed, Knowledge
+from .._em.objective import obeys
+from .._model.layout import Layout
+from .._model.mixture import Mixture
+from . import parameters
+
+
+class Prior(NamedTuple):
+    """A conjugate prior on each component's mean and covariance. None takes mclust's default.
+
+    Parameters
+    ----------
+    mean : float or array-like of shape (n_features,), default=None
+        What the means are drawn towards. None is the mean of X.
+    shrinkage : float, default=None
+        How many rows that mean is worth. None is 0.01.
+    dof : float, default=None
+        The degrees of freedom of the inverse Wishart, or of the inverse gamma for a diagonal or
+        spherical model. None is n_features + 2.
+    scale : float or array-like, default=None
+        Its scale, shaped as one component's covariance; a number multiplies the identity. None is
+        the covariance of X over n_components ** (2 / n_features), with the mean variance in its
+        place for a diagonal or spherical model.
+    """
+
+    mean: Any = None
+    shrinkage: float | None = None
+    dof: float | None = None
+    scale: Any = None
+
+
+CONSTRAINTS = {
+    "noise": [StrOptions({"uniform"}), Interval(Real, 0, None, closed="neither"), None],
+    "prior": [StrOptions({"default"}), Prior, None],
+    "fixed": [Mapping, None],
+}
+FIXABLE = Fixed._fields[:3]
+
+
+def _vector(value: Any, d: int, name: str) -> np.ndarray:
+    return parameters.array(np.full(d, value) if np.ndim(value) == 0 else value, (d,), name)
+
+
+def _matrix(value: Any, layout: Layout, d: int, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """One component's, and its factor, each with a first axis of one."""
+    if np.ndim(value) == 0 and not layout.is_round:
+        value = value * (np.eye(d) if layout.is_square else np.ones(d))
+    shape = layout.own.public_shape(1, d)
+    return parameters.matrices(
+        parameters.array(value, shape[1:], name)[None], layout.own, (1, d), name
+    )
+
+
+def _number(value: Any, least: float, name: str) -> float:
+    if not (isinstance(value, Real) and least < value < math.inf):
+        raise ValueError(f"The prior's {name} must be a number above {least:g}, not {value!r}.")
+    return float(value)
+
+
+def _conjugate(prior: Prior, summary: Summary, layout: Layout, size: int) -> Conjugate:
+    found, d = defaults.conjugate(summary.complete, layout, size), summary.source.d
+    mean, shrinkage, dof, scale = prior
+    return Conjugate(
+        found.mean if mean is None else _vector(mean, d, "prior mean"),
+        found.shrinkage if shrinkage is None else _number(shrinkage, 0, "shrinkage"),
+        found.dof if dof is None else _number(dof, (d - 1) * layout.is_square, "dof"),
+        found.scale if scale is None else _matrix(scale, layout, d, "prior scale")[0],
+    )
+
+
+def _by_component(values: Any, name: str, size: int, ndim: int) -> Mapping[int, Any]:
+    """From a mapping, a whole array, or one value of at most `ndim` axes for all."""
+    if isinstance(values, Mapping):
+        if wrong := [k for k in values if not (isinstance(k, Integral) and 0 <= k < size)]:
+            raise ValueError(
+                f"fixed {name} names component {wrong[0]!r}, but they are 0 to {size - 1}."
+            )
+        return values
+    if np.ndim(values) <= ndim:
+        return dict.fromkeys(range(size), values)
+    if len(values) != size:
+        raise ValueError(f"fixed {name} has {len(values)} entries, for {size} components.")
+    return dict(enumerate(np.asarray(values)))
+
+
+def _check_weights(weights: np.ndarray, has_noise: bool) -> None:
+    total, is_whole = np.nansum(weights), not (has_noise or np.isnan(weights).any())
+    if (weights <= 0).any() or not (abs(total - 1) < 1e-6 if is_whole else total < 1 - 1e-9):
+        wanted = (
+            "one"
+            if is_whole
+            else "less than one, leaving some for " + ("noise" if has_noise else "the rest")
+        )
+        raise ValueError(
+            f"fixed weights must be positive and sum to {wanted}; they sum to {total:g}. "
+            "For equal weights, give 'equal'."
+        )
+    weights /= total if is_whole else 1
+
+
+def fixed_values(
+    given: Mapping[str, Any], model: CovarianceModel, shape: tuple[int, ...], has_noise: bool
+) -> Fixed:
+    """For means of this shape."""
+    if unknown := [name for name in given if name not in FIXABLE]:
+        raise ValueError(f"fixed takes {', '.join(map(repr, FIXABLE))}, not {unknown[0]!r}.")
+    (size, d), layout = shape, model.layout
+    fixed, weights = Fixed.none(layout, size, d), given.get("weights", {})
+    if is_equal := isinstance(weights, str):
+        if weights != "equal":
+            raise ValueError(f"fixed weights must be numbers or 'equal', not {weights!r}.")
+    else:
+        for k, value in _by_component(weights, "weights", size, 0).items():
+            fixed.weights[k] = parameters.array(value, (), "fixed weights")
+        _check_weights(fixed.weights, has_noise)
+    for k, value in _by_component(given.get("means", {}), "means", size, 1).items():
+        fixed.means[k] = _vector(value, d, "fixed means")
+    ndim = len(layout.own.public_shape(1, d)) - 1
+    covariances = _by_component(given.get("covariances", {}), "covariances", size, ndim)
+    if model.freed() != model and 0 < len(covariances) < size:
+        raise ValueError(
+            f"The covariances of a {model.name} model share parts, so fixed covariances must be "
+            f"given for every component. covariance_type={layout.own.name!r} can fix some."
+        )
+    matrices = {
+        k: _matrix(value, layout, d, "fixed covariances") for k, value in covariances.items()
+    }
+    for k, (matrix, factor) in matrices.items():
+        fixed.covariances[k * (not layout.is_shared)], fixed.factors[k * (not layout.is_shared)] = (
+            matrix,
+            factor,
+        )
+    if len(matrices) == size:
+        whole = Mixture.build(layout, np.ones(size), np.zeros(shape), fixed.covariances)
+        is_tied = all(np.array_equal(matrix, fixed.covariances) for matrix, _ in matrices.values())
+        if not (is_tied if layout.is_shared else obeys(whole, model)):
+            raise ValueError(f"fixed covariances do not obey the constraints of {model.name}.")
+    return fixed._replace(has_equal_weights=is_equal)
+
+
+class Options:
+    """An estimator's, for some rows."""
+
+    def __init__(self, model: Any, summary: Summary) -> None:
+        self.noise, self.prior, self.fixed, self.summary = (
+            model.noise,
+            model.prior,
+            model.fixed,
+            summary,
+        )
+
+    @lazy
+    def _box(self) -> np.ndarray:
+        return defaults.box(self.summary, None if self.noise == "uniform" else self.noise)
+
+    def knowledge(self, model: CovarianceModel, size: int) -> Knowledge | None:
+        if not (self.noise or self.prior or self.fixed):
+            return None
+        prior, shape = (
+            Prior() if isinstance(self.prior, str) else self.prior,
+            (size, self.summary.source.d),
+        )
+        fixed = fixed_values(self.fixed, model, shape, bool(self.noise)) if self.fixed else None
+        box = self._box if self.noise else None
+        return Knowledge(
+            size, box, prior and _conjugate(prior, self.summary, model.layout, size), fixed
+        )
+
+
+def in_use(model: Any) -> dict[str, bool]:
+    return {name: bool(getattr(model, name)) for name in CONSTRAINTS}

@@ -1,0 +1,94 @@
+"""Starts for a fit whose labels or fixed values say which component is which.
+
+The search is free to split, merge and renumber, so it runs without them. Its clusters are then
+matched to the components.
+"""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from .._data.sources import LABELS
+from .._em import passes
+from .._em.knowledge import Fixed
+from .._em.problem import Problem
+from .._model.mixture import Mixture
+from .._model.stats import Stats
+from . import ranking
+
+
+def _divergences(
+    means: np.ndarray, variances: np.ndarray, mean: np.ndarray, variance: np.ndarray
+) -> np.ndarray:
+    """Kullback and Leibler's, from the first Gaussians to the second, as if all were diagonal."""
+    ratios = variances / variance
+    return (ratios - 1 - np.log(ratios) + np.square(means - mean) / variance).sum(-1) / 2
+
+
+def _costs_of_fixing(clusters: Mixture, counts: np.ndarray, fixed: Fixed) -> np.ndarray:
+    """[k, j]: the log-likelihood that cluster j would lose as component k."""
+    size, means, variances = (
+        len(counts),
+        clusters.means,
+        clusters.variances() * np.ones(clusters.means.shape),
+    )
+    costs, wanted = np.zeros((size, size)), clusters.layout.diagonals(fixed.covariances)
+    has_mean, has_covariance = fixed.given("means"), fixed.given("covariances")
+    for k in np.flatnonzero(has_mean | has_covariance):
+        mean = fixed.means[k] if has_mean[k] else means
+        variance = wanted[k % len(wanted)] if has_covariance[k] else variances + (means - mean) ** 2
+        costs[k] = counts * _divergences(means, variances, mean, variance)
+    for k in np.flatnonzero(fixed.given("weights")):
+        ratios = fixed.weights[k] / clusters.weights
+        costs[k] += counts * (ratios - 1 - np.log(ratios))
+    return costs
+
+
+def _costs_of_labels(clusters: Mixture, labelled: Stats) -> np.ndarray:
+    """[k, j]: minus the log-likelihood of the rows labelled k in cluster j, less a constant."""
+    costs, variances = (
+        np.zeros((len(labelled.counts),) * 2),
+        clusters.variances() * np.ones(clusters.means.shape),
+    )
+    for k in np.flatnonzero(labelled.counts):
+        squares = labelled.counts[k] * np.square(labelled.means[k] - clusters.means)
+        squares += labelled.layout.diagonals(labelled.scatters)[k]
+        costs[k] = (labelled.counts[k] * np.log(variances) + squares / variances).sum(1) / 2
+    return costs
+
+
+def _spread_out(stats: Stats, clusters: Mixture, fixed: Fixed) -> Stats:
+    """Components with one mean can differ only in spread, which clusters with their own need not."""
+    has_mean = fixed.given("means")
+    means = np.where(has_mean[:, None], fixed.means, stats.means)
+    volumes = clusters.layout.log_dets(clusters.factors, means.shape[1])[has_mean]
+    factors = np.ones(len(means))
+    factors[has_mean] = np.geomspace(1 / 4, 2, len(volumes))[volumes.argsort().argsort()]
+    return stats._replace(
+        means=means, scatters=stats.scatters_about(means) * stats.layout.each(factors)
+    )
+
+
+def starts(problem: Problem, found: Stats) -> list[Stats]:
+    """From the clusters that were found; from the labelled rows; and from a ladder of spreads."""
+    free, fixed = ranking.searched(problem).objective.freed(), problem.objective.fixed
+    stats, size = found.shared_out(), len(found.counts)
+    clusters, costs, labelled = free.update(stats), np.zeros((size, size)), None
+    if fixed:
+        costs += _costs_of_fixing(clusters, stats.counts, fixed)
+    if LABELS in problem.source.extras:
+        labelled = passes.label_stats(problem.summary.complete, LABELS, size, stats.layout)
+        costs += _costs_of_labels(clusters, labelled)
+    options = [stats := stats.take(linear_sum_assignment(np.minimum(costs, 1e300))[1])]
+    if labelled and labelled.counts.any():
+        mixed = free.completed(stats.only(labelled.counts == 0).merge(labelled))
+        factors = np.where(
+            labelled.counts > 0, stats.counts.mean() / np.maximum(labelled.counts, 1e-300), 1
+        )
+        options.append(
+            mixed._replace(
+                counts=mixed.counts * factors, scatters=mixed.scatters * mixed.layout.each(factors)
+            )
+        )
+    if fixed and len(np.unique(means := fixed.means[fixed.given("means")], axis=0)) < len(means):
+        options.append(_spread_out(stats, free.update(stats), fixed))
+    return [option.narrowed(found.layout) for option in options]
