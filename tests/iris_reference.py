@@ -28,3 +28,37 @@ MODELS = {
     "VVV": (44, -213.072803812, -180.185477131),
 }
 BEST_BIC = ("VEV", 2, 561.7284621)  # over all models and 1 to 9 components
+
+
+def _labels(digits):
+    return [-1 if digit == "n" else int(digit) for digit in digits]
+
+
+# Log-likelihoods with mclust's default prior, and with equal weights; from START.
+PRIOR = {"EEE": -257.73937661, "VVV": -192.695283865}
+EQUAL_WEIGHTS = {
+    "EII": (-404.292606568, 13),
+    "EEE": (-256.359456392, 22),
+    "VVV": (-180.659325421, 42),
+}
+NOISE_START = _labels(
+    "00000000000000n0000000n0n0000000n00000000n0nn000002121211121111112111112112"
+    "2221111111121111111111211n12112n2122121n21nn121212211122n11nn21122212221221"
+)
+NOISE_DENSITY = 0.0367091028980409
+NOISE = {
+    "EII": (-333.744125307, 17),
+    "VVI": (-284.713195257, 28),
+    "EEE": (-242.358000374, 26),
+    "VEV": (-195.566843813, 40),
+    "VVV": (-192.123319669, 46),
+}
+KNOWN = _labels(
+    "nnnn0nnnn0nnnn0nnnn0nnnn0nnnn0nnnn0nnnn0nnnn0nnnn0nnnn1nnnn1nnnn1nnnn1nnnn1"
+    "nnnn1nnnn1nnnn1nnnn1nnnn1nnnn2nnnn2nnnn2nnnn2nnnn2nnnn2nnnn2nnnn2nnnn2nnnn2"
+)
+PARTLY_LABELLED = {
+    "VVI": -310.122329256,
+    "EEE": -256.876778005,
+    "VVV": -192.486881413,
+}  # from mclust's own start, so a floor

@@ -1,4 +1,4 @@
-"""What noise and a prior take from the rows, where the user leaves that open. Both follow mclust."""
+"""What noise and a prior take from the rows, unless they are given. Both follow mclust."""
 
 import math
 from functools import partial
@@ -24,8 +24,8 @@ def _ends(axes: np.ndarray | None, middles: np.ndarray, block: Block) -> np.ndar
 
 
 def _extent(summary: Summary, axes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' centre and widths along the columns, or along these axes. Where they have no spread,
-    a width gives noise the density that the regulariser's floor gives a Gaussian."""
+    """The rows' centre and widths along the columns, or along these axes. Where they have no
+    spread, a width gives noise the density that the floor gives a Gaussian."""
     data, (middles, *_, floors) = summary.source, summary.columns.table
     ends = np.concatenate(data.map(partial(_ends, axes, middles), max(64, (1 << 19) // data.d)))
     low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
@@ -36,7 +36,7 @@ def _extent(summary: Summary, axes: np.ndarray | None) -> tuple[np.ndarray, np.n
 def box(summary: Summary, density: float | None) -> np.ndarray:
     """(2, d): the rows' bounding box, scaled about its centre to one over the density in volume.
 
-    By default that is the lesser volume of the boxes along the columns and along the principal axes.
+    By default the volume is the lesser of the boxes along the columns and the principal axes.
     """
     data, (centre, widths) = summary.source, _extent(summary, None)
     log_volume = np.log(widths).sum() if density is None else -math.log(density)

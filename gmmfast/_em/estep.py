@@ -146,7 +146,7 @@ class Tiled(EStep):
         return stats or super()._stats(mixture, layout, carried, real)
 
     def _subtracts(self, layout: Layout, size: int) -> bool:
-        """One scatter in six saves a tenth of a pass. With noise, responsibilities do not sum to one."""
+        """One scatter in six saves a tenth of a pass. Noise takes a part of the total unseen."""
         few_and_wide = layout.is_square and self.source.d >= 32 and size <= 6
         return (layout.is_shared or few_and_wide) and extra_stages.add_noise not in self.stages
 

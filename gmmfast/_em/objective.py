@@ -37,7 +37,7 @@ def _blueprint(
 
 @dataclass(frozen=True)
 class Objective:
-    """The likelihood, with any prior. The search derives its own by `replace`, to keep every option."""
+    """The likelihood, with any prior. Others derive by `replace`, to keep every option."""
 
     is_compiled: ClassVar[bool] = True  # the loop need not call `estimate` and `bound`
     covariance: CovarianceModel

@@ -117,8 +117,8 @@ def total(data: Source, query: Query) -> float:
 
 
 def _with_noise(query: Query, noise: Noise, block: Block, found: np.ndarray) -> None:
-    """Blend the Gaussians' means and variances (n, 2, d) with the noise's, which learns nothing of a
-    gap, and takes an observed value at its word."""
+    """Blend the Gaussians' means and variances (n, 2, d) with the noise's, which learns nothing of
+    a gap, and takes an observed value at its word."""
     chances = np.empty((len(block.X), len(query.mixture.weights) + 1))
     _answer(query, block, chances)
     (low, high), is_gap, chance = noise.bounds, np.isnan(block.X), chances[:, -1:]

@@ -21,8 +21,8 @@ from .inputs import as_source, numbered
 
 
 class Statistics(NamedTuple):
-    """Sums over rows, each weighted by its responsibility. With groups, the three arrays have a first
-    axis of one entry for each.
+    """Sums over rows, each weighted by its responsibility. With groups, the three arrays have a
+    first axis of one entry for each.
 
     Attributes
     ----------
@@ -122,7 +122,7 @@ class AdaptingMixture(MixtureEstimator):
         moving = [parameters] if isinstance(parameters, str) else list(parameters)
         if not moving or not set(moving) <= set(options.FIXABLE):
             raise ValueError(f"parameters must be among {options.FIXABLE}, got {parameters!r}.")
-        if not (isinstance(relevance, Real) and 0 < relevance < math.inf):
+        if not (isinstance(relevance, Real) and 0 < float(relevance) < math.inf):
             raise ValueError(f"relevance must be a positive number, got {relevance!r}.")
         mixture, covariance = self._read(), TYPES[self.covariance_type]
         fixed = options.fixed_values(

@@ -214,8 +214,8 @@ def as_source(
     reset: bool = False,
     min_rows: int = 1,
 ) -> Source:
-    """Check X against the estimator, or with `reset` record its columns there. An extra that is None
-    is left out."""
+    """Check X against the estimator, or with `reset` record its columns there. An extra that is
+    None is left out."""
     library = library_of(X)
     if library in ("dask", "zarr", "h5py"):
         _check_lazily(estimator, X, reset)

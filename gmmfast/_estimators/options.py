@@ -66,7 +66,7 @@ def _matrix(value: Any, layout: Layout, d: int, name: str) -> tuple[np.ndarray, 
 
 
 def _number(value: Any, least: float, name: str) -> float:
-    if not (isinstance(value, Real) and least < value < math.inf):
+    if not (isinstance(value, Real) and least < float(value) < math.inf):
         raise ValueError(f"The prior's {name} must be a number above {least:g}, not {value!r}.")
     return float(value)
 
@@ -85,7 +85,7 @@ def _conjugate(prior: Prior, summary: Summary, layout: Layout, size: int) -> Con
 def _by_component(values: Any, name: str, size: int, ndim: int) -> Mapping[int, Any]:
     """From a mapping, a whole array, or one value of at most `ndim` axes for all."""
     if isinstance(values, Mapping):
-        if wrong := [k for k in values if not (isinstance(k, Integral) and 0 <= k < size)]:
+        if wrong := [k for k in values if not (isinstance(k, Integral) and 0 <= int(k) < size)]:
             raise ValueError(
                 f"fixed {name} names component {wrong[0]!r}, but they are 0 to {size - 1}."
             )

@@ -56,7 +56,7 @@ class Noise(NamedTuple):
 
 
 class Mixture(NamedTuple):
-    """p(x) = sum over k of weights[k] N(x | means[k], covariances[k]), and any noise. In float64."""
+    """p(x) = sum over k of weights[k] N(x | means[k], covariances[k]), with any noise."""
 
     layout: Layout
     weights: np.ndarray  # (K,)

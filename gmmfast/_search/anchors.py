@@ -57,7 +57,7 @@ def _costs_of_labels(clusters: Mixture, labelled: Stats) -> np.ndarray:
 
 
 def _spread_out(stats: Stats, clusters: Mixture, fixed: Fixed) -> Stats:
-    """Components with one mean can differ only in spread, which clusters with their own need not."""
+    """Components with one mean can differ only in spread, and the clusters may not."""
     has_mean = fixed.given("means")
     means = np.where(has_mean[:, None], fixed.means, stats.means)
     volumes = clusters.layout.log_dets(clusters.factors, means.shape[1])[has_mean]

@@ -1,9 +1,10 @@
 """Limited-memory BFGS with EM's own step as the first guess (Jamshidian and Jennrich, 1997).
 
-A point is log counts (K), means (K, d), then covariances; and last any noise's log count. EM's step from a point is the
-likelihood's gradient in the complete data's Fisher metric, whose diagonal stands in for it. The
-estimated curvature is always that of a maximum, so the method is not drawn to saddles. It
-extrapolates statistics and not parameters, so every mixture is an M step's and obeys the model.
+A point is log counts (K), means (K, d), then covariances; and last any noise's log count.
+EM's step from a point is the likelihood's gradient in the complete data's Fisher metric, whose
+diagonal stands in for it. The estimated curvature is always that of a maximum, so the method is not
+drawn to saddles. It extrapolates statistics and not parameters, so every mixture is an M step's and
+obeys the model.
 """
 
 import math

@@ -1,8 +1,8 @@
 """The M step with a prior, fixed values or noise: the plain one, on other statistics.
 
 The prior (Fraley and Raftery, 2007) is N(mean, C / shrinkage) on each component's mean, and inverse
-Wishart (dof, scale) on each covariance C: inverse gamma on each variance, if C is diagonal. Both add
-rows to the statistics, so every covariance model's own M step finds the posterior mode.
+Wishart (dof, scale) on each covariance C: inverse gamma on each variance, if C is diagonal. Both
+add rows to the statistics, so every covariance model's own M step finds the posterior mode.
 """
 
 import math
