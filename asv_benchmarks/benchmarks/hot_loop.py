@@ -92,3 +92,25 @@ class Scaling:
 
     def time_fit(self, *_):
         self.model.fit(self.X)
+
+
+class Options:
+    """Twenty iterations with each option."""
+
+    param_names = ("option",)
+    params = (["none", "noise", "prior", "labels", "variances", "matrices"],)
+
+    def setup(self, option):
+        settings = {"noise": {"noise": "uniform"}, "prior": {"prior": "default"}}.get(option, {})
+        self.model, self.X = Workload(overlapping, 50_000, 5, 8).fitted(20, **settings)
+        rng = np.random.default_rng(0)
+        variances, labels = rng.uniform(0, 0.5, self.X.shape), rng.integers(-32, 8, len(self.X))
+        self.given = {
+            "labels": {"labels": labels.clip(min=-1)},
+            "variances": {"error_covariances": variances},
+            "matrices": {"error_covariances": variances[:, :, None] * np.eye(5)},
+        }.get(option, {})
+        self.time_fit(option)
+
+    def time_fit(self, option):
+        self.model.fit(self.X, **self.given)

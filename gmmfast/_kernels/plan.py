@@ -1,5 +1,5 @@
 """The geometry of a pass. It follows from the shapes and never from the threads, because it fixes
-the order of every sum."""
+the order of every sum. Only `Plan.lay_out` knows the workers."""
 
 from functools import lru_cache, partial
 from itertools import product
@@ -39,7 +39,7 @@ class Program(NamedTuple):
     stages: tuple[Kernel, ...]
     moments: Moments | None = None
     real: str = "float64"  # the dtype of the arithmetic
-    prunes: float = 0  # the share of pruning's memory that it may take. Only for plain EM's stages
+    prunes: float = 0  # the share of pruning's memory that it may take
 
     def row_work(self, n_components: int, d: int) -> int:
         """Rough multiply-adds for one row."""
@@ -139,6 +139,7 @@ def room_to_prune(shape: Shape, program: Program) -> Room | None:
     work = Program(density, ()).row_work(size, d)
     ordered = 1.1 * work + 50 * size
     room = Room(n, d, size, *density.factors(size, d), (work - 1000) / ordered, 60 * d / ordered)
+    # Below 0.35, too little is left to gain to be worth a first fit's compiling.
     if room.worth_keeping < 0.35 or not max(2048, 64 * room.cell // d) <= n < 2**31:
         return None
     most = program.prunes * max(_PRUNING_BYTES, n * d * stored.itemsize / 5)  # n may be rounded up
@@ -149,7 +150,7 @@ def room_to_prune(shape: Shape, program: Program) -> Room | None:
 
 
 def _dense_share(order: int, d: int, lanes: int) -> float:
-    """The share of kept rows from which dense moments beat gathered ones, by measured cycles."""
+    """The share of kept rows from which dense moments beat gathered ones, as timed on 384 rows."""
     registers = -(-d // lanes)
     if order != FULL:
         per_register = 2.2 if order == DIAGONAL else 1.3
@@ -215,8 +216,9 @@ def plan_for(shape: Shape, program: Program) -> Plan:
     shares = bool(sums and sums.is_tiled) and size >= fewest_sharing
     shares = shares and d > 2 and (d <= 48 or not is_full)
     products = moments.product_table(order, d * shares, wide)
-    group = _SHARING_GROUP if shares and sums and sums.is_divisible else size
-    grain = group if shares or not (sums and sums.is_divisible) else density.group if density else 1
+    group = grain = size
+    if sums and sums.is_divisible:
+        group, grain = (_SHARING_GROUP,) * 2 if shares else (size, density.group if density else 1)
 
     # Instructions for each sum: padding and squares, or forming the products and folding the lanes.
     by_row, by_column = 1.1 * wide, d * (1.05 + 4 * lanes / tile_rows)
@@ -245,8 +247,7 @@ def plan_for(shape: Shape, program: Program) -> Plan:
         "slab_size": slab_size,
         "component_size": component_size,
         "order": order,
-        "dense_share": _dense_share(order, d, lanes)
-        / (1 + 3 * lanes / 384),  # measured on 384 rows
+        "dense_share": _dense_share(order, d, lanes) * 384 / (384 + 3 * lanes),
         "shares_by_row": not is_full and REGISTERS >= 32 and by_row < by_column,
         "prefetch_step": min(64, packet * d * stored.itemsize // size // 2 + 1),
         "n_products": len(products),

@@ -48,7 +48,8 @@ def _respond(job: Sweep, tile: Tile, slab: int, index: int) -> int:
     tile.first, tile.rows, tile.is_transposed = first, min(job.tile_rows, stop - first), 0
     tile.padded = (tile.rows + job.packet - 1) // job.packet * job.packet
     size = job.n_components
-    if not (job.is_ordered or (tile.n_active == size and tile.active[size - 1] == size - 1)):
+    lists_all = tile.n_active == size and tile.active[size - 1] == size - 1
+    if not (job.is_ordered or lists_all):
         tile.n_active = size
         for k in range(size):
             tile.active[k] = k

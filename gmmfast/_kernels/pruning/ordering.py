@@ -71,8 +71,8 @@ def _arrange(job: Sweep) -> None:
 
 @routine
 def _order_rows(job: Sweep, tiles: int) -> None:
-    """By a counting sort. The components' shells go outwards and inwards in
-    turn, so that even a tile that spans two has rows of one density."""
+    """By a counting sort. The components' shells go outwards and inwards in turn, so that even a
+    tile that spans two has rows of one density."""
     state, size, before = Pruning(job.pruning), job.n_components, 0
     fill(state.starts, (size + 1) * SHELLS, 0)
     for i in range(job.n):
@@ -97,7 +97,7 @@ def _order_rows(job: Sweep, tiles: int) -> None:
 
 @routine_kernel
 def review(job: Sweep, item: int, worker: int) -> None:
-    """After the merge: whether the next pass is pruned, and whether it labels the rows."""
+    """After the merge: whether the next pass is pruned, and whether it writes keys."""
     state, size, kept, computed, mattered = Pruning(job.pruning), job.n_components, 0.0, 0.0, 0.0
     tiles = (job.n + job.cuts[3] - 1) // job.cuts[3]
     if job.team.is_stopped or not abs(job.log_likelihood) < math.inf:

@@ -21,7 +21,7 @@ class Pruning(Record):
     row_order: Indices  # (n,)
     keys: Indices  # (n,): see `ordering.write_keys`
     turns: Doubles  # the components, in the order in which their rows go
-    starts: Indices  # (K + 1, shells): for sorting by them
+    starts: Indices  # (K + 1, shells): for sorting the keys
     # The mixture of the last pass, and the change to this one.
     size: int  # or zero, if the bounds say nothing
     means: Doubles
