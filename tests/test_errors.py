@@ -105,6 +105,27 @@ def test_the_true_covariances_are_recovered(dtype):
     assert abs(((filled - truth) / deviations).std() - 1) < 0.02
 
 
+@pytest.mark.parametrize("imprecise", ["few", "many", "graded", "a cluster"])
+def test_imprecise_rows_do_not_take_components(imprecise):
+    for seed in range(3):
+        rng, (truth, labels) = (
+            np.random.default_rng(seed),
+            naive.blobs(seed, (900, 700, 400), gap=8.0),
+        )
+        variances = {
+            "few": np.where(np.arange(2000) < 20, 1e6, 0.5),
+            "many": np.where(np.arange(2000) < 700, 400, 0.5),
+            "graded": 10 ** rng.uniform(-1, 4, 2000),
+            "a cluster": np.where(np.arange(2000) < 60, 1e4, np.where(labels == 2, 3, 0.01)),
+        }[imprecise][:, None] * np.ones(2)
+        X, given = (
+            truth + rng.normal(size=truth.shape) * variances**0.5,
+            {"error_covariances": variances},
+        )
+        model = GaussianMixture(3, random_state=seed).fit(X, **given)
+        assert_allclose(np.sort(model.weights_), [0.2, 0.35, 0.45], atol=0.06)
+
+
 @pytest.mark.parametrize(
     ("message", "fault"),
     [
@@ -114,8 +135,8 @@ def test_the_true_covariances_are_recovered(dtype):
         ("not symmetric in row 417", [[1, 0.5], [0, 1]]),
         ("not positive semi-definite in row 417", [[1e-8, 1.1], [1.1, 1e8]]),
         ("not positive semi-definite in row 417", [[0, 1e-3], [1e-3, 1]]),
-        (r"shape \(n_samples, 3\)", [1, 1, 1]),
-        (r"shape \(n_samples,\)", 1),
+        (r"shape \(600, 3\)", [1, 1, 1]),
+        (r"shape \(600,\)", 1),
     ],
 )
 def test_bad_errors_are_named(message, fault):

@@ -3,11 +3,12 @@
 import iris_reference as iris
 import naive
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 from scipy.special import logsumexp, softmax
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 
 import gmmfast
@@ -198,6 +199,41 @@ def test_a_prior_keeps_small_components_sound():
     assert not model.collapsed_.any() and np.linalg.eigvalsh(model.covariances_).min() > 0.005
 
 
+@pytest.mark.parametrize("kind", ["full", "diag"])
+@pytest.mark.parametrize("n_init", [1, 4])
+def test_a_prior_does_not_empty_components(kind, n_init):
+    X, cultivars = load_wine(return_X_y=True)
+    model = GaussianMixture(3, covariance_type=kind, prior="default", n_init=n_init, random_state=0)
+    assert adjusted_rand_score(cultivars, model.fit_predict(X)) > 0.8
+
+
+def test_clutter_does_not_set_the_priors_scale():
+    X, truth = cluttered(0, 0.3)
+    X[-1] = 1e4
+    model = GaussianMixture(3, noise=1 / 90**2, prior="default", random_state=0).fit(X)
+    assert adjusted_rand_score(truth, model.predict(X)) > 0.95 and model.covariances_.max() < 1.3
+
+
+def test_frames_must_keep_the_order_of_the_columns():
+    frame = pd.DataFrame(IRIS, columns=[*"abcd"])
+    other = frame[[*"dcba"]]
+    for settings, given in [
+        ({"fixed": {"means": other[:3]}}, {}),
+        ({"fixed": {"means": {1: other.mean()}}}, {}),
+        ({"prior": Prior(scale=other.cov())}, {}),
+        ({}, {"error_covariances": other}),
+    ]:
+        with pytest.raises(ValueError, match="in another order"):
+            GaussianMixture(3, **settings).fit(frame, **given)
+
+
+def test_one_column_takes_a_number_for_each_component():
+    model = GaussianMixture(3, fixed={"means": [1, 4, 6], "covariances": [1, 2, 3]}).fit(
+        IRIS[:, 2:3]
+    )
+    assert_array_equal([model.means_.ravel(), model.covariances_.ravel()], [[1, 4, 6], [1, 2, 3]])
+
+
 @pytest.mark.stops_early
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
 def test_a_step_with_fixed_values(layout):
@@ -270,6 +306,8 @@ def test_one_label_names_a_cluster(n, named):
     ("message", "settings", "given"),
     [
         ("'noise' parameter", {"noise": 0}, {}),
+        ("not True", {"noise": True}, {}),
+        ("-1 is unknown. Row 1 has <NA>", {}, {"labels": [0, pd.NA] * 75}),
         ("dof must be a number above 3", {"prior": Prior(dof=2)}, {}),
         ("prior scale.*positive-definite", {"prior": Prior(scale=-1)}, {}),
         ("prior mean.*shape", {"prior": Prior(mean=[1, 2])}, {}),

@@ -110,7 +110,15 @@ def test_the_names_in_the_format_stay_as_they_are(name, path):
     opened(2, name).save(path)
     stored = Path(__file__).parent / "data" / f"version2_{name}.npz"
     new, old = (names(json.loads(str(np.load(file)["header"]))) for file in (path, stored))
-    assert new == old
+    later = dict.fromkeys(["noise", "prior", "fixed"] * (name != "bayesian"))
+    assert new == old | {"settings": old["settings"] | later}
+
+
+def test_a_file_with_options_opens_whole():
+    model = opened(2, "options")
+    assert model.prior == gmmfast.Prior(shrinkage=0.5) and model.fixed == {"weights": {1: 0.25}}
+    assert_allclose([model.noise_density_, model.weights_[1]], [1e-3, 0.25])
+    assert_allclose(model.score([[1e3, 1e3]]), np.log(1e-3 * model.noise_weight_))
 
 
 def rewrite(path, header=None, **changes):

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from .._data.columns import Summary
-from .._data.sources import Block, Source
+from .._data.sources import Block
 from .._kernels.axes import eigen
 from .._kernels.update import times_transpose
 from .._model.layout import DIAG, FULL, Layout
+from .._model.stats import Stats
 from .knowledge import Conjugate
 from .passes import overall
 
@@ -47,13 +48,11 @@ def box(summary: Summary, density: float | None) -> np.ndarray:
     return centre + np.outer([-0.5, 0.5], np.maximum(widths, 4 * np.spacing(np.abs(centre))))
 
 
-def conjugate(data: Source, layout: Layout, size: int) -> Conjugate:
-    """For complete rows. The scale is their covariance, shrunk to a share of its volume for each
-    component; for a model with no axes, their mean variance takes its place."""
-    whole, d = overall(data, layout.by_column if data.size > data.d else DIAG), data.d
-    scale = whole.scatters / whole.counts * (data.size / (data.size - 1)) / size ** (2 / d)
-    if layout.is_square:
-        scale = whole.layout.as_full(scale, 1, d).copy()
-    else:
-        scale = np.full(layout.shape(1, d), scale.mean())
+def conjugate(whole: Stats, layout: Layout, size: int) -> Conjugate:
+    """From the rows as one component. The scale is their covariance, shrunk to each component's
+    share of its volume. A diagonal model gets its diagonal; mclust's mean of that would let the
+    widest column's units drown every other."""
+    (count,), d = whole.counts, whole.means.shape[1]
+    whole = whole if count > d else whole.narrowed(DIAG).widened(whole.layout)
+    scale = whole.narrowed(layout).scatters / max(count - 1, 1) / size ** (2 / d)
     return Conjugate(whole.means[0], SHRINKAGE, d + 2.0, scale)

@@ -72,13 +72,13 @@ class Objective:
         return n_parameters(self.covariance, n_components, d, self.has_noise, self.fixed)
 
     def freed(self) -> "Objective":
-        return replace(self.unfixed(), covariance=self.covariance.freed())
+        return replace(self.plain(), covariance=self.covariance.freed())
 
-    def unfixed(self) -> "Objective":
-        known = self.knowledge
-        return (
-            replace(self, knowledge=known._replace(fixed=None)) if known and known.fixed else self
-        )
+    def plain(self) -> "Objective":
+        """With no prior or fixed values."""
+        if (known := self.knowledge) is None:
+            return self
+        return replace(self, knowledge=Knowledge(known.size, known.box) if self.has_noise else None)
 
     def imposed(self, start: Mixture) -> Mixture:
         """With the noise and the fixed values that a start must have."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .._data.columns import Summary
 from .._data.sources import LABELS, Source, bare
-from .estep import EStep
+from .estep import EStep, stages_for
 from .objective import Objective
 
 
@@ -30,12 +30,21 @@ class Problem(NamedTuple):
         """Whether labels or fixed values say which component is which."""
         return LABELS in self.source.extras or self.objective.fixed is not None
 
+    def unanchored(self) -> "Problem":
+        """Without those, or a prior."""
+        estep = type(self.estep)(self.source, stages_for(self.objective.has_noise, False))
+        return self._replace(estep=estep, objective=self.objective.plain())
+
     def plain(self) -> "Problem":
-        """Without those, or measurement errors. Its components are free to move."""
-        if not (self.source.extras or self.objective.fixed):
+        """For the search: with any noise, but no labels, errors, fixed values or prior.
+
+        Its components can be renumbered. And a prior's density is highest where a component is
+        empty, so a search under one finds 172, 5 and 1 of the three cultivars' 178 wines.
+        """
+        if not (self.source.extras or self.objective.knowledge):
             return self
         summary = Summary(bare(self.source)) if self.source.extras else self.summary
-        return Problem.of(summary, self.objective.unfixed())
+        return Problem.of(summary, self.objective.plain())
 
     def freed(self) -> "Problem":
         """The same, with a covariance of its own for each component."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -74,21 +75,42 @@ def _check_lazily(estimator: Any, X: Any, reset: bool) -> None:
 def _labels(labels: Any, name: str, lowest: int, n_components: int) -> np.ndarray:
     if library_of(labels) == "dask":
         labels = labels.compute()  # one integer a row, and every one must be checked
-    labels = np.asarray(labels)
-    if labels.ndim != 1 or not np.isin(labels, np.arange(lowest, n_components)).all():
-        raise ValueError(
-            f"{name} must be a vector of integers from {lowest} to {n_components - 1}."
-        )
+    labels, wanted = (
+        np.asarray(labels),
+        f"{name} must be a vector of integers from {lowest} to {n_components - 1}",
+    )
+    if labels.ndim != 1:
+        raise ValueError(f"{wanted}, not of shape {labels.shape}.")
+    allowed = range(lowest, n_components)
+    is_allowed = (
+        np.isin(labels, allowed)
+        if labels.dtype.kind in "fiub"
+        else [isinstance(v, Real) and v in allowed for v in labels.tolist()]
+    )
+    if not np.all(is_allowed):
+        row, unknown = int(np.argmin(is_allowed)), "; -1 is unknown" * (name == LABELS)
+        raise ValueError(f"{wanted}{unknown}. Row {row} has {labels.tolist()[row]!r}.")
     return np.ascontiguousarray(labels, np.int64)
+
+
+def check_order(values: Any, names: Any, what: str) -> None:
+    """Refuse a frame or series that has the columns of X in another order."""
+    own = getattr(values, "columns", values.index if library_of(values) == "pandas" else None)
+    if (
+        names is not None
+        and own is not None
+        and set(own) == set(names)
+        and list(own) != list(names)
+    ):
+        raise ValueError(f"{what} has the columns of X in another order: {list(own)}.")
 
 
 def _errors(errors: Any, d: int) -> Any:
     is_lazy = library_of(errors) == "dask"
     errors = errors if is_lazy else as_floats(errors)
-    if (shape := errors.shape[1:]) not in [(d,), (d, d)]:
-        given = f"(n_samples, {', '.join(map(str, shape))})".replace(", )", ",)")
+    if errors.shape[1:] not in [(d,), (d, d)]:
         raise ValueError(
-            f"{ERRORS} has shape {given}. Give each row's variances, of shape (n_samples, {d}), or "
+            f"{ERRORS} has shape {errors.shape}. Give variances, of shape (n_samples, {d}), or "
             f"matrices, of shape (n_samples, {d}, {d})."
         )
     return errors
@@ -199,7 +221,7 @@ def _checked_extras(estimator: Any, given: Mapping[str, Any], X: Any) -> dict[st
     if extras.keys() & {LABELS, ERRORS} and (who := estimator._refuses_gaps):
         raise ValueError(f"{who} does not support {LABELS} or {ERRORS}.")
     if ERRORS in extras:
-        errors = extras[ERRORS]
+        check_order(errors := extras[ERRORS], getattr(estimator, "feature_names_in_", None), ERRORS)
         errors = errors.compute() if library_of(errors) == "dask" and not is_lazy else errors
         extras[ERRORS] = _errors(errors, X.shape[1])
     return extras

@@ -10,13 +10,17 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._data.columns import Summary
 from .._data.lazy import lazy
-from .._em import defaults
-from .._em.covariance import CovarianceModel
+from .._em import defaults, passes, regulariser
+from .._em.covariance import TYPES, CovarianceModel
 from .._em.knowledge import Conjugate, Fixed, Knowledge
-from .._em.objective import obeys
+from .._em.objective import Objective, obeys
+from .._em.problem import Problem
 from .._model.layout import Layout
 from .._model.mixture import Mixture
+from .._model.stats import Stats
+from .._search import race
 from . import parameters
+from .inputs import check_order
 
 
 class Prior(NamedTuple):
@@ -33,8 +37,7 @@ class Prior(NamedTuple):
         spherical model. None is n_features + 2.
     scale : float or array-like, default=None
         Its scale, shaped as one component's covariance; a number multiplies the identity. None is
-        the covariance of X over n_components ** (2 / n_features), with the mean variance in its
-        place for a diagonal or spherical model.
+        the covariance of X over n_components ** (2 / n_features), as far as the model has one.
     """
 
     mean: Any = None
@@ -71,8 +74,8 @@ def _number(value: Any, least: float, name: str) -> float:
     return float(value)
 
 
-def _conjugate(prior: Prior, summary: Summary, layout: Layout, size: int) -> Conjugate:
-    found, d = defaults.conjugate(summary.complete, layout, size), summary.source.d
+def _conjugate(prior: Prior, whole: Stats, layout: Layout, size: int) -> Conjugate:
+    found, d = defaults.conjugate(whole, layout, size), whole.means.shape[1]
     mean, shrinkage, dof, scale = prior
     return Conjugate(
         found.mean if mean is None else _vector(mean, d, "prior mean"),
@@ -82,15 +85,17 @@ def _conjugate(prior: Prior, summary: Summary, layout: Layout, size: int) -> Con
     )
 
 
-def _by_component(values: Any, name: str, size: int, ndim: int) -> Mapping[int, Any]:
+def _by_component(values: Any, name: str, shape: tuple[int, ...], ndim: int) -> Mapping[int, Any]:
     """From a mapping, a whole array, or one value of at most `ndim` axes for all."""
+    size, d = shape
     if isinstance(values, Mapping):
         if wrong := [k for k in values if not (isinstance(k, Integral) and 0 <= int(k) < size)]:
             raise ValueError(
                 f"fixed {name} names component {wrong[0]!r}, but they are 0 to {size - 1}."
             )
         return values
-    if np.ndim(values) <= ndim:
+    are_numbers = np.ndim(values) == 1 and len(values) == size and (d == 1 or ndim == 2)
+    if np.ndim(values) <= ndim and not are_numbers:
         return dict.fromkeys(range(size), values)
     if len(values) != size:
         raise ValueError(f"fixed {name} has {len(values)} entries, for {size} components.")
@@ -124,13 +129,13 @@ def fixed_values(
         if weights != "equal":
             raise ValueError(f"fixed weights must be numbers or 'equal', not {weights!r}.")
     else:
-        for k, value in _by_component(weights, "weights", size, 0).items():
+        for k, value in _by_component(weights, "weights", shape, 0).items():
             fixed.weights[k] = parameters.array(value, (), "fixed weights")
         _check_weights(fixed.weights, has_noise)
-    for k, value in _by_component(given.get("means", {}), "means", size, 1).items():
+    for k, value in _by_component(given.get("means", {}), "means", shape, 1).items():
         fixed.means[k] = _vector(value, d, "fixed means")
     ndim = len(layout.own.public_shape(1, d)) - 1
-    covariances = _by_component(given.get("covariances", {}), "covariances", size, ndim)
+    covariances = _by_component(given.get("covariances", {}), "covariances", shape, ndim)
     if model.freed() != model and 0 < len(covariances) < size:
         raise ValueError(
             f"The covariances of a {model.name} model share parts, so fixed covariances must be "
@@ -167,18 +172,33 @@ class Options:
     def _box(self) -> np.ndarray:
         return defaults.box(self.summary, None if self.noise == "uniform" else self.noise)
 
+    def _whole(self, layout: Layout, size: int) -> Stats:
+        """The rows as one component; without the clutter, which would set a prior's scale."""
+        if not self.noise:
+            return passes.overall(self.summary.complete, layout)
+        floor, knowledge = regulariser.automatic(self.summary, layout), Knowledge(size, self._box)
+        problem = Problem.of(
+            self.summary, Objective(TYPES[layout.name], floor, knowledge=knowledge)
+        )
+        return race.automatic(problem.plain(), size, np.random.RandomState(0), False).pooled()
+
     def knowledge(self, model: CovarianceModel, size: int) -> Knowledge | None:
         if not (self.noise or self.prior or self.fixed):
             return None
-        prior, shape = (
-            Prior() if isinstance(self.prior, str) else self.prior,
-            (size, self.summary.source.d),
-        )
-        fixed = fixed_values(self.fixed, model, shape, bool(self.noise)) if self.fixed else None
-        box = self._box if self.noise else None
-        return Knowledge(
-            size, box, prior and _conjugate(prior, self.summary, model.layout, size), fixed
-        )
+        if self.noise is True:
+            raise ValueError("noise must be 'uniform' or a density, not True.")
+        data, layout, prior, fixed = self.summary.source, model.layout, None, None
+        if self.fixed:
+            means = self.fixed.get("means")
+            for values in means.values() if isinstance(means, Mapping) else [means]:
+                check_order(values, data.names, "fixed means")
+            fixed = fixed_values(self.fixed, model, (size, data.d), bool(self.noise))
+        if self.prior:
+            given = Prior() if isinstance(self.prior, str) else self.prior
+            check_order(given.mean, data.names, "The prior's mean")
+            check_order(given.scale, data.names, "The prior's scale")
+            prior = _conjugate(given, self._whole(layout.by_column, size), layout, size)
+        return Knowledge(size, self._box if self.noise else None, prior, fixed)
 
 
 def in_use(model: Any) -> dict[str, bool]:

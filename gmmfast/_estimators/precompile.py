@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels import plan, threads
+from .._kernels import plan, team, threads
 from .gaussian import GaussianMixture
 from .many import fit_many
 
@@ -22,7 +22,8 @@ def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8"))
     dtypes : iterable of dtype, default=("float64", "float32", "int64", "uint8")
         Of the data that will be used.
     """
-    threads.shell_address()
+    # What threads need, though this machine may have one core.
+    threads.shell_address(), team.take.address(), team.assist.address(), team.share_items.address()
     random = np.random.RandomState(0)
     rows = random.uniform(0, 50, (12_000, 3)) + 50 * random.randint(2, size=(12_000, 1))
     with warnings.catch_warnings(action="ignore"):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from .._data.sources import Source, column_name
+from .._data.sources import ERRORS, Source, column_name
 from .._em import loop
 from .._em.knowledge import FIRST_NOISE
 from .._em.loop import Fit, Stopping
@@ -19,7 +19,7 @@ from .._kernels.solver.race import SETTLING_STEPS
 from .._model.layout import IllDefinedError, Layout
 from .._model.mixture import Mixture, logarithms
 from .._model.stats import Stats
-from . import anchors, moves, race, ranking, starts
+from . import anchors, moves, precise, race, ranking, starts
 
 _COPIES = 40  # of the covariances, between statistics, partial sums, factors and extrapolation
 
@@ -105,6 +105,9 @@ def _first_stats(problem: Problem, settings: Settings, random: np.random.RandomS
         stats = starts.around_means(problem, means)
     else:
         stats = race.automatic(problem.plain(), size, random, stops_early)
+        if ERRORS in problem.source.extras and size > 1:
+            options = [stats, *precise.starts(problem, size, random, stops_early)]
+            stats = race.played_off(ranking.searched(problem.unanchored()), options, stops_early)
     if problem.objective.has_noise and not stats.noise:
         stats = stats._replace(noise=stats.weight * FIRST_NOISE / (1 - FIRST_NOISE))
     if problem.is_anchored and method != "labels" and means is None:

@@ -270,9 +270,7 @@ def played_off(problem: Problem, finalists: list[Stats], stops_early: bool) -> S
     source = problem.source
     stopping = Stopping(race.CLOSE_NATS / 10 / source.size, race.SETTLING_STEPS)
     fits = [loop.run(problem, problem.objective.update(stats), stopping) for stats in finalists]
-    best = np.argmax(
-        [f.bound * source.survey.weight - ranking.unearned_by(problem, f) for f in fits]
-    )
+    best = np.argmax([ranking.earned_by(problem, fit) for fit in fits])
     return finalists[best] if stops_early else fits[best].stats
 
 

@@ -64,9 +64,15 @@ def unearned_by(problem: Problem, fit: Fit) -> float:
     return job.unearned
 
 
+def earned_by(problem: Problem, fit: Fit) -> float:
+    """Nats, of a fit of the problem itself. A prior does not count: see `Problem.plain`."""
+    weight, objective = problem.source.survey.weight, problem.objective
+    bound = fit.bound * (weight / objective.bound_per_row(weight))
+    nats = fit.stats.log_likelihood if objective.has_prior else bound
+    return nats - unearned_by(searched(problem), fit)
+
+
 def is_better(problem: Problem, fit: Fit, other: Fit) -> bool:
-    """Of two fits of the problem itself. Rounding does not break a tie."""
-    weight, ranked = problem.source.survey.weight, searched(problem)
-    nats = weight / problem.objective.bound_per_row(weight)
-    new, old = (each.bound * nats - unearned_by(ranked, each) for each in (fit, other))
+    """Rounding does not break a tie."""
+    new, old = earned_by(problem, fit), earned_by(problem, other)
     return new > old + 1e-14 * abs(old)
