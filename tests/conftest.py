@@ -20,6 +20,13 @@ def pytest_collection_modifyitems(items):
         )
 
 
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
 @pytest.fixture
 def python():
     """Run a script in a fresh interpreter, and return what it printed."""

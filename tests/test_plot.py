@@ -11,12 +11,6 @@ from gmmfast import BayesianGaussianMixture, GaussianMixture, plot
 FRAME = pd.DataFrame(naive.blobs(d=3, gap=6.0)[0] @ np.triu(np.ones((3, 3))), columns=list("abc"))
 
 
-@pytest.fixture(autouse=True)
-def _close():
-    yield
-    plt.close("all")
-
-
 @pytest.mark.parametrize("kind", [*naive.LAYOUTS, "VEV"])
 def test_ellipses_are_at_one_and_two_sd(kind):
     model, given = GaussianMixture(3, covariance_type=kind, random_state=0).fit(FRAME), plt.gca()

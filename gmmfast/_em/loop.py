@@ -66,7 +66,7 @@ def _blueprint(
 
 
 class _Run:
-    def __init__(self, problem: Problem, start: Mixture, stopping: Stopping) -> None:
+    def __init__(self, problem: Problem, start: Mixture | Stats, stopping: Stopping) -> None:
         self.problem, self.stopping, self.bounds = problem, stopping, list[float]()
         source, objective, (size, d) = problem.source, problem.objective, start.means.shape
         self.program = (
@@ -89,7 +89,13 @@ class _Run:
         passes = solver.record(estep.EStep, state.estep)
         weight = source.survey.weight
         solver.load_objective(state.objective, objective.options)
-        solver.load_mixture(state.mixture, start)
+        self.step = loop.ITERATE
+        if isinstance(start, Stats) and self.program and not objective.covariance.is_constrained:
+            solver.load_stats(state.kept_stats, start)  # its M step needs no workspace of its own
+            self.step, state.proposal = loop.START, state.kept_stats
+        else:
+            self.start = objective.update(start) if isinstance(start, Stats) else start
+            solver.load_mixture(state.mixture, self.start)
         passes.weight, state.bound_per_nat = weight, objective.bound_per_row(weight) / weight
         state.tol, state.max_iter = stopping.tol, min(stopping.max_iter, 1 << 62)
         state.is_accelerated, state.last_bound = stopping.is_accelerated, stopping.last_bound
@@ -117,7 +123,8 @@ class _Run:
         steps = 1 if self.stopping.report else max(1, int(threads.WORK_PER_CALL / self.work / 2))
         while state.status == loop.RUNNING:
             state.pause = state.n_iter + min(steps, loop.RING - state.n_iter % loop.RING)
-            self.take(loop.ITERATE, self.work)
+            self.take(self.step, self.work)
+            self.step = loop.ITERATE
         return self.fit(self.solver.mixture(state.mixture))
 
     def with_passes(self) -> Fit:
@@ -128,10 +135,10 @@ class _Run:
             self.take(loop.ADVANCE, self.work)
         return self.fit(solver.mixture(state.mixture))
 
-    def with_objective(self, mixture: Mixture) -> Fit:
+    def with_objective(self) -> Fit:
         """Python makes the M steps as well. Each is made only if it is wanted."""
         state, solver, (passes, objective, _) = self.state, self.solver, self.problem
-        carried = Carried()
+        carried, mixture = Carried(), self.start
         while state.status == loop.RUNNING:
             stats, before = passes.accumulate(mixture, None, carried), state.n_iter
             update = cache(partial(objective.update, stats, mixture))
@@ -158,9 +165,9 @@ class _Run:
         return Fit(mixture, stats, self.bounds, state.status == loop.CONVERGED, tuple(pairs))
 
 
-def run(problem: Problem, start: Mixture, stopping: Stopping) -> Fit:
-    """Iterate E then M from `start`, at least once."""
+def run(problem: Problem, start: Mixture | Stats, stopping: Stopping) -> Fit:
+    """Iterate E then M from `start`, or from its M step, at least once."""
     state = _Run(problem, start, stopping)
     if state.program:
         return state.in_kernel()
-    return state.with_passes() if problem.objective.is_compiled else state.with_objective(start)
+    return state.with_passes() if problem.objective.is_compiled else state.with_objective()

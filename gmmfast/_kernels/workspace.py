@@ -71,7 +71,8 @@ class Workspace:
         self._start = start = ctypes.addressof(ctypes.c_char.from_buffer(self._buffer))
         self.zero = -start % _LINE + template.nbytes  # where offsets count from
         self.base = start + self.zero
-        self.view(-template.nbytes, template.shape, np.int64)[:] = template + relocated * self.base
+        words = self.view(-template.nbytes, template.shape, np.int64)
+        np.add(np.multiply(relocated, self.base, words), template, words)
 
     def view(self, place: int, shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
         return np.ndarray(shape, dtype, self._buffer, self.zero + place)

@@ -117,13 +117,15 @@ def _first_stats(problem: Problem, settings: Settings, random: np.random.RandomS
     return stats
 
 
-def begin(problem: Problem, settings: Settings, random: np.random.RandomState) -> Fit:
-    """The first mixture, as a fit of no iterations."""
+def _begin(problem: Problem, settings: Settings, random: np.random.RandomState) -> Fit | Stats:
+    """The first mixture, as a fit of no iterations; or statistics that EM can start from."""
     (_, weights, means, covariances), objective = settings.start, problem.objective
     if weights is not None and means is not None and covariances is not None:
         found = Mixture.build(objective.layout, weights, means, covariances)
         return _unfitted(objective.imposed(found), problem.source)
     stats = _first_stats(problem, settings, random)
+    if weights is None and means is None and covariances is None and settings.max_iter:
+        return stats
     if covariances is None:
         found = objective.update(stats)
     else:
@@ -136,7 +138,7 @@ def begin(problem: Problem, settings: Settings, random: np.random.RandomState) -
 
 
 def converge(
-    problem: Problem, start: Mixture, settings: Settings, last_bound: float = -math.inf
+    problem: Problem, start: Mixture | Stats, settings: Settings, last_bound: float = -math.inf
 ) -> Fit:
     """Plain EM for a numeric `tol`. Otherwise accelerated EM that does not rest on a saddle."""
     data, objective, max_iter = problem.source, problem.objective, settings.max_iter
@@ -172,7 +174,7 @@ def _escape(problem: Problem, fit: Fit, stopping: Stopping) -> Mixture | None:
     """
     for stats in moves.escapes(problem, fit):
         with suppress(IllDefinedError):
-            trial = loop.run(problem, problem.objective.update(stats), stopping)
+            trial = loop.run(problem, stats, stopping)
             if trial.bound > fit.bound + stopping.tol and ranking.is_better(problem, trial, fit):
                 return trial.mixture
     return None
@@ -195,9 +197,10 @@ def best_fit(problem: Problem, settings: Settings, random: np.random.RandomState
     for attempt in range(1 if settings.start.method == "labels" else settings.n_init):
         settings.listener.began(attempt)
         with settings.listener.starting():
-            fit = begin(problem, settings, random)
-        if settings.max_iter:
-            settings.listener.ended(fit := converge(problem, fit.mixture, settings))
+            fit = _begin(problem, settings, random)
+        if isinstance(fit, Stats) or settings.max_iter:
+            start = fit if isinstance(fit, Stats) else fit.mixture
+            settings.listener.ended(fit := converge(problem, start, settings))
         if best is None or not settings.max_iter:
             best = fit
         elif is_ranked:

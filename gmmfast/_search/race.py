@@ -269,7 +269,7 @@ def played_off(problem: Problem, finalists: list[Stats], stops_early: bool) -> S
         return finalists[0]
     source = problem.source
     stopping = Stopping(race.CLOSE_NATS / 10 / source.size, race.SETTLING_STEPS)
-    fits = [loop.run(problem, problem.objective.update(stats), stopping) for stats in finalists]
+    fits = [loop.run(problem, stats, stopping) for stats in finalists]
     best = np.argmax([ranking.earned_by(problem, fit) for fit in fits])
     return finalists[best] if stops_early else fits[best].stats
 
