@@ -121,15 +121,18 @@ def _whiten_tile(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) 
 def _diagonal_joints(job: Sweep, x: Pointer, rows: Int, out: Pointer, a: Int, b: Int) -> None:
     """Of two components, which may be one. A panel is c_k, then (scale, shift) for each feature."""
     d, packet, panels = job.d, x.packet, [job.panels + k * job.panel_size for k in (a, b)]
+    parts = range(0, packet, x.lanes)  # whole packets spill with 16 registers, at half the speed
     for s in loop(0, rows, packet):
-        joints = [Cell(x.splat(panel[0], packet)) for panel in panels]
+        joints = [[Cell(x.splat(panel[0], x.lanes)) for _ in parts] for panel in panels]
         for j in loop(0, d):
-            xj = x.load(s * d + j * packet, packet)
-            for panel, joint in zip(panels, joints, strict=True):
-                y = xj * panel[2 * j + 1] + panel[2 * j + 2]
-                joint -= y * y
-        for k, joint in zip((a, b), joints, strict=True):
-            out.store(k * job.pitch + s, joint)
+            for panel, sums in zip(panels, joints, strict=True):
+                scale, shift = (x.splat(panel[2 * j + i], x.lanes) for i in (1, 2))
+                for part, joint in zip(parts, sums, strict=True):
+                    y = x.load(s * d + j * packet + part, x.lanes) * scale + shift
+                    joint -= y * y
+        for k, sums in zip((a, b), joints, strict=True):
+            for part, joint in zip(parts, sums, strict=True):
+                out.store(k * job.pitch + s + part, joint)
 
 
 @micro
