@@ -138,15 +138,15 @@ def _challenge(job: Race) -> int:
 
 
 @routine
-def _is_clean(job: Race) -> int:
-    """Whether the best candidate's clusters are so plain that nothing can beat them.
+def _is_clean(job: Race, best: Candidate) -> int:
+    """Whether, after its trial, a candidate's clusters are so plain that nothing can beat them.
 
     EM moved no row, so none is cut in two. None holds a gap either: it would be wider than a
     column's scale, which leaves gaps out, and larger than the rest.
     """
-    best, objective, least, most = job.best, job.run.objective, math.inf, -math.inf
+    objective, least, most = job.run.objective, math.inf, -math.inf
     form, fewest = objective.form, math.inf
-    if not (best.converged and best.n_iter <= 3 and best.mixture.held < 0.1):
+    if not (best.earned > -math.inf and best.converged and best.n_iter <= 3 and best.mixture.held < 0.1):
         return 0
     for k in range(job.size):
         at = 0 if form.is_shared else k * form.cell
@@ -237,18 +237,18 @@ def race(job: Race) -> None:
         elif not partition(job.partitioner, i - job.n_given, job.size, form, job.trial.start):
             continue
         _try(job)
+        is_clean = job.n_views and job.trial.earned > job.best.earned and _is_clean(job, job.trial)
         if job.best.earned == -math.inf:
             job.best, job.trial = job.trial, job.best
             job.best.is_first = 1
             copy_stats(form, job.first_start, job.best.start)
-            is_clean = job.n_views and job.best.earned > -math.inf and _is_clean(job)
-            if is_clean:
-                break
             _go_on(job, job.best, job.settling_steps, 1e-3)
-            continue
-        if job.trial.earned > job.best.earned:
-            _go_on(job, job.trial, job.settling_steps, 1e-3)
-        _challenge(job)
+        else:
+            if job.trial.earned > job.best.earned:
+                _go_on(job, job.trial, job.settling_steps, 1e-3)
+            is_clean = _challenge(job) and is_clean
+        if is_clean:
+            break
     if job.best.earned == -math.inf:
         return
     for _ in range(0 if is_clean else min(job.repairs, job.size // 2)):
