@@ -5,26 +5,39 @@ from types import ModuleType
 
 from ._estimators.adapting import Statistics
 from ._estimators.bayesian import BayesianGaussianMixture
+from ._estimators.bootstrap import Bootstrap
 from ._estimators.gaussian import CollapseWarning, GaussianMixture
 from ._estimators.hooks import SKLEARN_DEFAULTS
+from ._estimators.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from ._estimators.loading import load
 from ._estimators.many import Mixtures, fit_many
 from ._estimators.options import Prior
 from ._estimators.patching import patch_sklearn, unpatch_sklearn
+from ._estimators.pipelines.classifier import MixtureClassifier
+from ._estimators.pipelines.imputer import MixtureImputer
+from ._estimators.pipelines.regressor import MixtureRegressor
 from ._estimators.precompile import precompile
 from ._estimators.selection import Selection, select
+from ._estimators.summary import MixtureSummary
 
 __version__ = "0.1.0"
 __all__ = [
     "SKLEARN_DEFAULTS",
     "BayesianGaussianMixture",
+    "Bootstrap",
     "CollapseWarning",
     "GaussianMixture",
+    "LikelihoodRatio",
+    "MixtureClassifier",
+    "MixtureImputer",
+    "MixtureRegressor",
+    "MixtureSummary",
     "Mixtures",
     "Prior",
     "Selection",
     "Statistics",
     "fit_many",
+    "likelihood_ratio_test",
     "load",
     "patch_sklearn",
     "precompile",

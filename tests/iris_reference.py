@@ -62,3 +62,32 @@ PARTLY_LABELLED = {
     "EEE": -256.876778005,
     "VVV": -192.486881413,
 }  # from mclust's own start, so a floor
+
+# Standard errors of the VVV fit from 1,999 resamples, in the order of the mean sepal length.
+WEIGHT_ERRORS = [0.0380, 0.0462, 0.0472]
+MEAN_ERRORS = [
+    [0.0516, 0.0545, 0.0242, 0.015],
+    [0.0879, 0.0545, 0.0807, 0.0329],
+    [0.0951, 0.0511, 0.1075, 0.0592],
+]
+RATIOS = {1: 166.934, 2: 80.186}  # of EEE with K components against K + 1
+# A model of six spheres (weights, means and their one variance), and its merges by entropy.
+SIX = (
+    [0.157772, 0.175561, 0.167943, 0.071118, 0.264506, 0.1631],
+    [
+        [5.2696, 3.6999, 1.502, 0.2775],
+        [4.7691, 3.1837, 1.426, 0.2177],
+        [5.5145, 2.6015, 3.9142, 1.2063],
+        [7.5153, 3.137, 6.3532, 2.0698],
+        [6.2028, 2.8549, 4.7558, 1.5835],
+        [6.5813, 3.0627, 5.5399, 2.138],
+    ],
+    0.068015,
+)
+MERGES = {
+    5: [0, 0, 1, 2, 3, 4],
+    4: [0, 0, 1, 2, 3, 3],
+    3: [0, 0, 1, 2, 1, 1],
+    2: [0, 0, 1, 1, 1, 1],
+}
+CLASSIFIER_ERRORS = 2  # of MclustDA on the odd rows, after training on the even ones

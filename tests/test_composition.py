@@ -17,6 +17,7 @@ import gmmfast
 from gmmfast import BayesianGaussianMixture, GaussianMixture, Prior
 from gmmfast._data import sources
 from gmmfast._kernels import threads
+from gmmfast._search import bootstrap
 
 RNG, (X, TRUTH) = np.random.default_rng(0), naive.blobs(gap=6.0)
 X[:30], TRUTH[:30] = RNG.uniform(-15, 20, (30, 2)), -1
@@ -113,6 +114,32 @@ def with_adapt(option, _):
     )
 
 
+def with_bootstrap(option, _):
+    model, given = fitted([option]), {option: PER_ROW[option]} if option in PER_ROW else {}
+    result = model.bootstrap(X, 200, **given)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bootstrap, "_SIDE_BY_SIDE_UP_TO", 0)
+        assert_allclose(
+            model.bootstrap(X, 9, **given).draws["means"], result.draws["means"][:9], atol=1e-6
+        )
+    assert (
+        np.abs(np.median(result.draws["means"], 0) - model.means_)
+        <= result.standard_errors["means"] / 2
+    ).all()
+    assert (result.standard_errors["means"] == 0).sum() == 2 * (option == "fixed")
+    assert ("noise_weight" in result.draws) == (option == "noise")
+
+
+def with_reading(option, _):
+    model, errors = fitted([option]), errors_of(option)
+    assert_allclose(model.sorted(1).summary(X, **errors).criteria["bic"], model.bic(X, **errors))
+    assert model.merge(X, 2, **errors).max() == 1
+
+
+def with_ratio(option, _):
+    gmmfast.likelihood_ratio_test(X, 3, **{option: (SETTINGS | PER_ROW)[option]})
+
+
 def split(option):
     return ({option: source[option]} if option in source else {} for source in (SETTINGS, PER_ROW))
 
@@ -164,7 +191,10 @@ CHECKS = {
     "Dask": with_dask,
     "`save` and `load`": with_saving,
     "`adapt` and `statistics`": with_adapt,
+    "`summary`, `sorted` and `merge`": with_reading,
+    "`bootstrap`": with_bootstrap,
     "`to_sklearn`": with_sklearn,
+    "`likelihood_ratio_test`": with_ratio,
     "`fit_many`": with_fit_many,
     "`partial_fit`": with_partial_fit,
     "`BayesianGaussianMixture`": with_bayes,

@@ -29,9 +29,8 @@ def test_snippets_run_and_links_resolve(page):
 
 def test_the_reference_names_everything_public():
     text, model = (ROOT / "docs/api.md").read_text(), gmmfast.GaussianMixture()
-    methods = [
-        n for c in type(model).__mro__[:4] for n in vars(c) if not n.startswith(("_", "set_"))
-    ]
+    ours = [c for c in type(model).__mro__ if c.__module__.startswith("gmmfast")]
+    methods = [n for c in ours for n in vars(c) if not n.startswith(("_", "set_"))]
     for name in *gmmfast.__all__, *gmmfast.plot.__all__, *methods, *model.get_params():
         assert re.search(rf"`[\w.]*\b{name}\b", text), name
 

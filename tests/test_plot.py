@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn import mixture
+from sklearn.datasets import load_wine
 
 import gmmfast
 from gmmfast import BayesianGaussianMixture, GaussianMixture, plot
@@ -47,3 +49,33 @@ def test_convergence_and_selection():
     lines = plot.selection(result).lines
     assert [line.get_label() for line in lines] == ["EEE", "VVV"]
     assert min(lines[0].get_ydata()) == result.table_[0]["bic"]
+
+
+def test_pairs_of_scikit_learns_model():
+    model = mixture.BayesianGaussianMixture(n_components=3, random_state=0).fit(FRAME)
+    axes = plot.pairs(model, FRAME)
+    assert (
+        [ax.get_xlabel() for ax in axes[-1]] == [ax.get_ylabel() for ax in axes[:, 0]] == [*"abc"]
+    )
+    assert_allclose([e.center for e in axes[2, 0].patches[::2]], model.means_[:, [0, 2]])
+    assert_allclose(axes[2, 0].collections[0].get_offsets(), FRAME[["a", "c"]])
+    (legend,) = axes[0, 0].figure.legends
+    assert [text.get_text() for text in legend.texts] == [f"component {k}" for k in range(3)]
+    assert len(plot.components(model, FRAME).get_legend().texts) == 3
+
+
+@pytest.mark.parametrize("cls", [GaussianMixture, mixture.GaussianMixture])
+@pytest.mark.parametrize("draw", [plot.components, plot.density])
+def test_a_spike_does_not_flatten_a_curve(cls, draw):
+    rows = np.r_[np.random.default_rng(0).normal(10, 1, 800), np.zeros(200)][:, None]
+    assert 0.32 < draw(cls(2, random_state=0).fit(rows), rows).get_ylim()[1] < 0.6
+
+
+def test_a_far_worse_model_runs_off_the_top_and_colours_stay():
+    X, kinds = load_wine().data, ["spherical", "VVI", "EEE"]
+    results = (gmmfast.select(X, range(1, 9), some, random_state=0) for some in (kinds, ["diag"]))
+    ax, other = map(plot.selection, results)
+    worst, diagonal, _ = ax.lines
+    assert np.nanmin(diagonal.get_ydata()) < ax.get_ylim()[1] < np.nanmin(worst.get_ydata())
+    assert ax.get_title("right") == "off the top: spherical"
+    assert_allclose(diagonal.get_color(), other.lines[0].get_color())

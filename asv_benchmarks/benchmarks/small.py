@@ -54,6 +54,27 @@ class SmallSelect:
         self.select(self.X, range(1, 4), random_state=0)
 
 
+class Bootstrap:
+    def setup(self):
+        from gmmfast import GaussianMixture
+
+        self.X = datasets.load_iris().data
+        self.model = GaussianMixture(3, random_state=0, n_jobs=1).fit(self.X)
+        self.time_iris()
+
+    def time_iris(self):
+        self.model.bootstrap(self.X, 1999)
+
+    def track_against_sklearn(self):
+        """A loop of its default fits, on a twentieth of the resamples."""
+        resamples = np.random.default_rng(0).integers(150, size=(100, 150))
+        model = mixture.GaussianMixture(3, random_state=0)
+        theirs = best_seconds(lambda: [model.fit(self.X[rows]) for rows in resamples]) * 19.99
+        return best_seconds(self.time_iris) / theirs
+
+    track_against_sklearn.unit = "ratio"
+
+
 class FitMany:
     rounds, repeat, number, timeout = 1, 3, 1, 300
 

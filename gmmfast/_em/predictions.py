@@ -15,12 +15,12 @@ import numpy as np
 
 from .._data.sources import ERRORS, Block, Output, Rows, Source, check_values, column_name
 from .._data.sources import LABELS as KNOWN
-from .._kernels import gaps
 from .._kernels import responsibilities as stages
 from .._kernels.jit import Kernel
 from .._kernels.plan import Program
 from .._kernels.sweep import Packings, sweep
-from .._model.mixture import Mixture, Noise
+from .._model import univariate
+from .._model.mixture import Mixture
 from .estep import deconvolving, real_for, stages_for
 from .passes import OVERFLOW, fields_of
 
@@ -78,18 +78,20 @@ def _programs(query: Query, block: Block, is_single: bool) -> Iterator[Program]:
         yield Program(layout.row_wise[0], steps)
 
 
-def _sweep(query: Query, program: Program, block: Block, out: np.ndarray | None) -> float:
+def run(query: Query, program: Program, block: Block, out: np.ndarray | None) -> float:
+    """As `on_block`, with this program alone."""
     gaussians = query.mixture.gaussians(query.normalised)._replace(packings=query.packings)
     into = {"labels" if query.answer.is_label else "out": out, **fields_of(block)}
     return sweep(block.X, block.weights, gaussians, program, None, **into).log_likelihood
 
 
-def _answer(query: Query, block: Block, out: np.ndarray | None = None) -> float:
+def on_block(query: Query, block: Block, out: np.ndarray | None = None) -> float:
+    """Fill `out` with the answer, and return the log-likelihood."""
     is_single = block.X.dtype.char == "f" and (out is None or out.dtype.char != "d")
     for program in _programs(query, block, is_single):
         is_direct = out is None or query.answer.is_label or out.dtype == program.real
         target = out if out is None or is_direct else np.empty(out.shape, program.real)
-        if math.isfinite(total := _sweep(query, program, block, target)):
+        if math.isfinite(total := run(query, program, block, target)):
             if out is not None and not is_direct:
                 with np.errstate(over="ignore"):
                     out[...] = target
@@ -104,7 +106,7 @@ def per_row(data: Source, query: Query, dtype: str = "float64") -> np.ndarray:
     size = len(query.mixture.weights) + (query.mixture.noise is not None)
     shape = (size,) if query.answer.per_component else ()
     output = Output(shape, "int64" if query.answer.is_label else dtype)
-    return data.transform(partial(_answer, query), output, sys.maxsize)
+    return data.transform(partial(on_block, query), output, sys.maxsize)
 
 
 def of_rows(X: np.ndarray, mixture: Mixture, answer: Answer) -> np.ndarray:
@@ -113,52 +115,18 @@ def of_rows(X: np.ndarray, mixture: Mixture, answer: Answer) -> np.ndarray:
 
 def total(data: Source, query: Query) -> float:
     """The weighted sum of the answer's log-likelihoods."""
-    return float(data.reduce(partial(_answer, query), operator.add, sys.maxsize))
+    return float(data.reduce(partial(on_block, query), operator.add, sys.maxsize))
 
 
-def _with_noise(query: Query, noise: Noise, block: Block, found: np.ndarray) -> None:
-    """Blend the Gaussians' means and variances (n, 2, d) with the noise's, which learns nothing of
-    a gap, and takes an observed value at its word."""
-    chances = np.empty((len(block.X), len(query.mixture.weights) + 1))
-    _answer(query, block, chances)
-    (low, high), is_gap, chance = noise.bounds, np.isnan(block.X), chances[:, -1:]
-    errors = block.extras.get(ERRORS, np.zeros((1, 1)))
-    variances = errors.diagonal(0, 1, 2) if errors.ndim == 3 else errors
-    step = np.where(is_gap, (low + high) / 2, block.X) - found[:, 0]
-    spread = np.where(is_gap, (high - low) ** 2 / 12, variances)
-    found[:, 0] += chance * step
-    found[:, 1] = (1 - chance) * (found[:, 1] + chance * step**2) + chance * spread
-
-
-def _impute(query: Query, block: Block, out: np.ndarray) -> None:
-    """`out` is (n, 1, d) for the values, or (n, 2, d) with their standard deviations."""
-    out[:, 0], out[:, 1:], layout = block.X, 0, query.mixture.layout
-    if not check_values(block.X, query.names) and ERRORS not in block.extras:
-        return
-    is_unsure = np.isnan(block.X)
-    density, last = (
-        layout.row_wise[0],
-        gaps.FULL_IMPUTE if layout.is_square else gaps.DIAGONAL_IMPUTE,
+def thresholds(mixture: Mixture) -> np.ndarray:
+    """For one column: the crossings with different labels on their two sides."""
+    if not len(points := univariate.crossings(mixture)):
+        return points
+    step = np.abs(points).max() * 1e-3 + mixture.deviations().max()
+    between = np.concatenate(
+        [points[:1] - step, (points[:-1] + points[1:]) / 2, points[-1:] + step]
     )
-    if (errors := block.extras.get(ERRORS)) is not None:
-        is_unsure |= (errors.diagonal(0, 1, 2) if errors.ndim == 3 else errors) > 0
-        density, _, last = deconvolving(layout, errors.ndim)
-    if not len(rows := np.flatnonzero(is_unsure.any(1))):
-        return
-    part, found = block.rows(rows), np.zeros((len(rows), 2, block.X.shape[1]))
-    if not math.isfinite(_sweep(query, Program(density, (stages.normalise, last)), part, found)):
-        raise ValueError(OVERFLOW)
-    if query.mixture.noise:
-        _with_noise(query, query.mixture.noise, part, found)
-    out[rows, 0] = np.where(is_unsure[rows], found[:, 0], part.X)
-    out[rows, 1:] = np.sqrt(np.maximum(found[:, 1:], 0)) * is_unsure[rows, None]
-
-
-def impute(data: Source, query: Query, with_std: bool) -> np.ndarray:
-    """Shape (n, 1, d): the posterior means of gaps and of values with errors; (n, 2, d) adds their
-    deviations."""
-    output = Output((1 + with_std, data.d), "float32" if data.is_single else "float64")
-    return data.transform(partial(_impute, query), output, max(64, (1 << 19) // data.d))
+    return points[np.diff(of_rows(between[:, None], mixture, LABELS)) != 0]
 
 
 def criterion(name: str, log_likelihood: float, weight: float, n_parameters: int) -> float:

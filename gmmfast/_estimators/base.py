@@ -66,6 +66,20 @@ def generator(random_state: Any) -> np.random.RandomState:
     return _THREAD.random
 
 
+@contextmanager
+def transaction(model: Any) -> Iterator[None]:
+    """Check the settings and apply `n_jobs`; on any failure, leave the model as it was."""
+    model._validate_params()
+    before = dict(vars(model))
+    try:
+        with threads.limit(model.n_jobs):
+            yield
+    except BaseException:
+        vars(model).clear()
+        vars(model).update(before)
+        raise
+
+
 class MixtureEstimator(ScoringMixture):
     """Replaces the public methods of scikit-learn's mixtures, and none of the private hooks."""
 
@@ -102,19 +116,6 @@ class MixtureEstimator(ScoringMixture):
             yield Settings(
                 int(self.n_components), start, tol, int(self.max_iter), self.n_init, listener
             )
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        """Check the settings and apply `n_jobs`; on any failure, leave the model as it was."""
-        self._validate_params()
-        before = dict(vars(self))
-        try:
-            with threads.limit(self.n_jobs):
-                yield
-        except BaseException:
-            self.__dict__.clear()
-            self.__dict__.update(before)
-            raise
 
     def _check_rows(self, data: Source) -> None:
         fit.check_memory(TYPES[self.covariance_type].layout, self.n_components, data.d)
@@ -209,7 +210,7 @@ class MixtureEstimator(ScoringMixture):
         return self
 
     def _fit(self, X: Any, sample_weight: Any, extras: dict[str, Any]) -> None:
-        with self._transaction():
+        with transaction(self):
             if not hooks.overridden(self, hooks.FITTING):
                 data = as_source(self, X, sample_weight, extras, reset=True, min_rows=2)
                 return self._fit_source(data, INIT_LABELS in data.extras)
@@ -271,7 +272,7 @@ class MixtureEstimator(ScoringMixture):
         used = options.in_use(self) | ({"noise": True} if hasattr(self, "noise_weight_") else {})
         if refused := [name for name in used if used[name]]:
             raise ValueError(f"partial_fit does not support {', '.join(refused)}.")
-        with self._transaction():
+        with transaction(self):
             is_fitted = hasattr(self, "means_")
             self._fit_batch(as_source(self, X, sample_weight, reset=not is_fitted), is_fitted)
         return self

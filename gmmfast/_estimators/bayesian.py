@@ -13,13 +13,19 @@ from .._em.passes import overall
 from .._kernels.update import Floor
 from .._model.mixture import Mixture, Posterior
 from . import attributes, parameters
-from .base import CONSTRAINTS, MixtureEstimator
+from .base import CONSTRAINTS
+from .conditioning import ConditioningMixture
+from .gaussian import GaussianMixture
+from .reading import ReadingMixture
 
 
-class BayesianGaussianMixture(MixtureEstimator, sklearn_module.BayesianGaussianMixture):
+class BayesianGaussianMixture(
+    ConditioningMixture, ReadingMixture, sklearn_module.BayesianGaussianMixture
+):
     """A variational mixture: a drop-in for ``sklearn.mixture.BayesianGaussianMixture``.
 
-    It can leave components unused, so `n_components` is an upper bound. It refuses missing values.
+    It can leave components unused, so `n_components` is an upper bound. Only `impute` takes
+    missing values. `marginal` and `condition` return a `GaussianMixture`.
     Settings and attributes not listed here are those of `GaussianMixture`, without the three
     ``*_init`` arrays.
 
@@ -137,6 +143,9 @@ covariance_prior_
             np.array(self.covariance_prior_, float, ndmin=1),
         )
         return Variational(TYPES[self.covariance_type], floor, prior)
+
+    def _unfitted_part(self, mixture: Mixture) -> GaussianMixture:
+        return GaussianMixture(covariance_type=self.covariance_type, n_jobs=self.n_jobs)
 
     def _scored(self, mixture: Mixture) -> Mixture:
         fields = self.mean_precision_, self.degrees_of_freedom_

@@ -1,8 +1,8 @@
 """The maximum-likelihood estimator."""
 
+import copy
 import warnings
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,29 +11,31 @@ from sklearn.mixture import _gaussian_mixture as sklearn_module
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.sources import ERRORS, Source
 from .._em import predictions
 from .._em.covariance import TYPES
 from .._em.knowledge import n_parameters
-from .._kernels import threads
-from .._model import queries
 from .._model.mixture import Mixture
 from .._search.fit import Start
 from . import attributes, hooks, options, parameters
 from .adapting import AdaptingMixture
 from .base import CONSTRAINTS
-from .inputs import as_source, by_partition, column_positions, is_lazy_frame, shaped_like
+from .bootstrap import BootstrappingMixture
+from .conditioning import ConditioningMixture
+from .inputs import column_positions
+from .reading import ReadingMixture
 
 
 class CollapseWarning(UserWarning):
     """A criterion was asked of a fit that only the regulariser holds up."""
 
 
-def _part(impute: Callable[[Source], np.ndarray], i: int, data: Source) -> np.ndarray:
-    return impute(data)[:, i]
-
-
-class GaussianMixture(AdaptingMixture, sklearn_module.GaussianMixture):
+class GaussianMixture(
+    AdaptingMixture,
+    BootstrappingMixture,
+    ConditioningMixture,
+    ReadingMixture,
+    sklearn_module.GaussianMixture,
+):
     """A Gaussian mixture fitted by EM: a drop-in for ``sklearn.mixture.GaussianMixture``.
 
     A value given for any setting has scikit-learn's meaning. With ``**SKLEARN_DEFAULTS`` and the
@@ -217,6 +219,14 @@ class GaussianMixture(AdaptingMixture, sklearn_module.GaussianMixture):
         """Of the noise component: one over the volume of `noise_bounds_`."""
         return float(np.exp(-np.log(np.diff(self.noise_bounds_, axis=0)).sum()))
 
+    def _criteria(self, log_likelihood: float, weight: float) -> dict[str, float]:
+        count = self._n_parameters()
+        found = {
+            name: predictions.criterion(name, log_likelihood, weight, count)
+            for name in ("bic", "aic")
+        }
+        return {"n_parameters": count, "log_likelihood": log_likelihood, **found}
+
     def _criterion(self, name: str, X: Any, sample_weight: Any, errors: Any) -> float:
         total, weight = self._total(X, sample_weight, errors, predictions.answer_for(name))
         if np.any(getattr(self, "collapsed_", False)):
@@ -281,48 +291,8 @@ class GaussianMixture(AdaptingMixture, sklearn_module.GaussianMixture):
         hooks.refuse(self, {"icl": True}, hooks.SCORING)
         return self._criterion("icl", X, sample_weight, error_covariances)
 
-    def impute(self, X: Any, return_std: bool = False, *, error_covariances: Any = None) -> Any:
-        """Fill each missing value with its mean, given the row's observed values.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-        return_std : bool, default=False
-        error_covariances : array-like, default=None
-            As for `fit`. Every value with an error then gets the posterior mean of its true value.
-
-        Returns
-        -------
-        filled : ndarray or frame of shape (n_samples, n_features)
-            Values observed without error are unchanged. Lazy if X is a Dask collection.
-        std : ndarray or frame of shape (n_samples, n_features)
-            With `return_std`: the conditional standard deviations, zero for those values.
-        """
-        check_is_fitted(self)
-        hooks.refuse(self, {"impute": True}, hooks.SCORING)
-        data = as_source(self, X, None, {ERRORS: error_covariances})
-        with threads.limit(self.n_jobs):
-            impute = partial(
-                predictions.impute,
-                query=self._query(data, predictions.PROBABILITIES),
-                with_std=bool(return_std),
-            )
-            if is_lazy_frame(X):
-                parts = [
-                    by_partition(X, data, partial(_part, impute, i), X.columns)
-                    for i in range(1 + bool(return_std))
-                ]
-                return tuple(parts) if return_std else parts[0]
-            both = impute(data)
-        filled = shaped_like(X, both[:, 0])
-        return (filled, shaped_like(X, both[:, 1])) if return_std else filled
-
-    def _derived(self, mixture: Mixture, columns: np.ndarray) -> Self:
-        """A model of some columns. It keeps the constraints that a part of a matrix inherits.
-
-        It has no seed: with a copy of this model's, all such models would draw the same noise.
-        """
-        hooks.refuse(self, {"marginal and condition": True}, hooks.SCORING)
+    def _unfitted_part(self, mixture: Mixture) -> Self:
+        """It keeps the constraints that a part of a matrix inherits."""
         kind = self.covariance_type
         inherited = kind in ("EII", "VII", "EEI", "VEI", "VVI", "EEE", "VEE", "VVV")
         model = clone(self).set_params(
@@ -330,50 +300,42 @@ class GaussianMixture(AdaptingMixture, sklearn_module.GaussianMixture):
             weights_init=None,
             means_init=None,
             precisions_init=None,
-            random_state=None,
         )
         model.noise, model.prior, model.fixed = mixture.noise and "uniform", None, None
-        if hasattr(self, "feature_names_in_"):
-            model.feature_names_in_ = self.feature_names_in_[columns]
-        attributes.hold(model, mixture)
         return model
 
-    def marginal(self, columns: Any) -> Self:
-        """The fitted mixture of some columns alone.
+    def sorted(self, by: int | str = 0) -> Self:
+        """A copy with its components renumbered, so that fits can be compared.
 
         Parameters
         ----------
-        columns : int, str, or a sequence of them
-            Positions or feature names, in the order that the result takes them.
+        by : int or str, default=0
+            The position or name of a column, whose means then rise; or "weights", for the heaviest
+            first. The means of each column in turn break ties.
 
         Returns
         -------
         model : GaussianMixture
         """
         check_is_fitted(self)
-        positions = column_positions(self, columns)
-        return self._derived(queries.marginal(self._read(), positions), positions)
-
-    def condition(self, columns: Any, values: Any) -> Self:
-        """The fitted mixture of the other columns, given the values of some.
-
-        Parameters
-        ----------
-        columns : int, str, or a sequence of them
-            Positions or feature names.
-        values : float or array-like of shape (len(columns),)
-
-        Returns
-        -------
-        model : GaussianMixture
-            Over the remaining columns, in their order.
-        """
-        check_is_fitted(self)
-        mixture, positions = self._read(), column_positions(self, columns)
-        rest = np.setdiff1d(np.arange(mixture.means.shape[1]), positions)
-        if not len(rest):
-            raise ValueError("Conditioning on every column leaves nothing to model.")
-        values = parameters.array(np.atleast_1d(values), positions.shape, "values")
-        given = queries.marginal(mixture, positions)
-        (weights,) = predictions.of_rows(values[None], given, predictions.PROBABILITIES)
-        return self._derived(queries.conditional(mixture, positions, values, weights), rest)
+        mixture, names = attributes.read(self), list(getattr(self, "feature_names_in_", []))
+        is_by_weight = isinstance(by, str) and by == "weights" and by not in names
+        keys = [-mixture.weights] if is_by_weight else mixture.means.T[column_positions(self, by)]
+        order = np.lexsort([*keys, *mixture.means.T, *mixture.deviations().T][::-1])
+        model, own = (
+            copy.deepcopy(self),
+            ["weights_", "means_", "collapsed_", "weights_init", "means_init"],
+        )
+        state: Any = vars(model)
+        state.update(self._consistent_state())
+        if not mixture.layout.is_shared:
+            own += *attributes.FORMS, "precisions_", "precisions_init"
+        state.update({k: np.asarray(state[k])[order] for k in own if state.get(k) is not None})
+        attributes.note_assignment(model, None)
+        if self.fixed:
+            model.fixed = options.renumbered(self.fixed, mixture, order)
+        if (stream := self._remembered().stream) and stream.stats:
+            model._remember(
+                self._memory._replace(stream=stream._replace(stats=stream.stats.take(order)))
+            )
+        return model

@@ -137,6 +137,11 @@ def is_lazy_frame(X: Any) -> bool:
     return library_of(X) == "dask" and hasattr(X, "to_dask_array")
 
 
+def refuse_dask(who: str, X: Any) -> None:
+    if library_of(X) == "dask":
+        raise ValueError(f"{who} does not support Dask collections. Compute X, or a sample of it.")
+
+
 def _floats(frame: Any) -> np.ndarray:
     """Of a pandas frame or series, which is one partition."""
     dtype = np.float32 if np.all(frame.dtypes == np.float32) else np.float64
@@ -290,3 +295,8 @@ def column_positions(estimator: Any, columns: Any) -> np.ndarray:
     if not positions or len(set(positions)) < len(positions):
         raise ValueError(f"columns must name at least one column, and each once; got {columns!r}.")
     return np.array(positions)
+
+
+def column_names(estimator: Any) -> list[str]:
+    unnamed = (f"x{j}" for j in range(np.shape(estimator.means_)[1]))
+    return list(getattr(estimator, "feature_names_in_", unnamed))

@@ -85,9 +85,12 @@ def _conjugate(prior: Prior, whole: Stats, layout: Layout, size: int) -> Conjuga
     )
 
 
-def _by_component(values: Any, name: str, shape: tuple[int, ...], ndim: int) -> Mapping[int, Any]:
-    """From a mapping, a whole array, or one value of at most `ndim` axes for all."""
-    size, d = shape
+def _by_component(
+    given: Mapping[str, Any], name: str, shape: tuple[int, ...], layout: Layout
+) -> Mapping[int, Any]:
+    """From a mapping, a whole array, or one value for all."""
+    (size, d), values = shape, given.get(name, {})
+    ndim = {"weights": 0, "means": 1, "covariances": len(layout.own.public_shape(1, d)) - 1}[name]
     if isinstance(values, Mapping):
         if wrong := [k for k in values if not (isinstance(k, Integral) and 0 <= int(k) < size)]:
             raise ValueError(
@@ -129,13 +132,12 @@ def fixed_values(
         if weights != "equal":
             raise ValueError(f"fixed weights must be numbers or 'equal', not {weights!r}.")
     else:
-        for k, value in _by_component(weights, "weights", shape, 0).items():
+        for k, value in _by_component(given, "weights", shape, layout).items():
             fixed.weights[k] = parameters.array(value, (), "fixed weights")
         _check_weights(fixed.weights, has_noise)
-    for k, value in _by_component(given.get("means", {}), "means", shape, 1).items():
+    for k, value in _by_component(given, "means", shape, layout).items():
         fixed.means[k] = _vector(value, d, "fixed means")
-    ndim = len(layout.own.public_shape(1, d)) - 1
-    covariances = _by_component(given.get("covariances", {}), "covariances", shape, ndim)
+    covariances = _by_component(given, "covariances", shape, layout)
     if model.freed() != model and 0 < len(covariances) < size:
         raise ValueError(
             f"The covariances of a {model.name} model share parts, so fixed covariances must be "
@@ -155,6 +157,16 @@ def fixed_values(
         if not (is_tied if layout.is_shared else obeys(whole, model)):
             raise ValueError(f"fixed covariances do not obey the constraints of {model.name}.")
     return fixed._replace(has_equal_weights=is_equal)
+
+
+def renumbered(given: Mapping[str, Any], mixture: Mixture, order: np.ndarray) -> dict[str, Any]:
+    """The setting `fixed`, once the components are taken in this order."""
+    shape, places, result = mixture.means.shape, np.argsort(order).tolist(), dict(given)
+    for name, values in given.items():
+        if not isinstance(values, str):
+            own = _by_component(given, name, shape, mixture.layout)
+            result[name] = {places[k]: value for k, value in own.items()}
+    return result
 
 
 class Options:

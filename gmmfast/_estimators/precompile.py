@@ -28,6 +28,7 @@ def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8"))
     rows = random.uniform(0, 50, (12_000, 3)) + 50 * random.randint(2, size=(12_000, 1))
     with warnings.catch_warnings(action="ignore"):
         fit_many(sets := rows[:200].reshape(2, -1, 3)).predict(sets)
+        GaussianMixture().fit(sets[0]).bootstrap(sets[0], 2)
         GaussianMixture().fit(wide := rows.reshape(-1, 90)).predict(wide[:1])
         for dtype in map(np.dtype, dtypes):
             X = rows.astype(dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._data.columns import Summary
-from .._data.sources import ERRORS, LABELS, Block, counted
+from .._data.sources import ERRORS, LABELS, Block, Source, counted
 from .._em.covariance import MODELS, TYPES, CovarianceModel
 from .._em.knowledge import Knowledge
 from .._kernels import threads
@@ -23,6 +23,10 @@ from .gaussian import GaussianMixture
 from .inputs import as_source
 from .options import Options, Prior, in_use
 from .progress import bar
+
+
+class NoChoiceError(ValueError):
+    """Every cell is excluded."""
 
 
 class Table(list[dict[str, Any]]):
@@ -65,11 +69,16 @@ class Selection:
 
     def __repr__(self) -> str:
         best, excluded = self.best_, sum(bool(row["reason"]) for row in self.table_)
+        distinct: dict[Any, dict[str, Any]] = {}
+        for row in self.table_:  # twin models share one fit
+            distinct.setdefault(
+                (row["n_components"], row["n_parameters"], row["log_likelihood"]), row
+            )
         lines = [
             f"Best by {self.criterion.upper()} (lower is better): {best.covariance_type} with "
             f"{best.n_components} component{'s' * (best.n_components > 1)}",
             *[_EDGE.format(best.n_components)] * self.at_edge_,
-            repr(Table(self.table_[:5])),
+            repr(Table([*distinct.values()][:5])),
             f"{len(self.table_)} cells in table_, of which {excluded} cannot win.",
         ]
         return "\n".join(lines)
@@ -99,7 +108,7 @@ def checked_model(caller: str, **settings: Any) -> GaussianMixture:
     return model
 
 
-def _check_types(covariance_types: Any) -> list[str]:
+def check_types(covariance_types: Any) -> list[str]:
     names = [covariance_types] if isinstance(covariance_types, str) else list(covariance_types)
     names = list(MODELS) if names == ["all"] else list(dict.fromkeys(names))
     if not names or not set(names) <= set(TYPES):
@@ -126,6 +135,47 @@ def _grid(template: GaussianMixture, summary: Summary, choice: Choice) -> Grid:
         return options.knowledge(model, size)
 
     return InformedGrid(knowledge_for, summary, choice, random)
+
+
+def choose(
+    best: GaussianMixture, given: Source, sizes: list[int], names: list[str], criterion: str
+) -> Table:
+    """Fit every cell with the settings of `best`, which then becomes the winner."""
+    with threads.limit(best.n_jobs):
+        data = counted(given)
+        models = list(dict.fromkeys(TYPES[name] for name in names))
+        for model in models:
+            check_memory(model.layout, min(sizes[-1], data.n), data.d)
+        check_enough(data, sizes[0])
+        choice = Choice(models, sizes, criterion, number_or_none(best.reg_covar), best.max_iter)
+        grid = _grid(best, Summary(data), choice)
+        with ExitStack() as stack:
+            report: Callable[[int], Any] = int
+            if best.progress:
+                shown = bar(total=len(models) * len(sizes), desc="select", unit=" cells")
+                report = stack.enter_context(shown).update
+            cells = grid.fit(report)
+        table = Table(
+            {
+                "covariance_type": name,
+                "n_components": size,
+                criterion: math.nan if cell.reason else cell.value,
+                "log_likelihood": cell.log_likelihood,
+                "n_parameters": grid.n_parameters(model, size),
+                "converged": bool(cell.fit and cell.fit.converged and not cell.is_screened),
+                "screened": cell.is_screened,
+                "reason": cell.reason,
+            }
+            for (model, size), cell in cells.items()
+            for name in names
+            if TYPES[name] == model
+        )
+        (model, size), winner = next(iter(cells.items()))
+        if winner.reason or winner.fit is None:
+            raise NoChoiceError(f"No model can be chosen, as every cell is excluded:\n{table!r}")
+        best.set_params(n_components=size, covariance_type=table[0]["covariance_type"])
+        best._store_fit(winner.fit, grid.objective(model, size), given)
+    return table
 
 
 def select(
@@ -172,7 +222,7 @@ def select(
     selection : Selection
         With the fitted winner in ``best_`` and every cell in ``table_``.
     """
-    sizes, names = check_sizes(n_components), _check_types(covariance_types)
+    sizes, names = check_sizes(n_components), check_types(covariance_types)
     check_criterion(criterion)
     best = checked_model(
         "select",
@@ -186,49 +236,11 @@ def select(
         prior=prior,
         fixed=fixed,
     )
-    with threads.limit(n_jobs):
-        given = as_source(
-            best,
-            X,
-            sample_weight,
-            {LABELS: labels, ERRORS: error_covariances},
-            reset=True,
-            min_rows=2,
-        )
-        data = counted(given)
-        models = list(dict.fromkeys(TYPES[name] for name in names))
-        for model in models:
-            check_memory(model.layout, min(sizes[-1], data.n), data.d)
-        check_enough(data, sizes[0])
-        choice = Choice(models, sizes, criterion, number_or_none(reg_covar), max_iter)
-        grid = _grid(best, Summary(data), choice)
-        with ExitStack() as stack:
-            report: Callable[[int], Any] = int
-            if progress:
-                shown = bar(total=len(models) * len(sizes), desc="select", unit=" cells")
-                report = stack.enter_context(shown).update
-            cells = grid.fit(report)
-        table = Table(
-            {
-                "covariance_type": name,
-                "n_components": size,
-                criterion: math.nan if cell.reason else cell.value,
-                "log_likelihood": cell.log_likelihood,
-                "n_parameters": grid.n_parameters(model, size),
-                "converged": bool(cell.fit and cell.fit.converged and not cell.is_screened),
-                "screened": cell.is_screened,
-                "reason": cell.reason,
-            }
-            for (model, size), cell in cells.items()
-            for name in names
-            if TYPES[name] == model
-        )
-        (model, size), winner = next(iter(cells.items()))
-        if winner.reason or winner.fit is None:
-            raise ValueError(f"No model can be chosen, as every cell is excluded:\n{table!r}")
-        best.set_params(n_components=size, covariance_type=table[0]["covariance_type"])
-        best._store_fit(winner.fit, grid.objective(model, size), given)
-    if not winner.fit.converged:
+    extras = {LABELS: labels, ERRORS: error_covariances}
+    given = as_source(best, X, sample_weight, extras, reset=True, min_rows=2)
+    table = choose(best, given, sizes, names, criterion)
+    size = best.n_components
+    if not best.converged_:
         warnings.warn(
             f"The winner did not converge in max_iter={max_iter} iterations, so another cell may "
             "be better. Increase max_iter.",

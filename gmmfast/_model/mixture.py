@@ -93,6 +93,10 @@ class Mixture(NamedTuple):
     def variances(self) -> np.ndarray:
         return self.layout.diagonals(self.covariances)
 
+    def deviations(self) -> np.ndarray:
+        """(K, d)."""
+        return np.broadcast_to(np.sqrt(self.variances()), self.means.shape)
+
     def precision_diagonals(self) -> np.ndarray:
         return self.layout.precision_diagonals(self.factors)
 

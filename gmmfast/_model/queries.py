@@ -17,6 +17,13 @@ def marginal(mixture: Mixture, columns: np.ndarray) -> Mixture:
     return part._replace(noise=noise and noise._replace(bounds=noise.bounds[:, columns]))
 
 
+def centred_component(mixture: Mixture, k: int) -> Mixture:
+    """Component k alone, moved to the origin."""
+    own, origin = [k % len(mixture.factors)], np.zeros((1, mixture.means.shape[1]))
+    matrices = mixture.covariances[own], mixture.factors[own]
+    return Mixture(mixture.layout, np.ones(1), origin, *matrices, np.zeros(1))
+
+
 def conditional(
     mixture: Mixture, columns: np.ndarray, values: np.ndarray, weights: np.ndarray
 ) -> Mixture:

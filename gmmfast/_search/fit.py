@@ -58,16 +58,24 @@ class Settings(NamedTuple):
     listener: Listener = Listener()
 
 
-def check_memory(layout: Layout, n_components: int, d: int) -> None:
-    """Refuse a model that this machine cannot hold, before any work is done."""
-    elements = math.prod(layout.shape(n_components, d)) + n_components * d
-    needed = 8 * _COPIES * elements
+def check_room(needed: int, what: str, advice: str = "") -> None:
+    """Refuse a job of more bytes than there are, before any work is done."""
     if needed > 1 << 28 and needed > (memory := psutil.virtual_memory().total):
         raise MemoryError(
-            f"Fitting n_components={n_components} {layout.name} covariances to {d} features needs "
-            f"about {needed / 2**30:,.1f} GiB ({8 * elements / 2**30:,.1f} GiB for one copy of the "
-            f"parameters), and this machine has {memory / 2**30:,.1f} GiB. Use fewer components "
-            "or features, or covariance_type='diag'."
+            f"{what} needs about {needed / 2**30:,.1f} GiB, and this process may use "
+            f"{memory / 2**30:,.1f} GiB. {advice}".strip()
+        )
+
+
+def check_memory(layout: Layout, n_components: int, d: int) -> None:
+    """Of a fit."""
+    one = 8 * (math.prod(layout.shape(n_components, d)) + n_components * d)
+    if _COPIES * one > 1 << 28:  # a small fit does not wait for the message to be made
+        check_room(
+            _COPIES * one,
+            f"Fitting n_components={n_components} {layout.name} covariances to {d} features "
+            f"({one / 2**30:,.1f} GiB for one copy of the parameters)",
+            "Use fewer components or features, or covariance_type='diag'.",
         )
 
 

@@ -146,7 +146,9 @@ def _is_clean(job: Race, best: Candidate) -> int:
     """
     objective, least, most = job.run.objective, math.inf, -math.inf
     form, fewest = objective.form, math.inf
-    if not (best.earned > -math.inf and best.converged and best.n_iter <= 3 and best.mixture.held < 0.1):
+    if not (
+        best.earned > -math.inf and best.converged and best.n_iter <= 3 and best.mixture.held < 0.1
+    ):
         return 0
     for k in range(job.size):
         at = 0 if form.is_shared else k * form.cell

@@ -1,0 +1,136 @@
+"""`bootstrap`: standard errors and intervals for a fitted mixture's parameters."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, cast
+
+import numpy as np
+from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from .._data.columns import Summary
+from .._data.sources import ERRORS, LABELS, Rows, counted
+from .._em.problem import Problem
+from .._kernels import threads
+from .._model.mixture import Mixture
+from .._search import bootstrap, fit
+from . import hooks
+from .base import MixtureEstimator
+from .inputs import as_source, column_names, refuse_dask
+from .tables import Cells, Printed, by_component, with_spreads
+
+
+class Bootstrap(Printed):
+    """What `bootstrap` returns.
+
+    Each mapping has "weights", "means" and "covariances", and "noise_weight" if there is noise.
+
+    Attributes
+    ----------
+    draws : dict of ndarray
+        Each resample's fit, numbered as the model's components are. The shapes are those of the
+        model's attributes, after a first axis of ``n_resamples - n_failed``.
+    standard_errors : dict of ndarray
+        The draws' standard deviations.
+    n_resamples : int
+    n_failed : int
+        Resamples that are left out: their fit did not converge, or a component collapsed.
+    """
+
+    def __init__(self, mixture: Mixture, names: list[str], found: bootstrap.Draws, m: int) -> None:
+        self._mixture, self._names = mixture, names
+        self.n_resamples, self.n_failed = m, m - len(found.weights)
+        shape = mixture.layout.public_shape(*mixture.means.shape)
+        self.draws = {
+            "weights": found.weights,
+            "means": found.means,
+            "covariances": found.covariances.reshape(-1, *shape),
+            **({"noise_weight": found.noise} if mixture.noise else {}),
+        }
+        # About the first draw, so that a fixed value's error is exactly zero.
+        self.standard_errors = {k: (v - v[0]).std(0, ddof=1) for k, v in self.draws.items()}
+
+    def intervals(self, level: float = 0.95) -> dict[str, np.ndarray]:
+        """Percentile intervals.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+
+        Returns
+        -------
+        intervals : dict of ndarray
+            Each has a first axis of two: the lower ends, and the upper.
+        """
+        check_scalar(level, "level", Real, min_val=0, max_val=1, include_boundaries="neither")
+        ends = [(1 - level) / 2, (1 + level) / 2]
+        return {name: np.quantile(values, ends, 0) for name, values in self.draws.items()}
+
+    def _parts(self) -> list[str | Cells]:
+        mixture, errors = self._mixture, self.standard_errors
+        leading: dict[str, Any] = {"weight": with_spreads(mixture.weights, errors["weights"])}
+        return [
+            f"Weights and means (standard errors), from {self.n_resamples:,} resamples"
+            f" of which {self.n_failed or 'none'} failed.",
+            *by_component(mixture.weights, leading, self._names, mixture.means, errors["means"]),
+        ]
+
+
+class BootstrappingMixture(MixtureEstimator):
+    def bootstrap(
+        self,
+        X: Any,
+        n_resamples: int = 999,
+        random_state: Any = None,
+        *,
+        sample_weight: Any = None,
+        labels: Any = None,
+        error_covariances: Any = None,
+    ) -> Bootstrap:
+        """Refit on resamples of the rows, for standard errors and intervals.
+
+        Each fit starts from this one and runs to convergence, whatever `tol` is. Warns if more than
+        one in twenty fail.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows that the model was fitted to.
+        n_resamples : int, default=999
+        random_state : int, RandomState or None, default=None
+            If None, the estimator's own `random_state`.
+        sample_weight, labels, error_covariances : array-like, default=None
+            As they were given to `fit`.
+
+        Returns
+        -------
+        result : Bootstrap
+            With `standard_errors`, `intervals()`, `draws` and `n_failed`.
+        """
+        check_is_fitted(self)
+        self._validate_params()
+        hooks.refuse(self, {"bootstrap": True})
+        refuse_dask("bootstrap", X)
+        m = int(check_scalar(n_resamples, "n_resamples", Integral, min_val=2))
+        given = as_source(self, X, sample_weight, {LABELS: labels, ERRORS: error_covariances})
+        mixture, rows = self._continued(given.d), cast(Rows, counted(given))
+        fit.check_enough(rows, self.n_components)
+        fit.check_room(24 * m * (mixture.covariances.size + mixture.means.size), f"n_resamples={m}")
+        seed = check_random_state(self.random_state if random_state is None else random_state)
+        random, max_iter = (
+            np.random.default_rng(seed.randint(2**31, size=4)),
+            max(self.max_iter, 1000),
+        )
+        with threads.limit(self.n_jobs):
+            problem = Problem.of(summary := Summary(rows), self._objective_for(summary))
+            found = bootstrap.resampled(problem, rows, mixture, m, int(max_iter), random)
+        if (failed := m - len(found.weights)) > m / 20:
+            message = (
+                f"{failed} of {m} resamples failed: a component collapsed or the fit did not "
+                "converge. The data hardly determines this model: use fewer components, a simpler "
+                "covariance_type or prior='default'."
+            )
+            if len(found.weights) < 2:
+                raise ValueError(message)
+            warnings.warn(f"{message} The standard errors may be too small.", stacklevel=2)
+        return Bootstrap(mixture, column_names(self), found, m)

@@ -1,0 +1,158 @@
+"""`impute`, `marginal` and `condition`: what a mixture says of some columns, given the others."""
+
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from .._data.sources import ERRORS, Source
+from .._em import imputation, predictions
+from .._kernels import threads
+from .._model import queries
+from .._model.mixture import Mixture
+from .._search.fit import check_room
+from . import attributes, hooks, parameters
+from .base import MixtureEstimator
+from .inputs import (
+    as_source,
+    by_partition,
+    column_positions,
+    is_lazy_frame,
+    refuse_dask,
+    shaped_like,
+)
+
+
+def _moment(impute: Callable[[Source], np.ndarray], i: int, data: Source) -> np.ndarray:
+    return impute(data)[:, i]
+
+
+class ConditioningMixture(MixtureEstimator):
+    """All three use the mixture in the attributes, as `sample` does, and not a Bayesian bound's."""
+
+    def impute(
+        self,
+        X: Any,
+        return_std: bool = False,
+        *,
+        n_draws: int | None = None,
+        random_state: Any = None,
+        error_covariances: Any = None,
+    ) -> Any:
+        """Fill each missing value with its mean, or with draws, given the row's observed values.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        return_std : bool, default=False
+        n_draws : int, default=None
+            For multiple imputation: how many copies of X to fill with independent draws.
+        random_state : int, RandomState or None, default=None
+            For the draws. If None, the estimator's own `random_state`.
+        error_covariances : array-like, default=None
+            As for `fit`. Every value with an error is then replaced as well.
+
+        Returns
+        -------
+        filled : ndarray or frame of shape (n_samples, n_features)
+            Values observed without error are unchanged. Lazy if X is a Dask collection. With
+            `n_draws`, an array of shape (n_draws, n_samples, n_features), or a list of frames.
+        std : ndarray or frame of shape (n_samples, n_features)
+            With `return_std`: the conditional standard deviations, zero for those values.
+        """
+        check_is_fitted(self)
+        hooks.refuse(self, {"impute": True}, hooks.SCORING)
+        data = as_source(self, X, None, {ERRORS: error_covariances})
+        if n_draws is None:
+            return self._imputed(X, data, bool(return_std))
+        if return_std:
+            raise ValueError("Give n_draws or return_std, not both.")
+        with threads.limit(self.n_jobs):
+            return self._drawn(X, data, n_draws, random_state)
+
+    def _gappy_query(self, data: Source) -> predictions.Query:
+        query = self._query(data, predictions.PROBABILITIES)._replace(refuses_gaps=None)
+        own = attributes.read(self)
+        return query if query.mixture is own else query._replace(mixture=own, packings=None)
+
+    def _imputed(self, X: Any, data: Source, with_std: bool) -> Any:
+        """In the form of X, whose source is `data`."""
+        impute = partial(imputation.moments, query=self._gappy_query(data), with_std=with_std)
+        wanted = range(1 + with_std)
+        with threads.limit(self.n_jobs):
+            if is_lazy_frame(X):
+                parts = [
+                    by_partition(X, data, partial(_moment, impute, i), X.columns) for i in wanted
+                ]
+            else:
+                both = impute(data)
+                parts = [shaped_like(X, both[:, i]) for i in wanted]
+        return tuple(parts) if with_std else parts[0]
+
+    def _drawn(self, X: Any, data: Source, n_draws: int, random_state: Any) -> Any:
+        check_scalar(n_draws, "n_draws", Integral, min_val=1)
+        refuse_dask("n_draws", X)
+        check_room(8 * int(n_draws) * data.n * data.d, f"n_draws={n_draws}")
+        random = check_random_state(self.random_state if random_state is None else random_state)
+        copies = imputation.draws(data, self._gappy_query(data), int(n_draws), random).swapaxes(
+            0, 1
+        )
+        frames = [shaped_like(X, copy) for copy in copies]
+        return copies if isinstance(frames[0], np.ndarray) else frames
+
+    def _unfitted_part(self, mixture: Mixture) -> Any:
+        """A `GaussianMixture` with the settings for a mixture of some of the columns."""
+        raise NotImplementedError
+
+    def _part(self, mixture: Mixture, columns: np.ndarray) -> Any:
+        """It has no seed: with a copy of this model's, all such models would draw alike."""
+        hooks.refuse(self, {"marginal and condition": True}, hooks.SCORING)
+        model = self._unfitted_part(mixture).set_params(random_state=None)
+        if hasattr(self, "feature_names_in_"):
+            model.feature_names_in_ = self.feature_names_in_[columns]
+        attributes.hold(model, mixture)
+        return model
+
+    def marginal(self, columns: Any) -> Any:
+        """The fitted mixture of some columns alone.
+
+        Parameters
+        ----------
+        columns : int, str, or a sequence of them
+            Positions or feature names, in the order that the result takes them.
+
+        Returns
+        -------
+        model : GaussianMixture
+        """
+        check_is_fitted(self)
+        positions = column_positions(self, columns)
+        return self._part(queries.marginal(attributes.read(self), positions), positions)
+
+    def condition(self, columns: Any, values: Any) -> Any:
+        """The fitted mixture of the other columns, given the values of some.
+
+        Parameters
+        ----------
+        columns : int, str, or a sequence of them
+            Positions or feature names.
+        values : float or array-like of shape (len(columns),)
+
+        Returns
+        -------
+        model : GaussianMixture
+            Over the remaining columns, in their order.
+        """
+        check_is_fitted(self)
+        mixture, positions = attributes.read(self), column_positions(self, columns)
+        rest = np.setdiff1d(np.arange(mixture.means.shape[1]), positions)
+        if not len(rest):
+            raise ValueError("Conditioning on every column leaves nothing to model.")
+        values = parameters.array(np.atleast_1d(values), positions.shape, "values")
+        given = queries.marginal(mixture, positions)
+        (weights,) = predictions.of_rows(values[None], given, predictions.PROBABILITIES)
+        return self._part(queries.conditional(mixture, positions, values, weights), rest)

@@ -1,0 +1,1 @@
+"""Estimators that put a mixture to work in a scikit-learn pipeline."""

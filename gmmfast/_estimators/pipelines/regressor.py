@@ -1,0 +1,88 @@
+"""Gaussian mixture regression."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, check_X_y
+
+from ..._data.sources import Rows
+from ..._em import imputation
+from ..._kernels import threads
+from ..base import transaction
+from .base import MixtureUser
+
+
+class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
+    """The mean of y given X, under one mixture of both: a smooth blend of linear models.
+
+    NaN in X is a missing value.
+
+    Parameters
+    ----------
+    n_components : int, iterable of int or "auto", default="auto"
+        Of several, BIC chooses. "auto" is 1 to 9.
+    covariance_type : str or iterable of str, default="full"
+        Of several, BIC chooses. "all" is the 14 models.
+    random_state : int, RandomState or None, default=None
+    n_jobs : int, default=None
+
+    Attributes
+    ----------
+    mixture_ : GaussianMixture
+        Of the columns of X, and then those of y.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only if X had string column names.
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the joint mixture.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        self
+        """
+        with transaction(self):
+            data = self._rows(X, sample_weight, reset=True)
+            options = {"multi_output": True, "y_numeric": True, "ensure_all_finite": False}
+            y = check_X_y(data.X, y, estimator=self, **options)[1]
+            self._target_shape, names = y.shape[1:], None
+            if data.names is not None:
+                names = [
+                    *data.names,
+                    *(["y"] if y.ndim == 1 else (f"y{j}" for j in range(y.shape[1]))),
+                ]
+            joint = Rows(np.column_stack([data.X, np.asarray(y, float)]), data.weights, names=names)
+            self.mixture_ = self._chosen(joint, joint.survey.rows)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The conditional mean.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        return_std : bool, default=False
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+        std : ndarray of the same shape
+            With `return_std`: the deviation of a new y about that mean. It leaves out the
+            uncertainty of the fit.
+        """
+        check_is_fitted(self)
+        data, shape = self._rows(X), self._target_shape
+        joint = Rows(np.column_stack([data.X, np.full((data.n, *shape), np.nan)]), names=data.names)
+        with threads.limit(self.n_jobs):
+            query = self.mixture_._gappy_query(joint)
+            found = imputation.moments(joint, query, bool(return_std))[:, :, data.d :]
+        mean, *std = found.swapaxes(0, 1).reshape(-1, data.n, *shape).copy()
+        return (mean, *std) if return_std else mean

@@ -1,0 +1,176 @@
+"""Reading a fitted mixture: its summary, its distribution in one column, and its clusters."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from .._data.sources import ERRORS, counted, row_weight
+from .._em import adaptation, predictions
+from .._kernels import threads
+from .._model import univariate
+from .._model.mixture import Mixture
+from .._search import entropy
+from . import attributes, hooks
+from .base import MixtureEstimator
+from .inputs import as_floats, as_source, column_names
+from .summary import MixtureSummary
+from .tables import counted_noun
+
+
+def _values(given: Any) -> np.ndarray:
+    """One column, shaped as X is, counts as a vector."""
+    values = as_floats(np.asarray(given, float) if np.ndim(given) == 0 else given)
+    return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+class ReadingMixture(MixtureEstimator):
+    def _criteria(self, log_likelihood: float, weight: float) -> dict[str, float]:
+        return {"log_likelihood": log_likelihood}
+
+    def _as_fitted(self) -> tuple[np.ndarray | None, dict[str, float]]:
+        """The components' rows and the criteria, as far as the fit left a record of them."""
+        mixture, memory = attributes.read(self), self._memory
+        if not (getattr(self, "n_iter_", 0) and hasattr(self, "n_samples_seen_")):
+            return None, {}
+        weight = self.n_samples_seen_ / row_weight(memory.typical)
+        rows = weight * np.append(mixture.weights, mixture.noise.weight if mixture.noise else 0)
+        is_likelihood = self._bound_name == "log-likelihood" and not (self.prior or memory.stream)
+        return rows, self._criteria(self.lower_bound_ * weight, weight) if is_likelihood else {}
+
+    def _on_rows(
+        self, X: Any, sample_weight: Any, errors: Any
+    ) -> tuple[np.ndarray, dict[str, float]]:
+        hooks.refuse(self, {"summary(X)": True}, hooks.SCORING)
+        data = counted(as_source(self, X, sample_weight, {ERRORS: errors}))
+        with threads.limit(self.n_jobs):
+            labelled = predictions.total(data, self._query(data, predictions.LABELLED_LIKELIHOOD))
+            stats = adaptation.of_all(data, self._read())
+        criteria = self._criteria(stats.log_likelihood, data.survey.weight)
+        if "bic" in criteria:
+            criteria["icl"] = self._criteria(labelled, data.survey.weight)["bic"]
+        return np.append(stats.counts, stats.noise), criteria
+
+    def summary(
+        self, X: Any = None, sample_weight: Any = None, *, error_covariances: Any = None
+    ) -> MixtureSummary:
+        """A short table of the components, with the criteria and anything that has collapsed.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), default=None
+            The rows to count and score. Without them, the figures are those of the fit's last E
+            step, where it had one whose bound was the likelihood.
+        sample_weight : array-like of shape (n_samples,), default=None
+        error_covariances : array-like, default=None
+            As for `fit`.
+
+        Returns
+        -------
+        summary : MixtureSummary
+        """
+        check_is_fitted(self)
+        if X is None and not (sample_weight is None and error_covariances is None):
+            raise ValueError("sample_weight and error_covariances need X.")
+        mixture = attributes.read(self)
+        rows, criteria = (
+            self._as_fitted() if X is None else self._on_rows(X, sample_weight, error_covariances)
+        )
+        size, d = mixture.means.shape
+        counts = [
+            counted_noun(size, f"{self.covariance_type} component"),
+            counted_noun(d, "column"),
+        ]
+        counts += [] if rows is None else [counted_noun(math.fsum(rows), "row")]
+        notes = ["summary(X) adds the likelihood."] * (not criteria)
+        if not (getattr(self, "converged_", True) or self._memory.stream):
+            notes.append("The fit did not converge.")
+        collapsed = np.array(getattr(self, "collapsed_", np.zeros(size)), bool)
+        title = f"{type(self).__name__}: {', '.join(counts)}"
+        return MixtureSummary(criteria, title, mixture, column_names(self), rows, collapsed, notes)
+
+    def _univariate(self, who: str) -> Mixture:
+        check_is_fitted(self)
+        hooks.refuse(self, {who: True}, hooks.SCORING)
+        if (d := (mixture := attributes.read(self)).means.shape[1]) != 1:
+            raise ValueError(
+                f"{who} needs a model of one column, not {d}. Take marginal(column) first."
+            )
+        return mixture
+
+    def cdf(self, x: Any) -> Any:
+        """For a model of one column: the probability of a value up to x.
+
+        Parameters
+        ----------
+        x : float or array-like
+
+        Returns
+        -------
+        probability : float or ndarray
+            Shaped as x, except that (n, 1) gives (n,). NaN for a missing value.
+        """
+        return univariate.cdf(self._univariate("cdf"), _values(x))[()]
+
+    def ppf(self, q: Any) -> Any:
+        """For a model of one column: the quantiles, which invert `cdf`.
+
+        Parameters
+        ----------
+        q : float or array-like
+            From 0 to 1.
+
+        Returns
+        -------
+        x : float or ndarray
+            Shaped as q, except that (n, 1) gives (n,).
+        """
+        mixture, q = self._univariate("ppf"), _values(q)
+        if (is_outside := (q < 0) | (q > 1)).any():
+            raise ValueError(f"q must be a probability from 0 to 1, not {q[is_outside][0]:g}.")
+        return univariate.ppf(mixture, q)[()]
+
+    def thresholds(self) -> np.ndarray:
+        """For a model of one column: the points where `predict` changes.
+
+        The widest component wins in both tails, so some of them can lie far outside the data.
+
+        Returns
+        -------
+        thresholds : ndarray of shape (n_thresholds,)
+            In rising order.
+        """
+        return predictions.thresholds(self._scored(self._univariate("thresholds")))
+
+    def merge(
+        self, X: Any, n_clusters: int, *, sample_weight: Any = None, error_covariances: Any = None
+    ) -> np.ndarray:
+        """Group the components into clusters that need not be Gaussian.
+
+        Each step merges the two clusters that remove the most entropy from the responsibilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Above 4 million / n_components rows, a sample of that many decides.
+        n_clusters : int
+        sample_weight : array-like of shape (n_samples,), default=None
+        error_covariances : array-like, default=None
+            As for `fit`.
+
+        Returns
+        -------
+        clusters : ndarray of shape (n_components,)
+            ``clusters[model.predict(X)]`` labels rows. So with noise, it has a last entry of -1.
+        """
+        check_is_fitted(self)
+        hooks.refuse(self, {"merge": True}, hooks.SCORING)
+        check_scalar(n_clusters, "n_clusters", Integral, min_val=1, max_val=len(self.means_))
+        data = counted(as_source(self, X, sample_weight, {ERRORS: error_covariances}))
+        query = self._query(data, predictions.JOINTS)
+        with threads.limit(self.n_jobs):
+            found = entropy.clusters(data, query, int(n_clusters))
+        return np.append(found, -1) if query.mixture.noise else found

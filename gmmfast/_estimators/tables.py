@@ -1,0 +1,79 @@
+"""Tables for a terminal and for a notebook."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+Cells = list[list[str]]  # by line; the first is the head
+_WIDTH = 100  # characters, past which a table's columns go on below
+_MOST_COLUMNS, _MOST_COMPONENTS = 8, 20  # that a printed model shows
+
+
+def _text(cells: Cells) -> str:
+    """Each block of columns repeats the first."""
+    widths, blocks = [max(map(len, column)) for column in zip(*cells, strict=True)], [[0]]
+    for j in range(1, len(widths)):
+        if len(blocks[-1]) > 1 and sum(widths[i] + 2 for i in blocks[-1]) + widths[j] > _WIDTH:
+            blocks.append([0])
+        blocks[-1].append(j)
+    return "\n\n".join(
+        "\n".join("  ".join(line[j].rjust(widths[j]) for j in block).rstrip() for line in cells)
+        for block in blocks
+    )
+
+
+def _html(part: str | Cells) -> str:
+    if isinstance(part, str):
+        return f"<p>{html.escape(part)}</p>"
+    lines = (
+        "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in line)
+        for tag, line in zip(["th", *["td"] * len(part)], part, strict=False)
+    )
+    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
+
+
+class Printed:
+    """Shows itself as sentences and tables."""
+
+    def _parts(self) -> list[str | Cells]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n".join(part if isinstance(part, str) else _text(part) for part in self._parts())
+
+    def _repr_html_(self) -> str:
+        return "".join(map(_html, self._parts()))
+
+
+def with_spreads(values: np.ndarray, spreads: np.ndarray) -> list[str]:
+    """ "value (spread)", with the decimals that give the typical spread two or three digits."""
+    typical = np.median(spreads) or spreads.max() or np.abs(values).max() or 1.0
+    decimals = 2 - int(np.floor(np.log10(typical / 3) + 1))
+    forms = [f".{max(decimals, 0)}f"] * 2
+    if not -5 < decimals < 7:
+        forms = [f".{min(int(np.log10(np.abs(values).max() / typical + 1)) + 2, 15)}e", ".1e"]
+    return [f"{v:z{forms[0]}} ({s:{forms[1]}})" for v, s in zip(values, spreads, strict=True)]
+
+
+def by_component(
+    weights: np.ndarray,
+    leading: dict[str, Sequence[Any]],
+    names: Sequence[str],
+    means: np.ndarray,
+    spreads: np.ndarray,
+) -> list[str | Cells]:
+    """A line for each of the heaviest components: its `leading` values, then its first columns."""
+    (size, d), shown = means.shape, np.sort(np.argsort(-weights, kind="stable")[:_MOST_COMPONENTS])
+    columns = [["component", *map(str, shown)]]
+    columns += ([name, *(str(values[k]) for k in shown)] for name, values in leading.items())
+    for j in range(min(d, _MOST_COLUMNS)):
+        columns.append([names[j], *with_spreads(means[shown, j], spreads[shown, j])])
+    notes = [f"The {len(shown)} heaviest of {size} components are shown."] * (size > len(shown))
+    notes += [f"The first {_MOST_COLUMNS} of {d} columns are shown."] * (d > _MOST_COLUMNS)
+    return [list(map(list, zip(*columns, strict=True))), *notes]
+
+
+def counted_noun(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'s' * (round(count) != 1)}"

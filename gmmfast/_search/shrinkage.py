@@ -1,0 +1,44 @@
+"""Covariances for classification: regularised discriminant analysis (Friedman, 1989), with
+components in place of classes.
+
+Each component borrows rows from the covariance pooled over all of them, and that one borrows from
+a diagonal. Both amounts follow the number of columns, and fade as rows are added.
+"""
+
+import numpy as np
+
+from .._em.covariance import CovarianceModel
+from .._em.objective import Objective
+from .._kernels.update import Floor
+from .._model.mixture import Mixture, logarithms
+from .._model.stats import Stats
+
+# Rows for each column. On 17 tasks, half or twice the first, or a third or three times the second,
+# loses up to 0.2% of mean accuracy.
+_FROM_POOLED, _FROM_DIAGONAL = 1, 3
+
+
+def pooled(classes: list[Stats], ranges: np.ndarray) -> np.ndarray:
+    """One matrix, in the classes' layout, for columns whose values have these ranges.
+
+    The diagonal's variances are what each column's would be if it filled its range as the others
+    do. By its own variance, a pixel that is rarely inked would outweigh all the rest.
+    """
+    every = classes[0]
+    for stats in classes[1:]:
+        every = every.joined(stats)
+    layout, within = every.layout, every.scatters.sum(0, keepdims=True)
+    degrees, borrowed = np.maximum(every.counts - 1, 0).sum(), _FROM_DIAGONAL * len(ranges)
+    totals = layout.diagonals(every.pooled().scatters)[0] / every.weight
+    unexplained = (layout.diagonals(within)[0] / totals + 1) / (degrees + 1)
+    layout.diagonals(within)[0] += borrowed * unexplained * ranges**2 * np.mean(totals / ranges**2)
+    return within / (degrees + borrowed)
+
+
+def shrunk(stats: Stats, covariance: CovarianceModel, towards: np.ndarray) -> Mixture:
+    """The M step of one class, with the rows that it borrows."""
+    layout, d, weights = covariance.layout, stats.means.shape[1], stats.counts / stats.weight
+    counts = np.maximum(stats.counts - 1, 0) + _FROM_POOLED * d
+    stats = stats._replace(counts=counts, scatters=stats.scatters + _FROM_POOLED * d * towards)
+    found = Objective(covariance, Floor(np.zeros(layout.width(d)))).update(stats.narrowed(layout))
+    return found._replace(weights=weights, log_weights=logarithms(weights))
