@@ -6,13 +6,19 @@ BASE ?= $(shell cat .ci/baseline)
 RANGE ?= $(BASE)..HEAD
 BENCH ?= .
 
-.PHONY: demo test lint bench bench-history bench-guard compare cores asv-machine
+.PHONY: demo test test-versions test-arm lint bench bench-history bench-guard compare cores asv-machine
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/colour_segmentation.py demo.png
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+test-versions:
+	.ci/versions
+
+test-arm:
+	.ci/arm
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

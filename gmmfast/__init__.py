@@ -19,8 +19,8 @@ from ._estimators.pipelines.regressor import MixtureRegressor
 from ._estimators.precompile import precompile
 from ._estimators.selection import Selection, select
 from ._estimators.summary import MixtureSummary
+from ._version import __version__ as __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "SKLEARN_DEFAULTS",
     "BayesianGaussianMixture",

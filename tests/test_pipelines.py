@@ -81,6 +81,12 @@ def test_the_classifier_ignores_units_and_constant_columns_and_takes_gaps():
         first.fit(X, SPECIES[30:])
 
 
+def test_a_wide_class_does_not_blur_the_narrow_ones():
+    y, X = np.arange(3000) % 3, np.random.default_rng(0).normal(size=(3000, 4))
+    X[:, 0] = np.array([0, 4, 0])[y] + np.array([1, 1, 1000])[y] * X[:, 0]
+    assert MixtureClassifier(1).fit(X, y).score(X, y) > 0.98
+
+
 def test_one_component_is_least_squares():
     X, y = datasets.make_regression(200, 5, n_targets=2, noise=9, random_state=0)
     mean, std = MixtureRegressor(random_state=0).fit(X, y).predict(X, return_std=True)

@@ -79,3 +79,12 @@ def test_a_far_worse_model_runs_off_the_top_and_colours_stay():
     assert np.nanmin(diagonal.get_ydata()) < ax.get_ylim()[1] < np.nanmin(worst.get_ydata())
     assert ax.get_title("right") == "off the top: spherical"
     assert_allclose(diagonal.get_color(), other.lines[0].get_color())
+
+
+def test_extreme_scales_and_rare_clusters():
+    covariance = np.array([[1e-12, 9e2], [9e2, 1e18]])
+    model = GaussianMixture.from_parameters([1 - 1e-5, 1e-5], np.zeros((2, 2)), covariance, "tied")
+    ellipses = plot.components(model).patches
+    rim = ellipses[0].get_patch_transform().transform([[1, 0], [0.6, 0.8]])
+    assert len(ellipses) == 4
+    assert_allclose(model.mahalanobis(rim), 1)

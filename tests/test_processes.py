@@ -1,12 +1,10 @@
-"""Threads, forks, limits, the cache and Ctrl-C, each in a process of its own."""
+"""Threads, forks, limits and Ctrl-C, each in a process of its own."""
 
 import os
 import queue
-import shutil
 import sys
 import threading
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from pathlib import Path
+from concurrent.futures import CancelledError
 
 import joblib
 import numba
@@ -16,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import gmmfast
 from gmmfast._kernels import threads
+from gmmfast._search import memory
 
 needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
 FIT = """
@@ -60,6 +59,71 @@ def test_a_fork_from_before_the_import(python):
     assert python(FIT + script, NUMBA_THREADING_LAYER="omp") == "True"
 
 
+@needs_fork
+def test_a_fit_leaves_the_process_as_it_was(python):
+    script = """
+        import multiprocessing, numba, threadpoolctl
+        def counts():
+            return {(i["filepath"], i["num_threads"]) for i in threadpoolctl.threadpool_info()}
+        def own(_):
+            return numba.njit(parallel=True)(lambda x: x.sum())(X)
+        import gmmfast, numba.np.ufunc.omppool
+        with threadpoolctl.threadpool_limits(3, "openmp"):
+            before = counts()
+            gmmfast._kernels.threads.available = lambda: 2
+            fit()
+            assert counts() == before and numba.threading_layer() == "omp"
+        with multiprocessing.get_context("fork").Pool(1) as children:
+            print(np.isclose(children.apply_async(own, [0]).get(100), X.sum()))
+    """
+    assert python(FIT + script, NUMBA_THREADING_LAYER="omp") == "True"
+
+
+def test_a_thread_that_outlives_the_main_one(python):
+    script = """
+        import threading, gmmfast
+        def late():
+            threading.main_thread().join()
+            gmmfast._kernels.threads.WORK_PER_CALL = 1e5
+            gmmfast.GaussianMixture(2, progress=True, max_iter=2).fit(X)
+            print(fit() == early, gmmfast.select(X[:300], [1, 2, 3], "diag").best_.converged_)
+        early = fit()
+        threading.Thread(target=late).start()
+    """
+    assert python(FIT + script, NUMBA_THREADING_LAYER="workqueue") == "True True"
+
+
+@needs_fork
+def test_the_affinity_mask_is_read_each_time():
+    before, mask = threads.available(), os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(mask)])
+    during = threads.available()
+    os.sched_setaffinity(0, mask)
+    assert (during, threads.available()) == (1, before)
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("0::/a/b", "a/memory.max"),
+        ("0::/", "memory.max"),
+        ("4:memory:/docker/x", "memory/memory.limit_in_bytes"),
+    ],
+)
+def test_a_containers_memory_limit_counts(line, file, tmp_path, monkeypatch):
+    for name, text in {
+        "own": f"1:cpu:/\n{line}\n",
+        "a/b/memory.max": "max",
+        file: "500000000\n",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    with pytest.raises(MemoryError, match=r"may use 0\.5 GiB"):
+        gmmfast.GaussianMixture(4).fit(np.ones((9, 1000)))
+
+
 def test_limits(monkeypatch):
     cores = min(joblib.cpu_count(), threads.available())
     for n_jobs, want in (1, 1), (-1, cores), (None, cores), (-2, max(cores - 1, 1)), (999, cores):
@@ -86,58 +150,6 @@ def test_import_launches_nothing(python):
               {"matplotlib", "dask"} & set(sys.modules))
     """
     assert python(script) == "False 1 set()"
-
-
-SCORE = """
-        import gmmfast
-        from gmmfast._kernels import tiles
-        model = gmmfast.GaussianMixture.from_parameters([1], [[0]], [1], "spherical")
-        score = model.score([[0.0]])
-        (_, dispatcher), = tiles.pack.variants.values()
-        print(round(score, 9), sum(dispatcher.stats.cache_hits.values()))
-"""
-
-
-def test_cold_processes_leave_a_sound_cache(python, tmp_path):
-    with ThreadPoolExecutor(3) as pool:
-        cold = list(pool.map(lambda _: python(SCORE, NUMBA_CACHE_DIR=str(tmp_path)), range(3)))
-    assert {line.split()[0] for line in cold} == {"-0.918938533"}
-    # The cache is still read once its folder cannot be written. Root ignores modes: deny by hand.
-    deny = """
-        import numba.core.caching as caching
-        def refuse(self):
-            raise PermissionError
-        caching._CacheLocator.ensure_cache_path = refuse
-    """
-    assert python(deny + SCORE, NUMBA_CACHE_DIR=str(tmp_path)) == "-0.918938533 1"
-
-
-def test_works_with_nothing_writable(python, tmp_path):
-    package = tmp_path / "gmmfast"
-    shutil.copytree(
-        Path(gmmfast.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
-    )
-    (package / "_kernels" / "__pycache__").touch()  # a file, so that no user can make the folder
-    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull + "/none")
-    assert python(SCORE, cwd=tmp_path, **nowhere) == "-0.918938533 0"
-
-
-def test_precompile_leaves_nothing_to_compile(python):
-    script = """
-        import gmmfast, numpy as np
-        from gmmfast._kernels import jit, threads
-        gmmfast.precompile(["float64"])
-        jit.compiled = threads.compiled = None
-        X = np.random.default_rng(0).random((300, 3))
-        gmmfast.select(X, [1, 2]).best_.mahalanobis(X)
-        gmmfast.fit_many(X.T, [1, 2], criterion="icl", covariance_type="diag").predict(X.T)
-        gmmfast.GaussianMixture(2).fit(np.tile(X, (200, 1))).partial_fit(X)
-        gmmfast.GaussianMixture(2, init_params="kmeans", n_init=2).fit(X)
-        threads.available = lambda: 40
-        gmmfast.GaussianMixture(60, max_iter=3).fit(np.tile(X, (10, 5)))
-        print(gmmfast.BayesianGaussianMixture(n_components=2).fit(X).n_components)
-    """
-    assert python(script) == "2"
 
 
 @needs_fork

@@ -40,6 +40,13 @@ def test_a_summary_shows_what_is_unusual():
     summary = GaussianMixture(3, random_state=0).fit(zeros).sorted().summary()
     assert "Collapsed: 0." in repr(summary) and "a&lt;b" in summary._repr_html_()
     assert "Noise has" in repr(GaussianMixture(3, noise="uniform").fit(X).summary())
+    assert "regulariser's: x2." in repr(GaussianMixture(2).fit(np.c_[X, 0 * TRUTH]).summary())
+    text = repr(BayesianGaussianMixture(n_components=6, random_state=0).fit(X).summary())
+    assert "Unused" in text and "Collapsed" not in text
+    narrow = GaussianMixture.from_parameters(
+        [0.2, 0.4, 0.4], [[1e-3], [9], [99]], [1e-8, 4, 4], "VII"
+    )
+    assert "0.001000 (0.000100)" in repr(narrow.summary())
     shares = GaussianMixture(2).fit(X, sample_weight=np.full(600, 1 / 600))
     assert "600 rows" in repr(shares.summary())
     wide = GaussianMixture.from_parameters(
@@ -48,10 +55,25 @@ def test_a_summary_shows_what_is_unusual():
     assert len(repr(wide.summary())) < 6000 and "1.0000e-12 (1.0e-14)" in repr(wide.summary())
 
 
+def test_a_fits_likelihood_stays_with_it(tmp_path):
+    model = GaussianMixture(3, prior="default").fit(X).set_params(prior=None).sorted()
+    model.save(tmp_path / "model")
+    for each in gmmfast.load(tmp_path / "model"), gmmfast.fit_many([X], 3)[0]:
+        assert_allclose(each.summary().criteria["bic"], each.bic(X), atol=0.3)
+
+
+@pytest.mark.stops_early
 def test_a_summary_never_passes_another_bound_for_the_likelihood():
     streamed = GaussianMixture(3).partial_fit(X).partial_fit(X[:9])
-    others = GaussianMixture(3, prior="default"), BayesianGaussianMixture(n_components=3)
-    for model in streamed, streamed.adapt(X), *(other.fit(X) for other in others):
+    edited, early = GaussianMixture(3).fit(X), GaussianMixture(3, max_iter=1, init_params="random")
+    edited.means_ += 1
+    others = early, BayesianGaussianMixture(n_components=3)
+    for model in (
+        streamed,
+        edited,
+        GaussianMixture(3).fit(X).adapt(X + 1),
+        *(other.fit(X) for other in others),
+    ):
         assert not model.summary().criteria and "summary(X)" in repr(model.summary())
         assert_allclose(model.summary(X).criteria["log_likelihood"], model.score(X) * len(X))
 

@@ -1,4 +1,8 @@
+import io
 import json
+import os
+import pickle
+import tracemalloc
 from pathlib import Path
 
 import naive
@@ -6,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from sklearn.exceptions import InconsistentVersionWarning
 
 import gmmfast
 from gmmfast import BayesianGaussianMixture, GaussianMixture
@@ -111,7 +116,10 @@ def test_the_names_in_the_format_stay_as_they_are(name, path):
     stored = Path(__file__).parent / "data" / f"version2_{name}.npz"
     new, old = (names(json.loads(str(np.load(file)["header"]))) for file in (path, stored))
     later = dict.fromkeys(["noise", "prior", "fixed"] * (name != "bayesian"))
-    assert new == old | {"settings": old["settings"] | later}
+    assert new == old | {
+        "settings": old["settings"] | later,
+        "state": old["state"] | {"log_likelihood": None},
+    }
 
 
 def test_a_file_with_options_opens_whole():
@@ -170,3 +178,69 @@ def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         GaussianMixture().fit(FRAME).save(path)
     assert path.read_bytes() == before and len(list(path.parent.iterdir())) == 1
+
+
+@pytest.mark.parametrize("entry", ["header", "other"])
+def test_a_foreign_file_is_not_inflated(path, entry):
+    with path.open("wb") as file:
+        np.savez_compressed(file, **{entry: np.zeros(5_000_000)})
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="no gmmfast header"):
+        gmmfast.load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1e6
+
+
+@pytest.mark.parametrize("value", ["nan", "inf", "-1"])
+def test_every_number_of_a_stream_is_checked(path, value):
+    opened(2, "warm_up").save(path)
+    whole, arrays = path.read_bytes(), dict(np.load(path))
+    signed = ("means", "rows") if value != "inf" else ()
+    names = [name for name in arrays if "." in name and not name.endswith(signed)]
+    changes = [{name: np.full(arrays[name].shape, float(value))} for name in names]
+    for name in "typical_weight", "ridge", "seen":
+        state = json.loads(str(arrays["header"]))["state"]
+        owner = {"ridge": state["regulariser"]["dict"], "seen": state["stream"]["dict"]}
+        owner.get(name, state)[name] = {"float": value}
+        changes.append({"header": {"state": state}})
+    assert len(changes) >= 7
+    for change in changes:
+        path.write_bytes(whole)
+        rewrite(path, **change)
+        with pytest.raises(ValueError, match="inconsistent"):
+            gmmfast.load(path)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_file_objects_and_things_that_are_not_files(path):
+    model, buffer, (read, write) = gmmfast.load(path), io.BytesIO(), os.pipe()
+    model.save(buffer)
+    with open(write, "wb") as pipe:
+        model.save(pipe)
+    with open(read, "rb") as pipe:
+        assert (
+            gmmfast.load(pipe).score(FRAME)
+            == gmmfast.load(buffer).score(FRAME)
+            == model.score(FRAME)
+        )
+    with pytest.raises(TypeError, match="binary mode"):
+        model.save(io.StringIO())
+    os.mkfifo(fifo := path.with_name("fifo"))
+    for target in fifo, path.parent:
+        with pytest.raises(ValueError, match="not a plain file"):
+            model.save(target)
+    assert fifo.is_fifo()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("module", ["sklearn.base", "gmmfast._version"])
+@pytest.mark.parametrize("cls", [GaussianMixture, BayesianGaussianMixture, gmmfast.MixtureImputer])
+def test_a_pickle_from_other_versions_warns(cls, module, monkeypatch):
+    model = cls(n_components=1).fit(FRAME)
+    assert vars(pickle.loads(pickle.dumps(model))).keys() == vars(model).keys()
+    with monkeypatch.context() as patch:
+        patch.setattr(f"{module}.__version__", "0.0.7")
+        old = pickle.dumps(model)
+    with pytest.warns(InconsistentVersionWarning, match=r"0\.0\.7"):
+        pickle.loads(old)

@@ -38,6 +38,7 @@ def test_errors_of_separate_clusters_have_closed_forms(kind):
     assert_allclose([model.means_ - low, high - model.means_], [1.645 * errors["means"]] * 2, 0.2)
 
 
+@pytest.mark.filterwarnings("ignore:EM on these rows")
 def test_slow_fits_do_not_understate_the_errors():
     """Against fits of fresh samples. The model's own `tol` would stop each refit at its start."""
     truth = GaussianMixture.from_parameters([0.6, 0.4], [[0], [2.5]], [1, 1], "spherical")
@@ -99,6 +100,11 @@ def test_failures_are_reported():
         model.bootstrap(rows, 10**12)
 
 
+def test_other_rows_get_a_warning():
+    with pytest.warns(UserWarning, match="not those of its fit"):
+        GaussianMixture(3, random_state=0).fit(X).bootstrap(X + 0.5, 20)
+
+
 def test_dask_is_refused_by_name():
     model, lazy = GaussianMixture().fit(X), da.from_array(X)
     calls = {
@@ -135,6 +141,15 @@ def test_the_size_of_the_test(case):
             ).pvalue
         )
     assert 0.04 < np.mean(np.array(pvalues) <= 0.1) < 0.17 and abs(np.mean(pvalues) - 0.525) < 0.08
+
+
+@pytest.mark.parametrize("share", [0, 2])
+def test_a_constant_or_collinear_column_does_not_change_the_test(share):
+    plain, more = (
+        likelihood_ratio_test(rows, 3, n_resamples=199, random_state=0).null_distribution
+        for rows in (X, np.c_[X, 7 + share * X[:, 0]])
+    )
+    assert_allclose(more.mean(), plain.mean(), 0.15)
 
 
 def test_a_test_needs_rows():

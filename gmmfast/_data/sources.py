@@ -127,6 +127,14 @@ def _is_in_memory(X: object) -> bool:
     return not isinstance(X, mmap.mmap)
 
 
+def _chunk_rows(X: object) -> int:
+    """Of a file; or one, if it has no chunks, or Zarr's rectilinear ones."""
+    try:
+        return int((getattr(X, "chunks", None) or [1])[0])
+    except NotImplementedError:
+        return 1
+
+
 class Source(ABC):
     """Rows with optional weights and extras. Functions of blocks must be picklable."""
 
@@ -200,7 +208,7 @@ class Rows(Source):
         in_place = isinstance(X, np.ndarray) and is_readable(X)
         self._most_rows = max(64, (_BLOCK_ELEMENTS if in_place else _COPIED_ELEMENTS) // self.d)
         # A file's own chunks are read whole, and once, so long as that takes bounded memory.
-        chunk = (getattr(X, "chunks", None) or [1])[0]
+        chunk = _chunk_rows(X)
         if chunk * self.d <= 8 * _BLOCK_ELEMENTS:
             self._most_rows = max(self._most_rows // chunk, 1) * chunk
         if in_place and self.n and _is_in_memory(X):

@@ -93,6 +93,11 @@ def look(model: Any) -> Reading:
     return _watch(vars(model)).look(vars(model))
 
 
+def last_prints(model: Any) -> dict[str, tuple[Any, ...]]:
+    """Without looking again."""
+    return _watch(vars(model)).reading.prints
+
+
 def _array(model: Any, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
     state = vars(model)
     array = np.array(state[name] if name in state else getattr(model, name), float, order="C")

@@ -25,12 +25,13 @@ from .._em.problem import Problem
 from .._kernels import threads
 from .._kernels.update import Floor
 from .._model.mixture import Mixture
-from .._search import fit
+from .._search import fit, memory
 from .._search.fit import Settings, Start
 from .._search.stream import Learner
 from . import attributes, hooks, options
 from .file_format import Memory
-from .inputs import as_source, library_of
+from .inputs import as_source
+from .lazy_inputs import is_outside_memory, unwrapped
 from .progress import listening
 from .scoring import ScoringMixture
 
@@ -118,7 +119,7 @@ class MixtureEstimator(ScoringMixture):
             )
 
     def _check_rows(self, data: Source) -> None:
-        fit.check_memory(TYPES[self.covariance_type].layout, self.n_components, data.d)
+        memory.check_memory(TYPES[self.covariance_type].layout, self.n_components, data.d)
         if data.survey.has_gaps and self._refuses_gaps:
             predictions.refuse_gaps(self._refuses_gaps)
 
@@ -142,7 +143,8 @@ class MixtureEstimator(ScoringMixture):
             collapsed_=objective.collapsed(found.stats, found.mixture.held),
             n_samples_seen_=seen.weight,
         )
-        self._remember(Memory(objective.regulariser, seen.typical))
+        total = found.stats.log_likelihood if found.converged and objective.is_compiled else None
+        self._remember(Memory(objective.regulariser, seen.typical, None, total))
 
     def _store_fit(self, found: Fit, objective: Objective, given: Source) -> None:
         seen = Seen(given.survey.weight, given.survey.typical)
@@ -223,7 +225,7 @@ class MixtureEstimator(ScoringMixture):
                     **options.in_use(self),
                     "progress": self.progress,
                     f"covariance_type={kind!r}": kind != TYPES[kind].layout.name,
-                    "data outside memory": library_of(X) in ("dask", "zarr", "h5py"),
+                    "data outside memory": is_outside_memory(unwrapped(X)),
                 },
             )
             self.__dict__.pop("collapsed_", None)
@@ -286,7 +288,7 @@ class MixtureEstimator(ScoringMixture):
             if is_fitted:
                 mixture = self._continued(batch.d)
                 dtype = np.result_type(np.asarray(self.means_), "f")
-                floor, typical, stream = self._remembered()
+                floor, typical, stream, _ = self._remembered()
                 if floor is None or not isinstance(self.reg_covar, str):
                     floor = self._regulariser(Summary(batch))
                 weight = getattr(self, "n_samples_seen_", None)
@@ -297,4 +299,4 @@ class MixtureEstimator(ScoringMixture):
                 seed = int(check_random_state(self.random_state).randint(2**31))
                 stream, found = learner.first(batch, seed)
         self._store(found, self._objective(stream.regulariser), stream.seen, dtype)
-        self._remember(self._memory._replace(stream=stream))
+        self._remember(self._memory._replace(stream=stream, log_likelihood=None))

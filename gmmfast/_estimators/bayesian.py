@@ -144,6 +144,9 @@ covariance_prior_
         )
         return Variational(TYPES[self.covariance_type], floor, prior)
 
+    def _in_use(self) -> np.ndarray:
+        return np.asarray(self.mean_precision_) - self.mean_precision_prior_ > 0.5
+
     def _unfitted_part(self, mixture: Mixture) -> GaussianMixture:
         return GaussianMixture(covariance_type=self.covariance_type, n_jobs=self.n_jobs)
 

@@ -13,10 +13,11 @@ from .._data.sources import ERRORS, LABELS, Rows, counted
 from .._em.problem import Problem
 from .._kernels import threads
 from .._model.mixture import Mixture
-from .._search import bootstrap, fit
+from .._search import bootstrap, fit, memory
 from . import hooks
 from .base import MixtureEstimator
-from .inputs import as_source, column_names, refuse_dask
+from .inputs import as_source, column_names
+from .lazy_inputs import refuse_dask
 from .tables import Cells, Printed, by_component, with_spreads
 
 
@@ -69,10 +70,14 @@ class Bootstrap(Printed):
     def _parts(self) -> list[str | Cells]:
         mixture, errors = self._mixture, self.standard_errors
         leading: dict[str, Any] = {"weight": with_spreads(mixture.weights, errors["weights"])}
+        noise = mixture.noise and with_spreads(
+            np.array([mixture.noise.weight]), errors["noise_weight"][None]
+        )
         return [
             f"Weights and means (standard errors), from {self.n_resamples:,} resamples"
             f" of which {self.n_failed or 'none'} failed.",
             *by_component(mixture.weights, leading, self._names, mixture.means, errors["means"]),
+            *(f"Noise has weight {cell}." for cell in noise or []),
         ]
 
 
@@ -90,7 +95,7 @@ class BootstrappingMixture(MixtureEstimator):
         """Refit on resamples of the rows, for standard errors and intervals.
 
         Each fit starts from this one and runs to convergence, whatever `tol` is. Warns if more than
-        one in twenty fail.
+        one in twenty fail, or if this fit is not a maximum for these rows.
 
         Parameters
         ----------
@@ -100,7 +105,7 @@ class BootstrappingMixture(MixtureEstimator):
         random_state : int, RandomState or None, default=None
             If None, the estimator's own `random_state`.
         sample_weight, labels, error_covariances : array-like, default=None
-            As they were given to `fit`.
+            As they were given to `fit`. After `sorted`, labels must have the new numbers.
 
         Returns
         -------
@@ -115,7 +120,9 @@ class BootstrappingMixture(MixtureEstimator):
         given = as_source(self, X, sample_weight, {LABELS: labels, ERRORS: error_covariances})
         mixture, rows = self._continued(given.d), cast(Rows, counted(given))
         fit.check_enough(rows, self.n_components)
-        fit.check_room(24 * m * (mixture.covariances.size + mixture.means.size), f"n_resamples={m}")
+        memory.check_room(
+            24 * m * (mixture.covariances.size + mixture.means.size), f"n_resamples={m}"
+        )
         seed = check_random_state(self.random_state if random_state is None else random_state)
         random, max_iter = (
             np.random.default_rng(seed.randint(2**31, size=4)),
@@ -123,7 +130,7 @@ class BootstrappingMixture(MixtureEstimator):
         )
         with threads.limit(self.n_jobs):
             problem = Problem.of(summary := Summary(rows), self._objective_for(summary))
-            found = bootstrap.resampled(problem, rows, mixture, m, int(max_iter), random)
+            start, found = bootstrap.resampled(problem, rows, mixture, m, int(max_iter), random)
         if (failed := m - len(found.weights)) > m / 20:
             message = (
                 f"{failed} of {m} resamples failed: a component collapsed or the fit did not "
@@ -133,4 +140,13 @@ class BootstrappingMixture(MixtureEstimator):
             if len(found.weights) < 2:
                 raise ValueError(message)
             warnings.warn(f"{message} The standard errors may be too small.", stacklevel=2)
-        return Bootstrap(mixture, column_names(self), found, m)
+        result = Bootstrap(start, column_names(self), found, m)
+        rounding = 1e-6 * (np.abs(start.means) + start.deviations())  # of a float32 model
+        if (np.abs(start.means - mixture.means) > result.standard_errors["means"] + rounding).any():
+            warnings.warn(
+                "EM on these rows moves the model's means by over a standard error, and the result "
+                "is of where it ends. Either the model had not converged, or X, sample_weight, "
+                "labels or error_covariances are not those of its fit.",
+                stacklevel=2,
+            )
+        return result

@@ -14,17 +14,12 @@ from .._em import imputation, predictions
 from .._kernels import threads
 from .._model import queries
 from .._model.mixture import Mixture
-from .._search.fit import check_room
+from .._search.memory import check_room
 from . import attributes, hooks, parameters
 from .base import MixtureEstimator
-from .inputs import (
-    as_source,
-    by_partition,
-    column_positions,
-    is_lazy_frame,
-    refuse_dask,
-    shaped_like,
-)
+from .frames import shaped_like, values_for
+from .inputs import as_source, column_positions
+from .lazy_inputs import by_partition, is_lazy_frame, refuse_dask
 
 
 def _moment(impute: Callable[[Source], np.ndarray], i: int, data: Source) -> np.ndarray:
@@ -141,6 +136,7 @@ class ConditioningMixture(MixtureEstimator):
         columns : int, str, or a sequence of them
             Positions or feature names.
         values : float or array-like of shape (len(columns),)
+            A pandas series, a dict or a frame of one row is read by its labels.
 
         Returns
         -------
@@ -152,7 +148,8 @@ class ConditioningMixture(MixtureEstimator):
         rest = np.setdiff1d(np.arange(mixture.means.shape[1]), positions)
         if not len(rest):
             raise ValueError("Conditioning on every column leaves nothing to model.")
-        values = parameters.array(np.atleast_1d(values), positions.shape, "values")
+        keys = getattr(self, "feature_names_in_", np.arange(mixture.means.shape[1]))[positions]
+        values = parameters.array(values_for(keys.tolist(), values), positions.shape, "values")
         given = queries.marginal(mixture, positions)
         (weights,) = predictions.of_rows(values[None], given, predictions.PROBABILITIES)
         return self._part(queries.conditional(mixture, positions, values, weights), rest)

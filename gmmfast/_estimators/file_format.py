@@ -1,14 +1,17 @@
 """The saved model: one versioned ``.npz`` with no pickle. docs/saving.md describes the format."""
 
+import io
 import json
 import os
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from .._data.sources import check_values
 from .._em.online import Seen
 from .._kernels.update import Floor
 from .._model.layout import Layout
@@ -18,6 +21,7 @@ from . import parameters
 from .options import Prior
 
 T = TypeVar("T")
+File = str | os.PathLike[str] | BinaryIO
 FORMAT, VERSION = "gmmfast", 2
 _PARTS = ("settings", "fitted", "state")
 
@@ -32,17 +36,19 @@ class Saved(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """What `partial_fit` goes on from, besides the fitted attributes."""
+    """What `partial_fit` and `summary` go on from, besides the fitted attributes."""
 
     regulariser: Floor | None = None
     typical: float = 1.0  # see `Survey`
     stream: Stream | None = None
+    log_likelihood: float | None = None  # a sum, at the last E step of a fit that converged
 
 
 def state_of(memory: Memory) -> dict[str, Any]:
     """The names here are the format's, and must outlive any change to the engine's."""
-    floor, typical, stream = memory
+    floor, typical, stream, log_likelihood = memory
     state: dict[str, Any] = {"typical_weight": typical, "regulariser": None, "stream": None}
+    state["log_likelihood"] = log_likelihood
     if floor:
         state["regulariser"] = {
             "floor": floor.floor,
@@ -62,26 +68,39 @@ def state_of(memory: Memory) -> dict[str, Any]:
     return state
 
 
+def _amounts(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
+    if ((amounts := parameters.array(value, shape, name)) < 0).any():
+        raise ValueError(f"{name} is negative")
+    return amounts
+
+
 def memory_of(state: dict[str, Any], layout: Layout, shape: tuple[int, ...]) -> Memory:
-    """For a model with means of this shape. Version 1 has no typical weight."""
+    """For a model with means of this shape. Version 1 has no typical weight or likelihood."""
     floor, saved, stream = None, state["stream"], None
-    typical = float(state.get("typical_weight", 1.0))
+    typical = float(_amounts(state.get("typical_weight", 1.0), (), "typical_weight"))
     if given := state["regulariser"]:
-        values = parameters.array(given["floor"], (layout.width(shape[1]),), "regulariser")
-        floor = Floor(values, float(given["ridge"]), bool(given["is_automatic"]))
+        values = _amounts(given["floor"], (layout.width(shape[1]),), "regulariser")
+        floor = Floor(
+            values, float(_amounts(given["ridge"], (), "ridge")), bool(given["is_automatic"])
+        )
     if saved and floor:
         shapes = {"counts": shape[:1], "means": shape, "scatters": layout.shape(*shape)}
         counts, means, scatters = (
             parameters.array(saved["stats"][k], s, k) for k, s in shapes.items()
         )
-        weights = parameters.array(saved["weights"], (len(saved["rows"]),), "weights")
+        if counts.min() < 0 or layout.diagonals(scatters).min() < 0:
+            raise ValueError("stats has a negative count or variance")
+        weights = _amounts(saved["weights"], (len(saved["rows"]),), "weights")
         rows = np.array(saved["rows"], float).reshape(len(weights), shape[1])
+        check_values(rows, None)
         kept = WarmUp(rows, weights, int(saved["searched"]), int(saved["seed"]))
-        seen = Seen(float(saved["seen"]), typical)
+        seen = Seen(float(_amounts(saved["seen"], (), "seen")), typical)
         stream = Stream(
             Stats(layout, counts, means, scatters), seen, floor, kept if kept.searched else None
         )
-    return Memory(floor, typical, stream)
+    if (total := state.get("log_likelihood")) is not None:
+        total = float(parameters.array(total, (), "log_likelihood"))
+    return Memory(floor, typical, stream, total)
 
 
 def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
@@ -133,18 +152,18 @@ def _decode(value: Any, arrays: Any) -> Any:
     }[kind]()
 
 
-def write(saved: Saved, path: str | os.PathLike[str]) -> None:
-    arrays: dict[str, Any] = {}
-    header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "class": saved.name}
-    for part in _PARTS:
-        header[part] = {
-            key: _encode(value, key, arrays) for key, value in getattr(saved, part).items()
-        }
+def _replace(path: str | os.PathLike[str], entries: dict[str, Any]) -> None:
+    """Atomically."""
     target = Path(path).resolve()
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ValueError(
+            f"{path} is not a plain file, so save will not replace it. To write to a pipe or a "
+            "device, open it and give the file object."
+        )
     scratch = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with scratch.open("xb") as file:
-            np.savez(file, header=json.dumps(header), **arrays)
+            np.savez(file, **entries)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
@@ -154,31 +173,87 @@ def write(saved: Saved, path: str | os.PathLike[str]) -> None:
         scratch.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str], restore: Callable[[Saved], T]) -> T:
-    """Whatever `restore` finds wrong with the contents is reported as a fault of the file."""
-    with open(path, "rb") as file:
+def _binary(file: Any) -> BinaryIO:
+    if isinstance(file, io.TextIOBase) or not (hasattr(file, "read") or hasattr(file, "write")):
+        raise TypeError(f"Give a path, or a file opened in binary mode; not {type(file).__name__}.")
+    return cast(BinaryIO, file)
+
+
+def write(saved: Saved, file: File) -> None:
+    entries: dict[str, Any] = {}
+    header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "class": saved.name}
+    for part in _PARTS:
+        header[part] = {
+            key: _encode(value, key, entries) for key, value in getattr(saved, part).items()
+        }
+    entries = {"header": json.dumps(header), **entries}
+    if isinstance(file, str | os.PathLike):
+        _replace(file, entries)
+    else:
+        np.savez(_binary(file), **entries)
+
+
+class _DamagedError(Exception):
+    """Stands for the many errors of zipfile, zlib and NumPy."""
+
+
+class _Archive:
+    """Inflates an entry only when it is asked for."""
+
+    def __init__(self, file: BinaryIO) -> None:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                arrays = dict(archive)
-        except Exception as error:  # zipfile, zlib and NumPy each have their own
-            raise ValueError(
-                f"{path} is truncated, damaged or not a gmmfast model: {error}"
-            ) from error
-    try:
-        header = json.loads(str(arrays["header"]))
-        is_ours, version = header["format"] == FORMAT, int(header["version"])
-    except (KeyError, TypeError, ValueError):
-        is_ours = False
-    if not is_ours or version < 1:
-        raise ValueError(f"{path} is not a gmmfast model: it has no gmmfast header.")
-    if version > VERSION:
+            self.entries: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        except Exception as error:
+            raise _DamagedError(error) from error
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.entries.files:
+            raise KeyError(name)
+        try:
+            return np.asarray(self.entries[name])
+        except Exception as error:
+            raise _DamagedError(error) from error
+
+    def header(self) -> dict[str, Any] | None:
+        """`write` does not compress, so no header of ours is far larger than the file."""
+        with suppress(KeyError, TypeError, ValueError):
+            entry = self.entries.zip.getinfo("header.npy")
+            if entry.file_size <= max(entry.compress_size, 1 << 24):
+                header = json.loads(str(self["header"]))
+                if header["format"] == FORMAT and int(header["version"]) >= 1:
+                    return dict(header)
+        return None
+
+
+def _read(archive: _Archive, name: object, restore: Callable[[Saved], T]) -> T:
+    if (header := archive.header()) is None:
+        raise ValueError(f"{name} is not a gmmfast model: it has no gmmfast header.")
+    if (version := int(header["version"])) > VERSION:
         raise ValueError(
-            f"{path} has format version {version}, newer than this gmmfast reads ({VERSION}). "
+            f"{name} has format version {version}, newer than this gmmfast reads ({VERSION}). "
             "Upgrade gmmfast."
         )
     try:
-        parts = ({k: _decode(value, arrays) for k, value in header[p].items()} for p in _PARTS)
+        parts = ({k: _decode(value, archive) for k, value in header[p].items()} for p in _PARTS)
         return restore(Saved(header["class"], *parts))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise ValueError(f"{path} holds an inconsistent model: {reason}") from error
+        raise ValueError(f"{name} holds an inconsistent model: {reason}") from error
+
+
+def read(file: File, restore: Callable[[Saved], T]) -> T:
+    """Whatever `restore` finds wrong with the contents is reported as a fault of the file."""
+    with (
+        open(file, "rb")
+        if isinstance(file, str | os.PathLike)
+        else nullcontext(_binary(file)) as opened
+    ):
+        name = getattr(opened, "name", "The file")
+        try:
+            return _read(
+                _Archive(opened if opened.seekable() else io.BytesIO(opened.read())), name, restore
+            )
+        except _DamagedError as error:
+            raise ValueError(
+                f"{name} is truncated, damaged or not a gmmfast model: {error}"
+            ) from error

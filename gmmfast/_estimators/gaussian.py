@@ -334,8 +334,7 @@ class GaussianMixture(
         attributes.note_assignment(model, None)
         if self.fixed:
             model.fixed = options.renumbered(self.fixed, mixture, order)
-        if (stream := self._remembered().stream) and stream.stats:
-            model._remember(
-                self._memory._replace(stream=stream._replace(stats=stream.stats.take(order)))
-            )
+        if (stream := (memory := self._remembered()).stream) and stream.stats:
+            memory = memory._replace(stream=stream._replace(stats=stream.stats.take(order)))
+        model._remember(memory)
         return model

@@ -1,7 +1,6 @@
 """From whatever the user passes to a checked data source, without loading or copying it."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -10,22 +9,19 @@ from sklearn.utils.validation import _check_sample_weight, check_array, validate
 
 from .._data.errors import check_errors
 from .._data.sources import ERRORS, INIT_LABELS, LABELS, NO_EXTRAS, Rows, Source
-from .._kernels import threads
+from . import frames, lazy_inputs
+from .lazy_inputs import is_dask, is_lazy_frame, is_outside_memory, unmasked, unwrapped
 
+_DATES = "X has dtype {}. Convert dates and durations to numbers first."
 _UNNAMED = "groups must name every row, with no missing value, and with names of one type."
-
-
-def library_of(X: Any) -> str:
-    return type(X).__module__.partition(".")[0]
-
-
-def _unmasked(X: Any) -> np.ndarray:
-    return np.where(np.ma.getmaskarray(X), np.nan, np.ma.getdata(X))
 
 
 def as_floats(values: Any) -> np.ndarray:
     """Of any shape, contiguous, and with NaN for what is missing."""
-    values = _unmasked(values) if np.ma.isMaskedArray(values) else values
+    if type(values) is not np.ndarray:
+        values = unmasked(values) if np.ma.isMaskedArray(values) else frames.as_array(values)
+    if getattr(getattr(values, "dtype", None), "kind", "f") in "mM":
+        raise ValueError(_DATES.format(values.dtype))
     if type(values) is np.ndarray and values.dtype.kind in "fiub":  # check_array takes 30 µs a set
         return np.require(values, np.float64, ["C", "A"])
     options = {
@@ -46,15 +42,18 @@ def _checked(estimator: Any, X: Any, reset: bool, min_rows: int) -> np.ndarray:
             state["n_features_in_"] = X.shape[1]
         if state.get("n_features_in_") == X.shape[1]:
             return X
-    if np.ma.isMaskedArray(X):
-        X = _unmasked(X)
-    elif library_of(X) == "pandas" and X.ndim == 2 and any(t == "O" for t in X.dtypes):
-        X = X.where(X.notna(), np.nan)  # pandas.NA among objects does not convert to a float
+    options: dict[str, Any] = {"ensure_all_finite": False, "ensure_min_samples": min_rows}
+    if (frame := frames.frame_of(X)) is not None:
+        frames.check_names(estimator, frame, reset)
+        X = frames.numbers(frame)
+        return (
+            X if X.size and len(X) >= min_rows else check_array(X, estimator=estimator, **options)
+        )
     X = validate_data(
-        estimator, X, reset=reset, ensure_all_finite=False, ensure_min_samples=min_rows
+        estimator, unmasked(X) if np.ma.isMaskedArray(X) else X, reset=reset, **options
     )
     if X.dtype.kind in "mM":
-        raise ValueError(f"X has dtype {X.dtype}. Convert dates and durations to numbers first.")
+        raise ValueError(_DATES.format(X.dtype))
     return X.astype(np.float64) if X.dtype == object else X
 
 
@@ -73,7 +72,7 @@ def _check_lazily(estimator: Any, X: Any, reset: bool) -> None:
 
 
 def _labels(labels: Any, name: str, lowest: int, n_components: int) -> np.ndarray:
-    if library_of(labels) == "dask":
+    if is_dask(labels):
         labels = labels.compute()  # one integer a row, and every one must be checked
     labels, wanted = (
         np.asarray(labels),
@@ -93,20 +92,8 @@ def _labels(labels: Any, name: str, lowest: int, n_components: int) -> np.ndarra
     return np.ascontiguousarray(labels, np.int64)
 
 
-def check_order(values: Any, names: Any, what: str) -> None:
-    """Refuse a frame or series that has the columns of X in another order."""
-    own = getattr(values, "columns", values.index if library_of(values) == "pandas" else None)
-    if (
-        names is not None
-        and own is not None
-        and set(own) == set(names)
-        and list(own) != list(names)
-    ):
-        raise ValueError(f"{what} has the columns of X in another order: {list(own)}.")
-
-
 def _errors(errors: Any, d: int) -> Any:
-    is_lazy = library_of(errors) == "dask"
+    is_lazy = is_dask(errors)
     errors = errors if is_lazy else as_floats(errors)
     if errors.shape[1:] not in [(d,), (d, d)]:
         raise ValueError(
@@ -133,92 +120,9 @@ def numbered(groups: Any, known: np.ndarray | None = None) -> tuple[np.ndarray, 
     return names, numbers
 
 
-def is_lazy_frame(X: Any) -> bool:
-    return library_of(X) == "dask" and hasattr(X, "to_dask_array")
-
-
-def refuse_dask(who: str, X: Any) -> None:
-    if library_of(X) == "dask":
-        raise ValueError(f"{who} does not support Dask collections. Compute X, or a sample of it.")
-
-
-def _floats(frame: Any) -> np.ndarray:
-    """Of a pandas frame or series, which is one partition."""
-    dtype = np.float32 if np.all(frame.dtypes == np.float32) else np.float64
-    return frame.astype(dtype).to_numpy()
-
-
-def _side_by_side(*parts: Any) -> np.ndarray:
-    return np.column_stack([_floats(part) for part in parts])
-
-
-def _share_rows(frame: Any, vector: Any) -> bool:
-    from dask.dataframe.dask_expr._expr import are_co_aligned
-
-    return are_co_aligned(frame.expr, vector.expr)
-
-
-def _dask_arrays(X: Any, *vectors: Any) -> list[Any]:
-    """Two collections from one frame are separate graphs, which a shuffle leaves in different
-    orders. So vectors from the frame of X are taken from the same partitions, in one array."""
-    joined = [v for v in vectors if is_lazy_frame(X) and is_lazy_frame(v) and _share_rows(X, v)]
-    arrays = [_dask_array(each) for each in (X, *vectors)]
-    if joined:
-        ends = np.cumsum(
-            [d := len(X.columns), *(1 if v.ndim == 1 else len(v.columns) for v in joined)]
-        )
-        whole = X.map_partitions(_side_by_side, *joined, meta=np.empty((0, ends[-1])))
-        columns = {
-            id(v): whole[:, ends[j]] if v.ndim == 1 else whole[:, ends[j] : ends[j + 1]]
-            for j, v in enumerate(joined)
-        }
-        others = [columns.get(id(v), array) for v, array in zip(vectors, arrays[1:], strict=True)]
-        return [whole[:, :d].astype(arrays[0].dtype), *others]
-    return arrays
-
-
-def _dask_array(X: Any) -> Any:
-    if library_of(X) != "dask":
-        return X
-    if not is_lazy_frame(X):
-        return X.map_blocks(_unmasked) if np.ma.isMaskedArray(X._meta) else X
-    return X.astype(_floats(X._meta).dtype).to_dask_array()
-
-
-def _on_partition(
-    partition: Any, answer: Callable[[Source], np.ndarray], names: Any, columns: Any
-) -> Any:
-    import pandas as pd
-
-    with threads.limit(1):  # the scheduler owns the cores
-        values = answer(Rows(_floats(partition), names=names))
-    if values.ndim == 1:
-        return pd.Series(values, partition.index)
-    return pd.DataFrame(values, partition.index, columns)
-
-
-def by_partition(
-    X: Any, data: Source, answer: Callable[[Source], np.ndarray], columns: Any = None
-) -> Any:
-    """A lazy series or frame that shares its partitions with the Dask frame X, so that its rows
-    stay beside their own."""
-    if data.extras:
-        raise ValueError(
-            f"Answers for each row of a Dask frame do not support {', '.join(data.extras)}. Give "
-            "Dask arrays, or use map_partitions."
-        )
-    function = partial(_on_partition, answer=answer, names=data.names, columns=columns)
-    return X.map_partitions(function, meta=function(X._meta))
-
-
-def answer_like(X: Any, data: Source, answer: Callable[[Source], Any]) -> Any:
-    """An answer for each row of X, whose source is `data`."""
-    return by_partition(X, data, answer) if is_lazy_frame(X) else answer(data)
-
-
 def _checked_extras(estimator: Any, given: Mapping[str, Any], X: Any) -> dict[str, Any]:
     """Beside a Dask X, a Dask frame stays one, so that its rows can be taken with those of X."""
-    extras, is_lazy = dict(given), library_of(X) == "dask"
+    extras, is_lazy = dict(given), is_dask(X)
     for name in extras.keys() & {INIT_LABELS, LABELS}:
         lowest = -1 if name == LABELS or estimator.noise else 0
         checked = _labels(extras[name], name, lowest, estimator.n_components)
@@ -226,8 +130,10 @@ def _checked_extras(estimator: Any, given: Mapping[str, Any], X: Any) -> dict[st
     if extras.keys() & {LABELS, ERRORS} and (who := estimator._refuses_gaps):
         raise ValueError(f"{who} does not support {LABELS} or {ERRORS}.")
     if ERRORS in extras:
-        check_order(errors := extras[ERRORS], getattr(estimator, "feature_names_in_", None), ERRORS)
-        errors = errors.compute() if library_of(errors) == "dask" and not is_lazy else errors
+        frames.check_order(
+            errors := extras[ERRORS], getattr(estimator, "feature_names_in_", None), ERRORS
+        )
+        errors = errors.compute() if is_dask(errors) and not is_lazy else errors
         extras[ERRORS] = _errors(errors, X.shape[1])
     return extras
 
@@ -243,18 +149,21 @@ def as_source(
 ) -> Source:
     """Check X against the estimator, or with `reset` record its columns there. An extra that is
     None is left out."""
-    library = library_of(X)
-    if library in ("dask", "zarr", "h5py"):
+    if type(X) is not np.ndarray:
+        lazy_inputs.refuse_containers(X := unwrapped(X))
+    if is_outside_memory(X):
         _check_lazily(estimator, X, reset)
     else:
         X = _checked(estimator, X, reset, min_rows)
     names = getattr(estimator, "feature_names_in_", None)
-    extras = {name: values for name, values in extras.items() if values is not None}
+    extras = {name: unwrapped(values) for name, values in extras.items() if values is not None}
     extras = extras and _checked_extras(estimator, extras, X)
-    if library == "dask":
+    if is_dask(X):
         from .._data.dask_source import DaskRows
 
-        X, sample_weight, *values = _dask_arrays(X, sample_weight, *extras.values())
+        X, sample_weight, *values = lazy_inputs.arrays(
+            X, unwrapped(sample_weight), *extras.values()
+        )
         data: Source = DaskRows(X, sample_weight, dict(zip(extras, values, strict=True)), names)
     else:
         for name, values in extras.items():
@@ -268,16 +177,6 @@ def as_source(
     if ERRORS in extras:
         check_errors(data)
     return data
-
-
-def shaped_like(X: Any, values: Any) -> Any:
-    """An (n, d) result as a frame with X's labels, if X is a frame."""
-    if not hasattr(X, "columns"):
-        return values
-    library = library_of(X)
-    if library == "pandas":
-        return type(X)(values, index=X.index, columns=X.columns)
-    return type(X)(values, schema=X.columns, orient="row") if library == "polars" else values
 
 
 def column_positions(estimator: Any, columns: Any) -> np.ndarray:

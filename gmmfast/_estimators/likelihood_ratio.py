@@ -1,5 +1,7 @@
 """`likelihood_ratio_test`: whether one more component is needed."""
 
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -9,11 +11,13 @@ from sklearn.utils import check_random_state, check_scalar
 
 from .._data import sampling
 from .gaussian import GaussianMixture
-from .inputs import as_source, refuse_dask
+from .inputs import as_source
+from .lazy_inputs import refuse_dask
 from .many import Mixtures, fit_many
 from .selection import checked_model
 
 _BATCH_ELEMENTS = 1 << 22  # simulated at a time
+_RESTARTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +46,41 @@ class LikelihoodRatio:
     alternative_model: GaussianMixture = field(repr=False)
 
 
-def _statistics(null: Mixtures, alternative: Mixtures) -> np.ndarray:
-    """The larger model holds the smaller, so it can always do as well."""
-    return np.maximum(2 * (alternative.log_likelihoods_ - null.log_likelihoods_), 0)
+def _fits(
+    sets: np.ndarray, size: int, settings: dict[str, Any]
+) -> tuple[np.ndarray, list[Mixtures]]:
+    """Each set's statistic, and the fits with both sizes that gave the first set's.
+
+    The larger model holds the smaller. So where it is less likely, its search has failed.
+    """
+    null, alternative = (fit_many(sets, size + more, **settings) for more in (0, 1))
+    gains = alternative.log_likelihoods_ - null.log_likelihoods_
+    for _ in range(_RESTARTS):
+        if len(failed := np.flatnonzero(gains < -1e-3)):
+            again = fit_many(sets[failed], size + 1, **settings)
+            found = again.log_likelihoods_ - null.log_likelihoods_[failed]
+            alternative = again if failed[0] == 0 and found[0] > gains[0] else alternative
+            gains[failed] = np.fmax(gains[failed], found)
+    return 2 * gains, [null, alternative]
+
+
+def _like(rows: np.ndarray, null: GaussianMixture) -> Callable[[np.ndarray], np.ndarray]:
+    """Gives simulated sets the gaps of the rows, and their constant and collinear columns. The
+    regulariser's spread there would be noise for the further component to fit."""
+    whole = null.impute(rows)
+    centre, scales = whole[0], np.nanmax(rows, 0) - np.nanmin(rows, 0)
+    units = np.where(scales > 0, scales, np.inf)
+    _, sizes, axes = np.linalg.svd(np.linalg.qr((whole - centre) / units, "r"))
+    flat = axes[np.count_nonzero(sizes > 1e-6 * sizes[0]) :]
+
+    def shaped(sets: np.ndarray) -> np.ndarray:
+        sets -= (
+            np.einsum("mnk,kj->mnj", np.einsum("mnj,kj->mnk", (sets - centre) / units, flat), flat)
+            * scales
+        )
+        return np.where(np.isnan(rows), np.nan, np.where(scales > 0, sets, rows))
+
+    return shaped
 
 
 def likelihood_ratio_test(
@@ -63,7 +99,7 @@ def likelihood_ratio_test(
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-        The simulated sets have the same gaps.
+        The simulated sets have the same gaps, and constant or collinear columns.
     n_components : int
         K, under the null hypothesis.
     covariance_type : str, default="full"
@@ -86,28 +122,28 @@ def likelihood_ratio_test(
         check_random_state(random_state),
     )
 
-    def both(sets: np.ndarray) -> list[Mixtures]:
-        return [
-            fit_many(sets, n_components + more, random_state=random, **settings) for more in (0, 1)
-        ]
-
-    models, fits = [], both(rows[None])
+    settings["random_state"] = random
+    (observed,), fits = _fits(rows[None], n_components, settings)
     for more, found in enumerate(fits):
         if not found.n_components_[0]:
             raise ValueError(
                 f"X cannot be fitted with {n_components + more} {covariance_type} components: its "
                 f"status in fit_many is {str(found.status_[0])!r}."
             )
-        models.append(found[0].set_params(random_state=None))
-    simulated, step = [], max(_BATCH_ELEMENTS // rows.size, 8)
+    if observed < -0.1:
+        warnings.warn(
+            f"No fit with {n_components + 1} components was found that is as likely as the one "
+            f"with {n_components}. The statistic is set to zero, and may be too low.",
+            stacklevel=2,
+        )
+    models = [found[0].set_params(random_state=None) for found in fits]
+    simulated, shaped, step = [], _like(rows, models[0]), max(_BATCH_ELEMENTS // rows.size, 8)
     for first in range(0, n_resamples, step):
         sets = models[0].sample(min(step, n_resamples - first) * len(rows), random)[0]
-        simulated.append(
-            _statistics(*both(np.where(np.isnan(rows), np.nan, sets.reshape(-1, *rows.shape))))
-        )
+        simulated.append(_fits(shaped(sets.reshape(-1, *rows.shape)), n_components, settings)[0])
     for model in models if hasattr(template, "feature_names_in_") else []:
         model.feature_names_in_ = template.feature_names_in_
-    statistic, null = float(_statistics(*fits)[0]), np.concatenate(simulated)
+    statistic, null = max(float(observed), 0.0), np.concatenate(simulated).clip(0)
     null = null[~np.isnan(null)]
     pvalue = (1 + np.count_nonzero(null >= statistic)) / (1 + len(null))
     return LikelihoodRatio(statistic, float(pvalue), int(n_resamples) - len(null), null, *models)

@@ -1,6 +1,5 @@
 """Opening a saved model."""
 
-import os
 from typing import Any
 
 from . import file_format
@@ -10,12 +9,12 @@ from .gaussian import GaussianMixture
 _CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (GaussianMixture, BayesianGaussianMixture)}
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: file_format.File) -> Any:
     """Read a model that ``model.save`` wrote. No code in the file is ever run.
 
     Parameters
     ----------
-    path : str or path-like
+    path : str, path-like or binary file object
 
     Returns
     -------

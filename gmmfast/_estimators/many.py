@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import validate_data
 
 from .._em.covariance import TYPES
 from .._em.online import Seen
 from .._kernels import threads
 from .._kernels.solver.many import STATUSES
 from .._search import many
-from .._search.fit import check_memory
+from .._search.memory import check_memory
+from . import frames, lazy_inputs
 from .base import number_or_none
 from .gaussian import GaussianMixture
 from .inputs import as_floats, numbered
@@ -69,9 +69,9 @@ def _grouped(X: Any, groups: Any, known: np.ndarray | None) -> _Given:
 
 def _check_columns(template: GaussianMixture, tables: list[Any]) -> None:
     """The template keeps the column names of the first frame that it sees."""
-    for frame in (table for table in tables if hasattr(table, "columns")):
-        is_first = not hasattr(template, "n_features_in_")
-        validate_data(template, frame, reset=is_first, skip_check_array=True)
+    for table in tables:
+        if type(table) is not np.ndarray and (frame := frames.frame_of(table)) is not None:
+            frames.check_names(template, frame, not hasattr(template, "n_features_in_"))
 
 
 def _read(
@@ -79,11 +79,12 @@ def _read(
 ) -> _Given:
     if isinstance(datasets, Mapping):
         raise ValueError("datasets is a mapping. Give its values(), or rows with groups.")
+    lazy_inputs.refuse_containers(datasets)
     is_vector = isinstance(datasets, Iterable) and len(getattr(datasets, "shape", [0])) == 1
     if groups is not None:
         _check_columns(template, [datasets])
         given = _grouped(datasets, groups, known)
-    elif is_vector and (datasets := list(datasets)) and np.ndim(datasets[0]):
+    elif is_vector and (datasets := list(datasets)) and np.shape(datasets[0]):
         _check_columns(template, datasets)
         parts = [_as_rows(part) for part in datasets]
         if len(widths := {part.shape[1] for part in parts if len(part)} or {1}) > 1:

@@ -20,7 +20,7 @@ from .._model.mixture import Mixture
 from .._model.stats import Stats
 from .._search import race
 from . import parameters
-from .inputs import check_order
+from .frames import check_order
 
 
 class Prior(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels import plan, team, threads
+from .._kernels import plan, shell, team
 from .gaussian import GaussianMixture
 from .many import fit_many
 
@@ -23,7 +23,7 @@ def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8"))
         Of the data that will be used.
     """
     # What threads need, though this machine may have one core.
-    threads.shell_address(), team.take.address(), team.assist.address(), team.share_items.address()
+    shell.address(), team.take.address(), team.assist.address(), team.share_items.address()
     random = np.random.RandomState(0)
     rows = random.uniform(0, 50, (12_000, 3)) + 50 * random.randint(2, size=(12_000, 1))
     with warnings.catch_warnings(action="ignore"):

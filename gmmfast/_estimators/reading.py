@@ -33,13 +33,38 @@ class ReadingMixture(MixtureEstimator):
 
     def _as_fitted(self) -> tuple[np.ndarray | None, dict[str, float]]:
         """The components' rows and the criteria, as far as the fit left a record of them."""
-        mixture, memory = attributes.read(self), self._memory
+        mixture, memory = attributes.read(self), self._remembered()
         if not (getattr(self, "n_iter_", 0) and hasattr(self, "n_samples_seen_")):
             return None, {}
         weight = self.n_samples_seen_ / row_weight(memory.typical)
         rows = weight * np.append(mixture.weights, mixture.noise.weight if mixture.noise else 0)
-        is_likelihood = self._bound_name == "log-likelihood" and not (self.prior or memory.stream)
-        return rows, self._criteria(self.lower_bound_ * weight, weight) if is_likelihood else {}
+        total = memory.log_likelihood
+        return rows, {} if total is None else self._criteria(total, weight)
+
+    def _in_use(self) -> np.ndarray:
+        """(K,) bool: the components that have any rows."""
+        return attributes.read(self).weights > 1e-50
+
+    def _remarks(self) -> list[str]:
+        """On what the table alone would hide."""
+        mixture, floor, is_used, notes = (
+            attributes.read(self),
+            self._memory.regulariser,
+            self._in_use(),
+            [],
+        )
+        is_collapsed = is_used & getattr(self, "collapsed_", False)
+        for which, remark in (
+            (is_collapsed, "Collapsed: {}. The regulariser, not the data, sets their density."),
+            (~is_used, "Unused: {}."),
+        ):
+            notes += [remark.format(", ".join(map(str, np.flatnonzero(which))))] * bool(which.any())
+        if floor and (is_flat := (mixture.deviations() ** 2 < 1.001 * floor.floor).all(0)).any():
+            names = ", ".join(np.array(column_names(self))[is_flat][:8])
+            notes.append(f"No spread within components, so the sd is the regulariser's: {names}.")
+        if not (getattr(self, "converged_", True) or self._memory.stream):
+            notes.append("The fit did not converge.")
+        return notes
 
     def _on_rows(
         self, X: Any, sample_weight: Any, errors: Any
@@ -63,7 +88,7 @@ class ReadingMixture(MixtureEstimator):
         ----------
         X : array-like of shape (n_samples, n_features), default=None
             The rows to count and score. Without them, the figures are those of the fit's last E
-            step, where it had one whose bound was the likelihood.
+            step; the criteria only if it converged, and the model has not been changed.
         sample_weight : array-like of shape (n_samples,), default=None
         error_covariances : array-like, default=None
             As for `fit`.
@@ -85,9 +110,7 @@ class ReadingMixture(MixtureEstimator):
             counted_noun(d, "column"),
         ]
         counts += [] if rows is None else [counted_noun(math.fsum(rows), "row")]
-        notes = ["summary(X) adds the likelihood."] * (not criteria)
-        if not (getattr(self, "converged_", True) or self._memory.stream):
-            notes.append("The fit did not converge.")
+        notes = self._remarks() + ["summary(X) adds the likelihood."] * (not criteria)
         collapsed = np.array(getattr(self, "collapsed_", np.zeros(size)), bool)
         title = f"{type(self).__name__}: {', '.join(counts)}"
         return MixtureSummary(criteria, title, mixture, column_names(self), rows, collapsed, notes)

@@ -15,7 +15,8 @@ from .._kernels import threads
 from .._kernels.elementary import LN2
 from .._model import queries
 from . import attributes, hooks
-from .inputs import answer_like, as_source
+from .inputs import as_source
+from .lazy_inputs import answer_like
 from .stored import StoredMixture
 
 

@@ -15,9 +15,10 @@ from .._data.sources import ERRORS, LABELS, Block, Source, counted
 from .._em.covariance import MODELS, TYPES, CovarianceModel
 from .._em.knowledge import Knowledge
 from .._kernels import threads
-from .._search.fit import check_enough, check_memory
+from .._search.fit import check_enough
 from .._search.grid import Choice, Grid
 from .._search.informed_grid import InformedGrid
+from .._search.memory import check_memory
 from .base import generator, number_or_none
 from .gaussian import GaussianMixture
 from .inputs import as_source

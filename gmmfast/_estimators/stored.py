@@ -1,7 +1,6 @@
 """The fitted state of both estimators: attributes, files, and copies to and from scikit-learn."""
 
 import copy
-import os
 from functools import cache, lru_cache
 from typing import Any, ClassVar, Self
 
@@ -14,6 +13,7 @@ from .._em.covariance import TYPES
 from .._model.mixture import Mixture
 from . import attributes, file_format, hooks, parameters
 from .file_format import Memory, Saved
+from .pickling import Versioned
 
 _SCALARS = frozenset([int, float, str, bool, type(None)])
 
@@ -23,12 +23,12 @@ def _check_scalar(cls: Any, name: str, value: object) -> None:
     validate_parameter_constraints(cls._parameter_constraints, {name: value}, cls.__name__)
 
 
-class StoredMixture(BaseMixture):
+class StoredMixture(Versioned, BaseMixture):
     _sklearn_class: ClassVar[type]
     covariances_: Any = attributes.Form()
     precisions_cholesky_: Any = attributes.Form()
     _memory = Memory()
-    _memory_of: Any = None  # the parameters' prints when the stream's statistics gave them
+    _memory_of: Any = None  # the parameters' prints when that was recorded
 
     @classmethod
     @cache  # inspecting the signature at each fit costs as much as two iterations on small data
@@ -58,20 +58,21 @@ class StoredMixture(BaseMixture):
         attributes.write(self, mixture, dtype)
 
     def _remember(self, memory: Memory) -> None:
-        self._memory, self._memory_of = memory, memory.stream and attributes.look(self).prints
+        """Of the parameters that have just been written."""
+        self._memory, self._memory_of = memory, attributes.last_prints(self)
 
     def _remembered(self) -> Memory:
-        """An edit to a parameter outdates the stream's statistics."""
-        is_current = self._memory.stream and self._memory_of == attributes.look(self).prints
-        return self._memory if is_current else self._memory._replace(stream=None)
+        """An edit to a parameter outdates the stream's statistics, and the likelihood."""
+        is_current = self._memory_of == attributes.look(self).prints
+        return self._memory if is_current else Memory(*self._memory[:2])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to an ``.npz`` file, atomically and with no pickle in it.
+    def save(self, path: file_format.File) -> None:
+        """Write the fitted model as an ``.npz`` file with no pickle in it.
 
         Parameters
         ----------
-        path : str or path-like
-            Used as it is: no suffix is added. `gmmfast.load` reads the file.
+        path : str, path-like or binary file object
+            A path is used as it is, with no suffix added, and is replaced atomically.
         """
         check_is_fitted(self)
         hooks.refuse(self, {"save": True})
@@ -90,6 +91,9 @@ class StoredMixture(BaseMixture):
         model.__dict__.update(
             {k: value for k, value in saved.fitted.items() if k[-1] == "_" != k[0]}
         )
+        for name, value in saved.fitted.items():
+            if np.asarray(value).dtype.kind == "f" and np.isnan(value).any():
+                raise ValueError(f"{name} contains NaN")
         attributes.note_assignment(model, None)
         layout = TYPES[model.covariance_type].layout
         shape: tuple[int, ...] = np.shape(model.means_)

@@ -56,9 +56,6 @@ class MixtureSummary(Printed):
         if mixture.noise:
             count = "" if rows is None else f", or {counted_noun(rows[-1], 'row')}"
             notes.append(f"Noise has weight {mixture.noise.weight:.3f}{count}.")
-        if self._collapsed.any():
-            which = ", ".join(map(str, np.flatnonzero(self._collapsed)))
-            notes.append(f"Collapsed: {which}. The regulariser, not the data, sets their density.")
         if values := [
             f"{v} {self.criteria[k]:,.1f}" for k, v in _LABELS.items() if k in self.criteria
         ]:

@@ -47,14 +47,19 @@ class Printed:
         return "".join(map(_html, self._parts()))
 
 
+def _with_spread(value: float, spread: float, unit: float) -> str:
+    """With the decimals that give `unit` two or three digits."""
+    decimals = 1 - int(np.floor(np.log10(unit / 3)))
+    if -5 < decimals < 7:
+        return f"{value:z.{max(decimals, 0)}f} ({spread:.{max(decimals, 0)}f})"
+    return f"{value:z.{min(int(np.log10(abs(value) / unit + 1)) + 2, 15)}e} ({spread:.1e})"
+
+
 def with_spreads(values: np.ndarray, spreads: np.ndarray) -> list[str]:
-    """ "value (spread)", with the decimals that give the typical spread two or three digits."""
+    """Cells of "value (spread)" with the same decimals, unless a spread is far below the rest."""
     typical = np.median(spreads) or spreads.max() or np.abs(values).max() or 1.0
-    decimals = 2 - int(np.floor(np.log10(typical / 3) + 1))
-    forms = [f".{max(decimals, 0)}f"] * 2
-    if not -5 < decimals < 7:
-        forms = [f".{min(int(np.log10(np.abs(values).max() / typical + 1)) + 2, 15)}e", ".1e"]
-    return [f"{v:z{forms[0]}} ({s:{forms[1]}})" for v, s in zip(values, spreads, strict=True)]
+    units = np.where((spreads > 0) & (spreads < typical / 10), spreads, typical)
+    return list(map(_with_spread, values, spreads, units))
 
 
 def by_component(

@@ -12,11 +12,15 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
-from numba.core import cgutils
-from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
-from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import models, register_model
 
+from .internals import (
+    AttributeTemplate,
+    cgutils,
+    infer_getattr,
+    lower_getattr_generic,
+    lower_setattr_generic,
+)
 from .simd import I32, I64, PointerType, builtin
 
 # Array fields, by the dtype that a kernel sees. Any other field is an int, a float or a record.

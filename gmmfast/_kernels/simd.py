@@ -15,11 +15,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.imputils import lower_builtin
-from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import models, register_model
 
+from .internals import AbstractTemplate, cgutils, infer_global, lower_builtin
 from .target import PACKET_REGISTERS, REGISTER_BYTES
 
 I32, I64, F32, F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()

@@ -3,14 +3,11 @@
 import os
 
 import llvmlite.binding as llvm
-from numba.core import config
-from numba.core.codegen import get_host_cpu_features
 
-_SETTINGS = vars(config)
-CPU_NAME: str = _SETTINGS["CPU_NAME"] or llvm.get_host_cpu_name()
-CPU_FEATURES: str = (
-    get_host_cpu_features() if _SETTINGS["CPU_FEATURES"] is None else _SETTINGS["CPU_FEATURES"]
-)
+from .internals import config, get_host_cpu_features
+
+CPU_NAME: str = config.CPU_NAME or llvm.get_host_cpu_name()
+CPU_FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 
 
 def register_bytes(features: str) -> int:

@@ -1,34 +1,25 @@
 """All thread policy: how many threads there are, and what runs kernels on them.
 
-Workers are those of a ``prange`` shell where that is safe. Numba's workqueue layer aborts on
-concurrent calls and its OpenMP layer dies in a forked child: there, a Python thread pool serves.
+Workers are those of the ``prange`` shell where that is safe, and otherwise a Python thread pool's.
 """
 
 import ctypes
 import inspect
-import multiprocessing
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
-from pathlib import Path
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import joblib
-import numba
-import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
-
-# Numba's public thread functions launch the layer, and take locks that a fork can leave held.
-from numba.np.ufunc import parallel as layer
 from threadpoolctl import ThreadpoolController
 
-from .jit import address_of, compiled
-from .records import Record, call, enter
+from . import shell
+from .records import Record, enter
 from .team import Team, assist, share_items, take
 
 # Multiply-adds below which waking a thread costs more than it saves.
@@ -52,9 +43,10 @@ def limit(n_jobs: int | None) -> Iterator[None]:
         _limit.reset(token)
 
 
-@cache
-def _machine() -> tuple[int, list[Any]]:
-    """Cores within the affinity mask and the container's quota, and the loaded OpenMP runtimes."""
+@lru_cache(maxsize=8)
+def _machine(n_allowed: int) -> tuple[int, list[Any]]:
+    """Cores within the affinity mask and the container's quota, and the loaded OpenMP runtimes.
+    Finding them takes milliseconds, so they are kept for each size of the mask."""
     return joblib.cpu_count(), ThreadpoolController().select(user_api="openmp").lib_controllers
 
 
@@ -70,11 +62,9 @@ def _count(n_jobs: int) -> int:
     """Numba itself obeys only the first of these limits."""
     if n_jobs == 1:
         return 1
-    cores, runtimes = _machine()
+    cores, runtimes = _machine(len(os.sched_getaffinity(0)) if sys.platform == "linux" else 0)
     limits = [
-        layer._get_num_threads()
-        if layer._is_initialized
-        else vars(numba.config)["NUMBA_NUM_THREADS"],
+        shell.most_threads(),
         cores,
         *(runtime.num_threads for runtime in runtimes),  # where `threadpool_limits` shows
     ]
@@ -90,55 +80,23 @@ def workers_for(items: int, work: float) -> int:
     return min(wanted, available()) if wanted > 1 else 1
 
 
-def _shell(take: int, team: int, workers: int) -> None:
-    for worker in numba.prange(workers):
-        call(take, team, np.int64(worker), 0)
-
-
-def _forked_before_import() -> bool:
-    """Whether Linux flags this process as forked without an exec (PF_FORKNOEXEC)."""
-    try:
-        return bool(int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & 0x40)
-    except OSError:
-        return sys.platform == "linux" or multiprocessing.parent_process() is not None
-
-
-_forked = _forked_before_import()
-
-
-def _after_fork() -> None:
-    global _forked
-    _forked = True
-    _pool.cache_clear()  # its threads stayed in the parent
-    _machine.cache_clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-
-
 @cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "gmmfast")
 
 
-@cache
-def _parallel_shell() -> tuple[int, Any]:
-    """The shell's address and owner; address 0 where the threading layer is unsafe."""
-    with global_compiler_lock:
-        start_method = multiprocessing.get_start_method(allow_none=True)
-        numba.get_num_threads()  # launches the layer, which also fixes the start method
-        multiprocessing.set_start_method(start_method, force=True)
-        if numba.threading_layer() == "workqueue":
-            return 0, None
-        options = {"parallel": True, "_nrt": True, "no_cpython_wrapper": True}
-        dispatcher = compiled(_shell, (numba.int64,) * 3, "parallel", **options)
-        return address_of(dispatcher), dispatcher
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # its threads stay in the parent
+    os.register_at_fork(after_in_child=_machine.cache_clear)
 
 
-def shell_address() -> int:
-    """Of the ``prange`` shell, or 0 where the thread pool serves instead."""
-    return 0 if _forked else _parallel_shell()[0]
+def _submit(pool: ThreadPoolExecutor, function: Callable[[T], U], item: T) -> Future[U]:
+    """Once the main thread has ended, executors refuse work. The caller then does it."""
+    with suppress(RuntimeError):
+        return pool.submit(function, item)
+    done = Future[U]()
+    done.set_result(function(item))
+    return done
 
 
 def run(kernel: int, job: Record, items: int, work: float = 0, team: Team | None = None) -> None:
@@ -174,7 +132,8 @@ def each(function: Callable[[T], U], items: list[T], workers: int) -> Iterator[U
             return function(item)
 
     try:
-        yield from pool.map(alone, items)
+        for future in [_submit(pool, alone, item) for item in items]:
+            yield future.result()
     finally:
         has_left.set()
         pool.shutdown(wait=False, cancel_futures=True)
@@ -186,7 +145,7 @@ def launch(team: Team, work: float, kernel: int, *arguments: int) -> None:
     Ctrl-C and watchers wait for a kernel. So a long one runs aside, and can be told to stop.
     """
     if team.workers > 1:
-        team.shell, team.take = shell_address(), take.address()
+        team.shell, team.take = shell.address(), take.address()
     watcher, reported = _watcher.get(), team.passes
     if work < WORK_PER_CALL or not (
         watcher or threading.current_thread() is threading.main_thread()
@@ -196,8 +155,10 @@ def launch(team: Team, work: float, kernel: int, *arguments: int) -> None:
         with ThreadPoolExecutor(1) as aside:
             try:
                 # The callers' frames own the kernel's arrays, and an interrupt can unwind them.
-                running = aside.submit(
-                    lambda _owners: _with_team(team, kernel, arguments), inspect.currentframe()
+                running = _submit(
+                    aside,
+                    lambda _owners: _with_team(team, kernel, arguments),
+                    inspect.currentframe(),
                 )
                 while not wait([running], 0.2).done:  # on Windows, an endless wait ignores Ctrl-C
                     if watcher:
@@ -215,16 +176,16 @@ def _with_team(team: Team, kernel: int, arguments: tuple[int, ...]) -> None:
     if team.workers < 2:
         return enter(kernel, *arguments)
     if team.shell:
-        before = layer._get_num_threads()
-        layer._set_num_threads(min(team.workers, vars(numba.config)["NUMBA_NUM_THREADS"]))
+        before = shell.use_threads(team.workers)
         try:
             return enter(kernel, *arguments)
         finally:
-            layer._set_num_threads(before)
+            shell.use_threads(before)
     address, helpers, team.is_dismissed = assist.address(), [], 0
     try:
-        for worker in range(1, team.workers):
-            helpers.append(_pool().submit(_assist, address, team, worker))
+        with suppress(RuntimeError):  # see `_submit`. Items that no helper takes are this thread's
+            for worker in range(1, team.workers):
+                helpers.append(_pool().submit(_assist, address, team, worker))
         enter(kernel, *arguments)
     finally:
         team.is_dismissed = 1

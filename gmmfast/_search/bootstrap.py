@@ -155,8 +155,8 @@ def resampled(
     m: int,
     max_iter: int,
     random: np.random.Generator,
-) -> Draws:
-    """The sound ones of m draws. `rows` are the problem's."""
+) -> tuple[Mixture, Draws]:
+    """The fit, run to convergence, and the sound ones of m draws. `rows` are the problem's."""
     (size, d), weight, refit = fitted.means.shape, rows.survey.weight, _one_by_one
     if rows.n * d <= _SIDE_BY_SIDE_UP_TO:
         rows, refit = sampling.everything(rows), _side_by_side
@@ -178,4 +178,4 @@ def resampled(
             batch.converged[~counts[:, own].any(1)] = 0
         if not problem.is_anchored:
             _align(batch, start)
-    return draws.take(_is_sound(problem, start, draws))
+    return start, draws.take(_is_sound(problem, start, draws))

@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 
 from .._data.sources import ERRORS, Source, column_name
 from .._em import loop
@@ -16,12 +15,10 @@ from .._em.loop import Fit, Stopping
 from .._em.problem import Problem
 from .._kernels.solver.loop import tolerance
 from .._kernels.solver.race import SETTLING_STEPS
-from .._model.layout import IllDefinedError, Layout
+from .._model.layout import IllDefinedError
 from .._model.mixture import Mixture, logarithms
 from .._model.stats import Stats
 from . import anchors, moves, precise, race, ranking, starts
-
-_COPIES = 40  # of the covariances, between statistics, partial sums, factors and extrapolation
 
 
 class Start(NamedTuple):
@@ -56,27 +53,6 @@ class Settings(NamedTuple):
     max_iter: int = 1000
     n_init: int = 1
     listener: Listener = Listener()
-
-
-def check_room(needed: int, what: str, advice: str = "") -> None:
-    """Refuse a job of more bytes than there are, before any work is done."""
-    if needed > 1 << 28 and needed > (memory := psutil.virtual_memory().total):
-        raise MemoryError(
-            f"{what} needs about {needed / 2**30:,.1f} GiB, and this process may use "
-            f"{memory / 2**30:,.1f} GiB. {advice}".strip()
-        )
-
-
-def check_memory(layout: Layout, n_components: int, d: int) -> None:
-    """Of a fit."""
-    one = 8 * (math.prod(layout.shape(n_components, d)) + n_components * d)
-    if _COPIES * one > 1 << 28:  # a small fit does not wait for the message to be made
-        check_room(
-            _COPIES * one,
-            f"Fitting n_components={n_components} {layout.name} covariances to {d} features "
-            f"({one / 2**30:,.1f} GiB for one copy of the parameters)",
-            "Use fewer components or features, or covariance_type='diag'.",
-        )
 
 
 def check_observed(data: Source, where: str = "") -> None:

@@ -113,8 +113,9 @@ class Fits:
             for a in (self.weights, self.means, self.covariances, self.factors, self.log_weights)
         )
         weights, means, covariances, factors, logs = arrays
-        stats = Stats(layout, self.counts[i, used], means, self.scatters[i, used])
-        bounds = [float(self.log_likelihoods[i] / self.seen[i])]
+        total = float(self.log_likelihoods[i])
+        stats = Stats(layout, self.counts[i, used], means, self.scatters[i, used], total)
+        bounds = [total / float(self.seen[i])]
         fit = Fit(
             Mixture(layout, weights, means, covariances, factors, logs),
             stats,

@@ -13,9 +13,11 @@ from .._kernels.update import Floor
 from .._model.mixture import Mixture, logarithms
 from .._model.stats import Stats
 
-# Rows for each column. On 17 tasks, half or twice the first, or a third or three times the second,
+# Rows for each column. On 18 tasks, half or twice the first, or a third or three times the second,
 # loses up to 0.2% of mean accuracy.
 _FROM_POOLED, _FROM_DIAGONAL = 1, 3
+# From 10 to 100 is alike. With no bound, a log-normal column takes the accuracy from 0.92 to 0.69.
+_MOST_TIMES_OWN = 30
 
 
 def pooled(classes: list[Stats], ranges: np.ndarray) -> np.ndarray:
@@ -35,10 +37,22 @@ def pooled(classes: list[Stats], ranges: np.ndarray) -> np.ndarray:
     return within / (degrees + borrowed)
 
 
-def shrunk(stats: Stats, covariance: CovarianceModel, towards: np.ndarray) -> Mixture:
-    """The M step of one class, with the rows that it borrows."""
+def _lent(stats: Stats, towards: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """To each component: the pooled matrix, narrowed in the columns where its own rows show it to
+    be far too wide, as it is beside a wide class or in a skewed column. Under ten rows show
+    that only in part, and a column without spread shows nothing."""
+    layout, degrees = stats.layout, np.maximum(stats.counts - 1, 1e-9)[:, None]
+    own, wide = layout.diagonals(stats.scatters) / degrees, layout.diagonals(towards)
+    shares = np.minimum(_MOST_TIMES_OWN * (own + steps**2) / wide, 1) ** np.minimum(degrees / 10, 1)
+    return towards * layout.outer(np.sqrt(np.where(own > 1e-20 * wide, shares, 1)))
+
+
+def shrunk(
+    stats: Stats, covariance: CovarianceModel, towards: np.ndarray, steps: np.ndarray
+) -> Mixture:
+    """The M step of one class, with the rows that it borrows. `steps` are `Columns.steps`."""
     layout, d, weights = covariance.layout, stats.means.shape[1], stats.counts / stats.weight
-    counts = np.maximum(stats.counts - 1, 0) + _FROM_POOLED * d
-    stats = stats._replace(counts=counts, scatters=stats.scatters + _FROM_POOLED * d * towards)
+    counts, lent = np.maximum(stats.counts - 1, 0) + _FROM_POOLED * d, _lent(stats, towards, steps)
+    stats = stats._replace(counts=counts, scatters=stats.scatters + _FROM_POOLED * d * lent)
     found = Objective(covariance, Floor(np.zeros(layout.width(d)))).update(stats.narrowed(layout))
     return found._replace(weights=weights, log_weights=logarithms(weights))

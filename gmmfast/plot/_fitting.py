@@ -32,7 +32,7 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.plot(np.arange(1, len(bounds) + 1), bounds, marker=".")
     ax.set(xlabel="iteration", ylabel=model._bound_name)
     ax.set_title("converged" if model.converged_ else "not converged")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return ax
 
 
@@ -51,6 +51,8 @@ def selection(result: Selection, *, ax: Axes | None = None) -> Axes:
     -------
     ax : matplotlib.axes.Axes
     """
+    if not isinstance(result, Selection):
+        raise TypeError(f"Expected the result of gmmfast.select, got {type(result).__name__}.")
     ax = plt.subplots(layout="constrained")[1] if ax is None else ax
     curves: dict[str, list[tuple[int, float]]] = {}
     for row in result.table_:
@@ -78,6 +80,6 @@ def selection(result: Selection, *, ax: Axes | None = None) -> Axes:
         ax.set_title(f"off the top: {', '.join(above)}", loc="right", fontsize="small")
     ax.scatter(best["n_components"], low, 200, "black", marker="*", zorder=3)
     ax.set(xlabel="components", ylabel=f"{result.criterion.upper()} (lower is better)")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -132,5 +132,6 @@ def pairs(
         ax.set_xlabel(view.names[view.columns[j]] if i == m - 1 else "")
         ax.set_ylabel(view.names[view.columns[i]] if j == 0 else "")
         ax.tick_params(labelbottom=i == m - 1, labelleft=j == 0, labelsize="small")
+        ax.tick_params(labelright=i == 0 and j == m - 1)  # that row begins with a density
     view.legend(axes[0, 0].figure, loc="outside upper center", ncols=min(m + 1, 6), frameon=False)
     return axes

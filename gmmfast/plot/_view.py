@@ -12,23 +12,22 @@ from .._data import sampling
 from .._data.lazy import lazy
 from .._em import predictions
 from .._estimators import attributes
-from .._estimators.base import MixtureEstimator
 from .._estimators.bayesian import BayesianGaussianMixture
 from .._estimators.gaussian import GaussianMixture
 from .._estimators.inputs import as_source, column_names, column_positions
+from .._estimators.reading import ReadingMixture
 from .._model import queries
 from .._model.mixture import Mixture
 from . import _colours
 
 _POINTS, _HISTOGRAM_ROWS = 10_000, 200_000
-_LEAST_WEIGHT = 1e-3  # times the largest: lighter components are not outlined
 _MOST_LABELS = 18
 
 
-def own(model: Any) -> MixtureEstimator:
+def own(model: Any) -> ReadingMixture:
     """A fitted model of ours, or a copy of scikit-learn's."""
     check_is_fitted(model)
-    if isinstance(model, MixtureEstimator):
+    if isinstance(model, ReadingMixture):
         return model
     is_bayesian = hasattr(model, "weight_concentration_")
     return (BayesianGaussianMixture if is_bayesian else GaussianMixture).from_sklearn(model)
@@ -37,7 +36,9 @@ def own(model: Any) -> MixtureEstimator:
 def _bins(values: np.ndarray, size: float) -> Any:
     """Values that are rounded or binned already get a bar each."""
     distinct, count = np.unique(values), int(np.clip(2 * size ** (1 / 3), 10, 100))
-    if not 1 < len(distinct) <= 2 * count:
+    if len(distinct) == 1:
+        return distinct + np.array([-1, 1]) * max(0.5, 1e-9 * abs(distinct[0]))
+    if not 0 < len(distinct) <= 2 * count:
         return count
     ends = 2 * distinct[[0, -1]] - distinct[[1, -2]]
     padded = np.concatenate([ends[:1], distinct, ends[1:]])
@@ -52,7 +53,7 @@ class View:
         self.whole, self.names = attributes.read(model), column_names(model)
         weights, first = self.whole.weights, range(min(len(self.names), default))
         self.columns = column_positions(model, first if columns is None else columns)
-        self.shown = np.flatnonzero(weights > _LEAST_WEIGHT * weights.max())
+        self.shown = np.flatnonzero(model._in_use())
         self.colours, self.rows = _colours.palette(len(weights)), None
         self.collapsed = np.array(getattr(model, "collapsed_", 0 * weights), bool)
         if X is not None:
@@ -122,8 +123,10 @@ class View:
         mixture = self.marginal(columns)
         covariances = mixture.layout.as_full(mixture.covariances, *mixture.means.shape)
         for k in self.shown:
-            variances, axes = np.linalg.eigh(covariances[k])
-            angle = float(np.degrees(np.arctan2(axes[1, 0], axes[0, 0])))
+            # Jacobi's rotation, which keeps its digits whatever the two columns' scales.
+            (a, c), (_, b) = covariances[k]
+            turn = np.arctan2(2 * c * np.copysign(1, a - b), abs(a - b)) / 2
+            angle, variances = np.degrees(turn), [a + c * np.tan(turn), b - c * np.tan(turn)]
             for sds, line in (1, 1.8), (2, 1.0):
                 width, height = 2 * sds * np.sqrt(np.maximum(variances, 0))
                 style: dict[str, Any] = {"color": 0.7 * self.colours[k], "lw": line * scale**0.5}

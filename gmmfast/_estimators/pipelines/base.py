@@ -4,17 +4,18 @@ from contextlib import suppress
 from typing import Any, ClassVar, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import StrOptions
 
 from ..._data.sources import Rows, Source
 from ..base import CONSTRAINTS
 from ..gaussian import GaussianMixture
-from ..inputs import as_source, refuse_dask
+from ..inputs import as_source
+from ..lazy_inputs import refuse_dask
+from ..pickling import Versioned
 from ..selection import NoChoiceError, check_sizes, check_types, choose
 
 
-class MixtureUser(BaseEstimator):
+class MixtureUser(Versioned):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_components": [
             *GaussianMixture._parameter_constraints["n_components"],

@@ -8,7 +8,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y
 
-from ..._data.sources import Rows, check_values, row_weight
+from ..._data.columns import describe
+from ..._data.sources import Rows, check_values, counted, row_weight
 from ..._em import predictions
 from ..._em.covariance import TYPES
 from ..._em.estep import EStep
@@ -93,10 +94,10 @@ class MixtureClassifier(ClassifierMixin, MixtureUser):
                 for c in range(len(self.classes_))
             ]
             self.mixtures_ = list(map(self._of_class, classes, self.classes_.tolist()))
-            self._shrink(classes, ranges[columns])
+            self._shrink(classes, ranges[columns], describe(counted(data)).steps[columns])
         return self
 
-    def _shrink(self, classes: list[Rows], ranges: np.ndarray) -> None:
+    def _shrink(self, classes: list[Rows], ranges: np.ndarray, steps: np.ndarray) -> None:
         fitted = list(map(attributes.read, self.mixtures_))
         layout = FULL if any(mixture.layout.is_square for mixture in fitted) else DIAG
         stats = [
@@ -104,7 +105,9 @@ class MixtureClassifier(ClassifierMixin, MixtureUser):
         ]
         pooled = shrinkage.pooled(stats, ranges)
         for model, own in zip(self.mixtures_, stats, strict=True):
-            attributes.hold(model, shrinkage.shrunk(own, TYPES[model.covariance_type], pooled))
+            attributes.hold(
+                model, shrinkage.shrunk(own, TYPES[model.covariance_type], pooled, steps)
+            )
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""

@@ -59,6 +59,8 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
                     *data.names,
                     *(["y"] if y.ndim == 1 else (f"y{j}" for j in range(y.shape[1]))),
                 ]
+                while len(set(names)) < len(names):
+                    names[data.d :] = [f"{name}_" for name in names[data.d :]]
             joint = Rows(np.column_stack([data.X, np.asarray(y, float)]), data.weights, names=names)
             self.mixture_ = self._chosen(joint, joint.survey.rows)
         return self

@@ -1,0 +1,127 @@
+"""Frames and series in memory, of any library that narwhals knows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from sklearn.utils.validation import _get_feature_names, validate_data
+
+Frame = nw.DataFrame[Any]
+
+
+def frame_of(X: Any) -> Frame | None:
+    """None if X is no frame in memory."""
+    return nw.from_native(X, eager_only=True) if nw.dependencies.is_into_dataframe(X) else None
+
+
+def _column(series: nw.Series[Any]) -> np.ndarray:
+    """As float64, with NaN for what is missing."""
+    if series.dtype.is_numeric() and series.dtype != nw.Decimal:
+        return series.cast(nw.Float64).to_numpy()
+    floats, is_present = np.full(len(series), np.nan), ~series.is_null().to_numpy()
+    values = series.drop_nulls().to_numpy()
+    fault = f"Column {series.name!r} has dtype {series.dtype}"
+    if series.dtype.is_temporal() or values.dtype.kind in "mM":
+        raise ValueError(f"{fault}. Convert dates and durations to numbers first, or drop them.")
+    try:
+        floats[is_present] = values.astype(
+            float, casting="safe" if values.dtype.kind == "c" else "unsafe"
+        )
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{fault}, and values that are not real numbers: {error}") from error
+    return floats
+
+
+def numbers(frame: Frame) -> np.ndarray:
+    """(n, d), with NaN for what is missing. It is float32 only if every column is."""
+    dtypes = set(frame.schema.dtypes())
+    wanted = np.float32 if dtypes == {nw.Float32()} else np.float64
+    if len(dtypes) == 1 and all(dtype.is_float() or dtype.is_integer() for dtype in dtypes):
+        values = frame.to_numpy()  # often without a copy
+        if values.dtype == wanted or values.dtype.kind in "iu":
+            return values
+    values = np.empty(frame.shape, wanted, "F")
+    for j, series in enumerate(frame.iter_columns()):
+        values[:, j] = _column(series)
+    return values
+
+
+def as_array(values: Any) -> Any:
+    """The numbers of a frame or a series. Anything else stays as it is."""
+    if nw.dependencies.is_into_series(values):
+        return numbers(nw.from_native(values, series_only=True).to_frame())[:, 0]
+    return values if (frame := frame_of(values)) is None else numbers(frame)
+
+
+class _Interchange:
+    """Before 1.9, scikit-learn reads names only by this protocol, which polars has dropped."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.shape, self.column_names = frame.shape, lambda: frame.columns
+
+    def __dataframe__(self) -> "_Interchange":
+        return self
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+def check_names(estimator: Any, frame: Frame, reset: bool) -> None:
+    """The columns' names and number against the estimator's; with `reset`, record them."""
+    native = frame.to_native()
+    is_read = frame.implementation.is_pandas() or _get_feature_names(native) is not None
+    validate_data(
+        estimator, native if is_read else _Interchange(frame), reset=reset, skip_check_array=True
+    )
+
+
+def _labels(values: Any) -> list[Any] | None:
+    """A frame's columns, a series' index or a mapping's keys."""
+    if isinstance(values, Mapping):
+        return list(values)
+    if nw.dependencies.is_pandas_like_series(values):
+        return list(values.index)
+    is_frame = nw.dependencies.is_into_dataframe(values) or nw.dependencies.is_dask_dataframe(
+        values
+    )
+    return nw.from_native(values).collect_schema().names() if is_frame else None
+
+
+def check_order(values: Any, names: Any, what: str) -> None:
+    """Refuse a frame or series that has the columns of X in another order."""
+    if (
+        names is not None
+        and (own := _labels(values))
+        and set(own) == set(names)
+        and own != list(names)
+    ):
+        raise ValueError(f"{what} has the columns of X in another order: {own}.")
+
+
+def values_for(columns: Sequence[str | int], values: Any) -> Any:
+    """One for each column: by label where they have labels, and otherwise in their order."""
+    labels = _labels(values)
+    if isinstance(values, Mapping):
+        values = list(values.values())
+    elif (frame := frame_of(values)) is not None:
+        if len(frame) != 1:
+            raise ValueError(f"values must be one row, not {len(frame)}.")
+        values = list(frame.row(0))
+    if labels is None:
+        return np.atleast_1d(values)
+    if set(columns) <= set(labels):
+        return [list(values)[labels.index(column)] for column in columns]
+    if isinstance(columns[0], str) and any(isinstance(label, str) for label in labels):
+        raise ValueError(f"values has the labels {labels}, which do not cover {list(columns)}.")
+    return list(values)
+
+
+def shaped_like(X: Any, values: np.ndarray) -> Any:
+    """An (n, d) result as a frame with the labels of X, if X is a frame."""
+    if nw.dependencies.is_pandas_like_dataframe(X):  # narwhals would lose a subclass
+        return X._constructor(values, index=X.index, columns=X.columns).__finalize__(X)
+    if (frame := frame_of(X)) is None:
+        return values
+    columns = dict(zip(frame.columns, values.T, strict=True))
+    return nw.from_dict(columns, backend=frame.implementation).to_native()

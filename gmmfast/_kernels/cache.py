@@ -1,0 +1,69 @@
+"""Compiled kernels on disk. A cache that is damaged or cannot be written costs only time."""
+
+import hashlib
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+
+from .internals import caching, config, relied_on
+from .target import CPU_FEATURES, CPU_NAME, REGISTER_BYTES
+
+_HERE = Path(__file__).parent
+# Numba's settings that change machine code, and that its own key leaves out.
+_SETTINGS = "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK", "DEBUGINFO_DEFAULT"
+
+
+@cache
+def _sources() -> bytes:
+    """Numba alone misses an edit to a callee in another file."""
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_HERE.rglob("*.py"))))).digest()
+
+
+def digest() -> str:
+    """Of all that shapes machine code."""
+    settings = [getattr(config, name) for name in _SETTINGS]
+    target = numba.__version__, CPU_NAME, CPU_FEATURES, REGISTER_BYTES, settings
+    return hashlib.sha256(repr(target).encode() + _sources()).hexdigest()[:12]
+
+
+with relied_on():
+
+    class _ReadOnlyLocator:
+        """The folder that `precompile` would have filled. Numba skips one that it cannot write."""
+
+        @classmethod
+        def from_function(cls, function: Any, source: str) -> Any:
+            kind = (
+                caching.UserProvidedCacheLocator if config.CACHE_DIR else caching.InTreeCacheLocator
+            )
+            return kind(function, source)
+
+    class _ReadOnly(caching.FunctionCache):
+        class _impl_class(caching.CompileResultCacheImpl):
+            _locator_classes = (_ReadOnlyLocator,)
+
+    class Cache(caching.NullCache):
+        """Reads that folder and the first writable one, and writes to the second."""
+
+        def __init__(self, function: Any) -> None:
+            self.writable = caching.NullCache()
+            with suppress(RuntimeError):  # there is none
+                self.writable = caching.FunctionCache(function)
+            self.readable = [self.writable]
+            with suppress(OSError):  # the source is not a file
+                self.readable.append(_ReadOnly(function))
+
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            for folder in self.readable:
+                with suppress(Exception):  # unpickling a damaged file can raise anything
+                    if found := folder.load_overload(signature, context):
+                        return found
+            return None
+
+        def save_overload(self, signature: Any, result: Any) -> None:
+            with suppress(OSError):
+                self.writable.flush()  # an index has one entry, so this loses only a damaged one
+                self.writable.save_overload(signature, result)

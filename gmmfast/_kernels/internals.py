@@ -1,0 +1,51 @@
+"""The names that Numba does not promise to keep. No other module imports them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numba
+
+NEWEST_TESTED = "0.68"
+__all__ = [
+    "AbstractTemplate",
+    "AttributeTemplate",
+    "caching",
+    "cgutils",
+    "compiler_lock",
+    "config",
+    "get_host_cpu_features",
+    "infer_getattr",
+    "infer_global",
+    "lower_builtin",
+    "lower_getattr_generic",
+    "lower_setattr_generic",
+    "parallel",
+]
+
+
+@contextmanager
+def relied_on() -> Iterator[None]:
+    """Around their use, so that one which has moved gives one error."""
+    try:
+        yield
+    except (AttributeError, ImportError) as error:
+        raise ImportError(
+            f"gmmfast does not work with Numba {numba.__version__}, whose private names have "
+            f"changed ({error}). Upgrade gmmfast, or install 'numba=={NEWEST_TESTED}.*'."
+        ) from error
+
+
+with relied_on():
+    from numba.core import caching, cgutils, config
+    from numba.core.codegen import get_host_cpu_features
+    from numba.core.compiler_lock import global_compiler_lock as compiler_lock
+    from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
+    from numba.core.typing.templates import (
+        AbstractTemplate,
+        AttributeTemplate,
+        infer_getattr,
+        infer_global,
+    )
+    from numba.np.ufunc import parallel
+
+    _ = parallel._is_initialized, config.reload_config, config.CPU_NAME, config.CPU_FEATURES
