@@ -6,7 +6,7 @@ BASE ?= $(shell cat .ci/baseline)
 RANGE ?= $(BASE)..HEAD
 BENCH ?= .
 
-.PHONY: demo test test-versions test-arm lint bench bench-history bench-guard compare cores asv-machine
+.PHONY: demo test test-versions test-arm lint bench bench-history bench-guard compare compare-defaults cores asv-machine
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/colour_segmentation.py demo.png
@@ -39,6 +39,9 @@ bench-guard: asv-machine
 
 compare: $(VENV)/has-demo
 	$(BIN)/python asv_benchmarks/compare.py $(ARGS)
+
+compare-defaults: $(VENV)/has-demo
+	$(BIN)/python asv_benchmarks/compare_defaults.py $(ARGS)
 
 cores: $(VENV)/has-demo
 	$(BIN)/python asv_benchmarks/cores.py $(ARGS)

@@ -103,8 +103,8 @@ def test_warm_start(name):
         name, X, n_components=3, max_iter=2, warm_start=True, random_state=0
     )
     for _ in range(12):
-        assert_allclose(ours.fit(X).lower_bounds_, theirs.fit(X).lower_bounds_, rtol=1e-9)
-        assert ours.converged_ == theirs.converged_
+        assert_allclose(ours.fit(X).lower_bound_, theirs.fit(X).lower_bound_, rtol=1e-9)
+        assert (ours.n_iter_, ours.converged_) == (theirs.n_iter_, theirs.converged_)
 
 
 def test_real_data():

@@ -5,15 +5,16 @@ import warnings
 
 import numpy as np
 
-from .workloads import WORKLOADS, Workload, best_seconds, overlapping, photo, separated
+from .workloads import WORKLOADS, Workload, overlapping, photo, ratio, separated
 
 DEFAULT_FITS = {
-    "small": Workload(overlapping, 300, 2, 3),
     "pixels": Workload(photo, 273_280, 3, 8),
     "patches4": Workload(photo, 100_000, 16, 16),
     "patches8": Workload(photo, 20_000, 64, 8),
     "patches4diag": Workload(photo, 100_000, 16, 32, "diag"),
     "uneven": Workload(separated, 26_000, 10, 50),
+    "wide": Workload(separated, 20_000, 128, 20),
+    "many": Workload(separated, 20_000, 8, 512, "diag"),
 }
 
 
@@ -48,6 +49,11 @@ class Memory:
         self.X, self.model = separated(10_000_000, 8, 32), GaussianMixture(32, random_state=0)
         self.model.fit(self.X[::100])
 
+    def time_default_fit(self):
+        self.model.fit(self.X)
+
+    time_default_fit.rounds = time_default_fit.repeat = time_default_fit.number = 1
+
     def peakmem_default_fit(self):
         self.model.fit(self.X)
 
@@ -61,19 +67,21 @@ class Memory:
 
 class Predict:
     param_names = ("method", "workload", "rows")
-    params = (
-        ["predict", "predict_proba", "score_samples"],
-        ["plane", "cells", "patches8"],
-        [1, "all"],
-    )
+    params = (["predict", "predict_proba"], ["plane", "cells", "patches8", "16 MB"], [1, "all"])
     timeout = 300
 
     def setup(self, method, name, rows):
-        model, X = WORKLOADS[name].fitted(2)
+        model, X = WORKLOADS.get(name, Workload(overlapping, 5000, 256, 32)).fitted(1)
         self.method, self.X = getattr(model, method), X[:1] if rows == 1 else X
+        self.theirs = getattr(model.to_sklearn(), method)
 
     def time_call(self, *_):
         self.method(self.X)
+
+    def track_against_sklearn(self, *_):
+        return ratio(self.time_call, lambda: self.theirs(self.X))
+
+    track_against_sklearn.unit = "ratio"
 
 
 class StartUp:
@@ -119,8 +127,7 @@ class Bayesian:
         self.bayesian.fit(self.X)
 
     def track_against_plain_em(self, shape):
-        ours, plain = (best_seconds(lambda m=m: m.fit(self.X)) for m in (self.bayesian, self.plain))
-        return ours / plain
+        return ratio(lambda: self.bayesian.fit(self.X), lambda: self.plain.fit(self.X))
 
     track_against_plain_em.unit = "ratio"
 

@@ -1,8 +1,11 @@
 """EM iterations through the public `fit`, so that any two commits compare."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 
-from .workloads import WORKLOADS, Workload, overlapping, separated
+from .workloads import WORKLOADS, Workload, overlapping, ratio, separated
 
 _DEFAULT_FITS = {
     "default_small": Workload(overlapping, 300, 4, 3),
@@ -61,6 +64,15 @@ class ManyComponents:
     def time_iterations(self, shape):
         self.model.set_params(max_iter=40).fit(self.X)
 
+    def track_against_no_pruning(self, shape):
+        """A memory map is not pruned."""
+        model = self.model.set_params(max_iter=40)
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(path := Path(folder, "rows.npy"), self.X)
+            return ratio(lambda: model.fit(self.X), lambda: model.fit(np.load(path, "r")), 1)
+
+    track_against_no_pruning.unit = "ratio"
+
     def time_default_fit(self, shape):
         type(self.model)(shape[1], covariance_type=shape[2], random_state=0).fit(self.X[::2])
 
@@ -95,22 +107,30 @@ class Scaling:
 
 
 class Options:
-    """Twenty iterations with each option."""
+    """Twenty iterations with each option, over as many without. A fifth of the rows have labels."""
 
-    param_names = ("option",)
-    params = (["none", "noise", "prior", "labels", "variances", "matrices"],)
+    param_names = ("n, d, K, type", "option")
+    params = (
+        [
+            (50_000, 5, 8, "full"),
+            (200_000, 2, 3, "full"),
+            (50_000, 16, 16, "diag"),
+            (50_000, 16, 16, "tied"),
+        ],
+        ["noise", "prior", "labels", "variances", "matrices"],
+    )
+    timeout = 300
 
-    def setup(self, option):
+    def track_against_plain(self, shape, option):
         settings = {"noise": {"noise": "uniform"}, "prior": {"prior": "default"}}.get(option, {})
-        self.model, self.X = Workload(overlapping, 50_000, 5, 8).fitted(20, **settings)
-        rng = np.random.default_rng(0)
-        variances, labels = rng.uniform(0, 0.5, self.X.shape), rng.integers(-32, 8, len(self.X))
-        self.given = {
+        work, rng = Workload(overlapping, *shape), np.random.default_rng(0)
+        (model, X), plain = work.fitted(20, **settings), work.fitted(20)[0]
+        variances, labels = rng.uniform(0, 0.5, X.shape), rng.integers(-4 * work.k, work.k, work.n)
+        given = {
             "labels": {"labels": labels.clip(min=-1)},
             "variances": {"error_covariances": variances},
-            "matrices": {"error_covariances": variances[:, :, None] * np.eye(5)},
+            "matrices": {"error_covariances": variances[:, :, None] * np.eye(work.d)},
         }.get(option, {})
-        self.time_fit(option)
+        return ratio(lambda: model.fit(X, **given), lambda: plain.fit(X))
 
-    def time_fit(self, option):
-        self.model.fit(self.X, **self.given)
+    track_against_plain.unit = "ratio"

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn import datasets, mixture
 
-from .workloads import best_seconds, overlapping, separated
+from .workloads import overlapping, ratio, separated
 
 
 def genes(m, n=200):
@@ -37,8 +37,7 @@ class SmallFit:
         self.ours.fit(self.X)
 
     def track_against_sklearn(self, name):
-        ours, theirs = (best_seconds(lambda m=m: m.fit(self.X)) for m in (self.ours, self.theirs))
-        return ours / theirs
+        return ratio(lambda: self.ours.fit(self.X), lambda: self.theirs.fit(self.X), 9)
 
     track_against_sklearn.unit = "ratio"
 
@@ -52,6 +51,12 @@ class SmallSelect:
 
     def time_one_to_three(self):
         self.select(self.X, range(1, 4), random_state=0)
+
+    def track_against_sklearn(self):
+        models = [mixture.GaussianMixture(size, random_state=0) for size in range(1, 4)]
+        return ratio(self.time_one_to_three, lambda: [m.fit(self.X).bic(self.X) for m in models], 9)
+
+    track_against_sklearn.unit = "ratio"
 
 
 class Bootstrap:
@@ -69,8 +74,9 @@ class Bootstrap:
         """A loop of its default fits, on a twentieth of the resamples."""
         resamples = np.random.default_rng(0).integers(150, size=(100, 150))
         model = mixture.GaussianMixture(3, random_state=0)
-        theirs = best_seconds(lambda: [model.fit(self.X[rows]) for rows in resamples]) * 19.99
-        return best_seconds(self.time_iris) / theirs
+        return (
+            ratio(self.time_iris, lambda: [model.fit(self.X[rows]) for rows in resamples]) / 19.99
+        )
 
     track_against_sklearn.unit = "ratio"
 
@@ -89,6 +95,13 @@ class FitMany:
 
     def time_predict(self):
         self.result.predict(self.sets)
+
+    def track_against_sklearn(self):
+        """A loop of its fits, on a hundredth of the sets."""
+        sets, model = self.sets[:200, :, None], mixture.GaussianMixture(2, random_state=0)
+        return ratio(self.time_fit, lambda: [model.fit(X) for X in sets], 2) / 100
+
+    track_against_sklearn.unit = "ratio"
 
     def track_less_likely_than_sklearn(self):
         sets, model = self.sets[:500, :, None], mixture.GaussianMixture(2, random_state=0)

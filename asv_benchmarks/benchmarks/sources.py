@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .workloads import Workload, best_seconds, overlapping, separated
+from .workloads import Workload, best_seconds, overlapping, ratio, separated
 
 
 def with_gaps(X):
@@ -27,8 +27,7 @@ class Gaps:
         self.model.impute(self.gappy)
 
     def track_against_complete(self):
-        gappy, whole = (best_seconds(lambda X=X: self.model.fit(X)) for X in (self.gappy, self.X))
-        return gappy / whole
+        return ratio(self.time_fit, lambda: self.model.fit(self.X))
 
     track_against_complete.unit = "ratio"
 

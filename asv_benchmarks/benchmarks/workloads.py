@@ -100,3 +100,8 @@ def best_seconds(action, repeats=3):
         action()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def ratio(action, other, repeats=3):
+    """Of their times. The action goes first, since a rival's idle threads can keep spinning."""
+    return best_seconds(action, repeats) / best_seconds(other, repeats)

@@ -1,16 +1,17 @@
 """Between the engine's values and the solver's records: laying them out, loading and reading."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels import axes, tiles, update
+from .._kernels import axes, threads, tiles, update
+from .._kernels.jit import Kernel
 from .._kernels.plan import Program, Shape, plan_for
 from .._kernels.records import Address
 from .._kernels.solver import constraints, estep, extrapolation, loop, model, objective
 from .._kernels.solver.vectors import LONG
-from .._kernels.team import Team
+from .._kernels.team import Team, share_items
 from .._kernels.update import Floor
 from .._kernels.workspace import Blueprint, Place, Workspace
 from .._model.layout import DIAG, FULL, Layout
@@ -191,6 +192,11 @@ class Solver:
         """Of an objective."""
         scratch = self.record(objective.Objective, address).scratch
         return self.record(Team, self.record(objective.Scratch, scratch).team)
+
+    def share(self, kernel: Kernel, team: Any, items: int, work: float) -> None:
+        """Call a kernel on the root for each item. The workers of a team here take whole items."""
+        record = self.record(Team, team).set(kernel=kernel.address(), job=self.root, is_busy=0)
+        threads.launch(record, work, share_items.address(), team, items)
 
     def load_objective(self, address: Address, options: Options) -> None:
         record = self.record(objective.Objective, address)

@@ -5,7 +5,7 @@ from numbers import Integral, Real
 from typing import Any, cast
 
 import numpy as np
-from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.columns import Summary
@@ -123,11 +123,8 @@ class BootstrappingMixture(MixtureEstimator):
         memory.check_room(
             24 * m * (mixture.covariances.size + mixture.means.size), f"n_resamples={m}"
         )
-        seed = check_random_state(self.random_state if random_state is None else random_state)
-        random, max_iter = (
-            np.random.default_rng(seed.randint(2**31, size=4)),
-            max(self.max_iter, 1000),
-        )
+        random = np.random.default_rng(self._random(random_state).randint(2**31, size=4))
+        max_iter = max(self.max_iter, 1000)
         with threads.limit(self.n_jobs):
             problem = Problem.of(summary := Summary(rows), self._objective_for(summary))
             start, found = bootstrap.resampled(problem, rows, mixture, m, int(max_iter), random)

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from .._data.sources import ERRORS, Source
@@ -92,7 +92,7 @@ class ConditioningMixture(MixtureEstimator):
         check_scalar(n_draws, "n_draws", Integral, min_val=1)
         refuse_dask("n_draws", X)
         check_room(8 * int(n_draws) * data.n * data.d, f"n_draws={n_draws}")
-        random = check_random_state(self.random_state if random_state is None else random_state)
+        random = self._random(random_state)
         copies = imputation.draws(data, self._gappy_query(data), int(n_draws), random).swapaxes(
             0, 1
         )

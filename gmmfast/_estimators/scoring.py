@@ -30,6 +30,10 @@ class ScoringMixture(StoredMixture):
         tags.input_tags.allow_nan = not self._refuses_gaps
         return tags
 
+    def _random(self, random_state: Any) -> np.random.RandomState:
+        """A method's own, or else the estimator's."""
+        return check_random_state(self.random_state if random_state is None else random_state)
+
     def _query(self, data: Source, answer: Answer) -> Query:
         *_, mixture, packings = attributes.reading(self)
         assert mixture is not None
@@ -199,5 +203,5 @@ class ScoringMixture(StoredMixture):
                 f"Invalid value for 'n_samples': {n_samples}. "
                 "The sampling requires at least one sample."
             )
-        random = check_random_state(self.random_state if random_state is None else random_state)
+        random = self._random(random_state)
         return queries.sample(attributes.read(self), int(n_samples), random)

@@ -1,6 +1,5 @@
 """A fit repeated on resamples of its rows. A resample is a count for each row."""
 
-import ctypes
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -21,7 +20,6 @@ from .._kernels.plan import Program, Shape, size_class
 from .._kernels.solver import estep, refits
 from .._kernels.solver import loop as compiled
 from .._kernels.sweep import rows_of
-from .._kernels.team import Team, share_items
 from .._kernels.tiles import Sweep
 from .._model.layout import IllDefinedError
 from .._model.mixture import Mixture
@@ -102,8 +100,7 @@ def _side_by_side(
     job = solver.record(refits.Refits, solver.root)
     job.set(counts=counts, tol=stopping.tol, max_iter=stopping.max_iter, **out._asdict())
     solver.load_mixture(job.start, start)
-    team = solver.record(Team, job.team).set(kernel=refits.refit.address(), job=solver.root)
-    threads.launch(team, work, share_items.address(), ctypes.addressof(team), len(counts))
+    solver.share(refits.refit, job.team, len(counts), work)
 
 
 def _align(draws: Draws, to: Mixture) -> None:

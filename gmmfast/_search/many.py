@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,8 @@ from .._kernels.plan import Program, Shape, size_class
 from .._kernels.solver import columns, earned, estep, loop, many, model, partitions, repair
 from .._kernels.solver import race as compiled
 from .._kernels.solver.kmeans import n_uniforms
-from .._kernels.team import Team, share_items
 from .._kernels.update import Floor
-from .._kernels.workspace import Blueprint, Place, Workspace
+from .._kernels.workspace import Blueprint, Place
 from .._model.layout import Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats
@@ -125,11 +124,6 @@ class Fits:
         return fit, Objective(self.task.covariance, self.floor(self.floors[i]))
 
 
-def _launch(space: Workspace, team: Any, kernel: int, job: int, items: int, work: float) -> None:
-    record = space.record(Team, team).set(kernel=kernel, job=job, is_busy=0)
-    threads.launch(record, work, share_items.address(), team, items)
-
-
 @lru_cache(maxsize=64)
 def _blueprint(course: race.Course, workers: int) -> tuple[Blueprint, Place]:
     (n, d, *_), fitters = course.shape, []
@@ -205,7 +199,7 @@ def fit(given: Sets, task: Task, random: np.random.RandomState) -> Fits:
         job.set(criterion=many.CRITERIA.index(task.criterion), reg_covar=task.reg_covar)
         job.set(statuses=fits.statuses, n_iter=fits.n_iter, log_likelihoods=fits.log_likelihoods)
         job.set(criteria=fits.criteria, floors=fits.floors)
-        _launch(solver.space, job.team, many.fit_set.address(), solver.root, len(members), work)
+        solver.share(many.fit_set, job.team, len(members), work)
     return fits
 
 
@@ -250,7 +244,5 @@ def labels(fits: Fits, sets: Sets) -> np.ndarray:
             job = solver.record(many.Labelling, solver.root).set(
                 stack=stack, sets=members, labels=found
             )
-            _launch(
-                solver.space, job.team, many.label_set.address(), solver.root, len(members), work
-            )
+            solver.share(many.label_set, job.team, len(members), work)
     return found
