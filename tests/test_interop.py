@@ -24,8 +24,8 @@ def test_scikit_learns_own_tests(python, tmp_path):
                               "--pyargs", "sklearn.mixture.tests", "-k", sys.argv[1]]))
     """
     chosen = "not array_api"
-    if sklearn.__version__.startswith("1.6."):  # two messages had other words then
-        chosen += " and not test_check_weights and not test_regularisation"
+    if sklearn.__version__.startswith("1.6."):  # one message had other words then
+        chosen += " and not test_regularisation"
     assert int(re.search(r"(\d+) passed", python(script, chosen, cwd=tmp_path))[1]) > 60
 
 

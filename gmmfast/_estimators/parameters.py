@@ -1,13 +1,15 @@
 """Checks of mixture parameters that a user or a file supplies. Each returns a float64 copy.
 
-scikit-learn's checks are not used. They are private and change between versions; those of matrices
-call LAPACK, whose threads then spin against the fit. The messages match theirs.
+scikit-learn's checks of matrices are not used: they call LAPACK, whose threads then spin against
+the fit, and their tolerances depend on the data's scale. The messages match theirs.
 """
 
+import inspect
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from sklearn.mixture._gaussian_mixture import _check_weights
 
 from .._em.covariance import TYPES
 from .._em.objective import obeys
@@ -30,16 +32,9 @@ def array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
 def weights(value: Any, n_components: int) -> np.ndarray:
     checked = array(value, (n_components,), "weights")
     shares = checked.tolist()
-    if min(shares) < 0 or max(shares) > 1:
-        raise ValueError(
-            "The parameter 'weights' should be in the range [0, 1], but got max value "
-            f"{max(shares):.5f}, min value {min(shares):.5f}"
-        )
-    if (gap := abs(sum(shares) - 1)) > 1e-8 and not (gap < 1e-6 and np.asarray(value).dtype == "f"):
-        raise ValueError(
-            "The parameter 'weights' should be normalized, but got sum(weights) = "
-            f"{sum(shares):.5f}"
-        )
+    if min(shares) < 0 or abs(sum(shares) - 1) > 1e-9:  # scikit-learn has the last word
+        takes_namespace = "xp" in inspect.signature(_check_weights).parameters  # from 1.8
+        _check_weights(np.asarray(value), n_components, **{"xp": np} if takes_namespace else {})
     return checked
 
 
