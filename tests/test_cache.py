@@ -50,6 +50,11 @@ def test_a_damaged_or_unoptimised_cache_is_not_used(python, tmp_path):
     assert runs(python, tmp_path, 1, NUMBA_OPT="0") + runs(python, tmp_path, 1) == [False, False]
     for file in tmp_path.rglob("*.nb?"):
         file.write_bytes(b"")
+    assert runs(python, tmp_path, 1) == [False]
+    for file in tmp_path.rglob("*.nbc"):
+        file.write_bytes(
+            re.sub(rb"(?s)(\x7fELF.{200}).{200}", rb"\1" + b"!" * 200, file.read_bytes())
+        )
     assert runs(python, tmp_path, 2) == [False, True]
 
 

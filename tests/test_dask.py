@@ -33,10 +33,8 @@ def assert_same(got, want):
 @pytest.mark.stops_early
 def test_the_in_memory_answer(layout, gaps):
     rng = np.random.default_rng(0)
-    rows, weights = (
-        np.where(rng.random(X.shape) < 0.1 * gaps, np.nan, X),
-        rng.integers(3, size=3000),
-    )
+    rows = np.where(rng.random(X.shape) < 0.1 * gaps, np.nan, X)
+    weights = rng.integers(3, size=3000)
     got = started(layout).fit(
         da.from_array(rows, CHUNKS), sample_weight=da.from_array(weights, 450)
     )

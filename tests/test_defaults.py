@@ -46,10 +46,8 @@ def test_units_origin_and_row_order_change_only_themselves(layout, seed):
 def test_far_clusters_are_their_own_moments(layout, dtype, gap, shift, size):
     X, labels = naive.blobs(sizes=(300 * size, 200 * size, 100 * size), gap=gap)
     X = (X + shift).astype(dtype)
-    got, want = (
-        naive.parameters(fit(X, 3, covariance_type=layout)),
-        naive.m_step(X, np.eye(3)[labels], layout),
-    )
+    got = naive.parameters(fit(X, 3, covariance_type=layout))
+    want = naive.m_step(X, np.eye(3)[labels], layout)
     naive.assert_same_mixture(got, want, 1e-5 if dtype == "f8" else 1e-3, any_order=True)
 
 

@@ -31,11 +31,9 @@ def posteriors(X, errors, weights, means, covariances):
 def test_a_step_and_the_answers(layout, correlated, n, d, size, canaries):
     rng = np.random.default_rng(d)
     weights, means, covariances = naive.random_mixture(rng, size, d, layout)
-    X, roots, counts = (
-        50 + 2 * rng.normal(size=(n, d)),
-        rng.normal(size=(n, d, max(d - 1, 1))),
-        rng.integers(3, size=n),
-    )
+    X = 50 + 2 * rng.normal(size=(n, d))
+    roots = rng.normal(size=(n, d, max(d - 1, 1)))
+    counts = rng.integers(3, size=n)
     errors = roots @ roots.swapaxes(1, 2) / d * (1 if correlated else np.eye(d))
     X[rng.random((n, d)) < 0.15], errors[::5], means = np.nan, 0, means + 50
     given = errors if correlated else np.where(np.isnan(X), np.nan, errors.diagonal(0, 1, 2))
@@ -79,10 +77,8 @@ def test_a_step_and_the_answers(layout, correlated, n, d, size, canaries):
 @pytest.mark.parametrize("kind", [*naive.LAYOUTS, "VEV"])
 @pytest.mark.parametrize("shape", [(3,), (3, 3)])
 def test_zero_errors_give_the_plain_fit(kind, shape):
-    X, model = (
-        naive.blobs(d=3, gap=4.0)[0],
-        GaussianMixture(3, covariance_type=kind, tol=1e-6, random_state=0),
-    )
+    X = naive.blobs(d=3, gap=4.0)[0]
+    model = GaussianMixture(3, covariance_type=kind, tol=1e-6, random_state=0)
     want, zeros = naive.parameters(model.fit(X)), np.zeros((len(X), *shape))
     naive.assert_same_mixture(naive.parameters(model.fit(X, error_covariances=zeros)), want, 1e-9)
     assert_allclose(model.mahalanobis(X, error_covariances=zeros), model.mahalanobis(X))
@@ -93,10 +89,8 @@ def test_zero_errors_give_the_plain_fit(kind, shape):
 def test_the_true_covariances_are_recovered(dtype):
     rng = np.random.default_rng(0)
     want = naive.random_mixture(rng, 3, 3, spread=6)
-    truth, roots = (
-        GaussianMixture.from_parameters(*want).sample(30_000, 0)[0],
-        rng.normal(size=(30_000, 3, 3)) * 0.7,
-    )
+    truth = GaussianMixture.from_parameters(*want).sample(30_000, 0)[0]
+    roots = rng.normal(size=(30_000, 3, 3)) * 0.7
     X = truth + (roots @ rng.normal(size=(30_000, 3, 1)))[..., 0]
     errors = (roots @ roots.swapaxes(1, 2)).astype(dtype)
     model = GaussianMixture(3, random_state=0).fit(X.astype(dtype), error_covariances=errors)
@@ -108,20 +102,16 @@ def test_the_true_covariances_are_recovered(dtype):
 @pytest.mark.parametrize("imprecise", ["few", "many", "graded", "a cluster"])
 def test_imprecise_rows_do_not_take_components(imprecise):
     for seed in range(3):
-        rng, (truth, labels) = (
-            np.random.default_rng(seed),
-            naive.blobs(seed, (900, 700, 400), gap=8.0),
-        )
+        rng = np.random.default_rng(seed)
+        truth, labels = naive.blobs(seed, (900, 700, 400), gap=8.0)
         variances = {
             "few": np.where(np.arange(2000) < 20, 1e6, 0.5),
             "many": np.where(np.arange(2000) < 700, 400, 0.5),
             "graded": 10 ** rng.uniform(-1, 4, 2000),
             "a cluster": np.where(np.arange(2000) < 60, 1e4, np.where(labels == 2, 3, 0.01)),
         }[imprecise][:, None] * np.ones(2)
-        X, given = (
-            truth + rng.normal(size=truth.shape) * variances**0.5,
-            {"error_covariances": variances},
-        )
+        X = truth + rng.normal(size=truth.shape) * variances**0.5
+        given = {"error_covariances": variances}
         model = GaussianMixture(3, random_state=seed).fit(X, **given)
         assert_allclose(np.sort(model.weights_), [0.2, 0.35, 0.45], atol=0.06)
 

@@ -112,6 +112,33 @@ def test_condition_reads_labels():
         model.condition(["a", "b"], row[["a", "c"]])
 
 
+def test_integer_labels_are_not_taken_for_positions():
+    frame = pd.DataFrame(X, columns=[1, 2, 3])
+    with pytest.raises(ValueError, match="shape"):
+        fitted(frame).condition([1], frame.iloc[0])
+
+
+@pytest.mark.parametrize("make", LIBRARIES)
+def test_large_integers_and_flags(make):
+    columns = {"t": 17 * 10**17 + 10**9 * np.arange(600), "flag": X[:, 0] > 5, "x": X[:, 1]}
+    assert_allclose(
+        fitted(make(columns)).means_, fitted(np.column_stack([*columns.values()])).means_
+    )
+
+
+def test_series_as_weights_and_groups():
+    counts, lazy = np.arange(600) % 3, as_dask(COLUMNS)
+    for weights in pd.Series(counts, dtype="Int64"), pl.Series(counts):
+        model = GaussianMixture().fit(lazy, sample_weight=weights)
+        assert_allclose(model.means_[0], np.average(X, 0, counts))
+    with pytest.raises(ValueError, match="Convert dates"):
+        GaussianMixture().fit(X, sample_weight=pd.Series(DAYS))
+    with pytest.raises(ValueError, match="groups cannot be a Dask series"):
+        model.statistics(lazy, lazy["a"])
+    with pytest.raises(ValueError, match="fit_many does not support Dask"):
+        gmmfast.fit_many(lazy, groups=counts)
+
+
 def test_impute_keeps_a_subclass_and_any_labels():
     class Table(pd.DataFrame):
         _constructor = property(lambda self: Table)

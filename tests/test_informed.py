@@ -77,10 +77,8 @@ def test_a_step_with_noise_and_labels(layout, dtype, compiles, noise, monkeypatc
         uniform = np.log(noise_weight * noise) if noise else -np.inf
         return np.c_[naive.log_joint(X, *mixture), np.full(n, uniform)]
 
-    full, tol = (
-        naive.full_covariances(covariances, layout, size, d),
-        1e-10 if dtype == "f8" else 1e-3,
-    )
+    full = naive.full_covariances(covariances, layout, size, d)
+    tol = 1e-10 if dtype == "f8" else 1e-3
     before = joints(0.1, weights * (0.9 if noise else 1), means, full)
     before[(labels[:, None] >= 0) & (labels[:, None] != np.arange(size + 1))] = -np.inf
     resp = softmax(before, 1) * counts[:, None]
@@ -98,10 +96,8 @@ def test_a_step_with_noise_and_labels(layout, dtype, compiles, noise, monkeypatc
 
 
 def cluttered(seed, share, d=2, n=900):
-    rng, (X, truth) = (
-        np.random.default_rng(seed),
-        naive.blobs(seed, (n // 2, n // 3, n // 6), d, 9.0),
-    )
+    rng = np.random.default_rng(seed)
+    X, truth = naive.blobs(seed, (n // 2, n // 3, n // 6), d, 9.0)
     count = int(len(X) * share / (1 - share))
     return np.r_[X, rng.uniform(-40, 50, (count, d))], np.r_[truth, np.full(count, -1)]
 

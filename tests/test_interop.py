@@ -137,10 +137,8 @@ def test_from_parameters_checks(message, arguments):
 def test_attributes_set_by_hand_are_believed(layout, d):
     rows = naive.blobs(d=d)[0]
     model = GaussianMixture(3, covariance_type=layout, random_state=0).fit(rows)
-    (weights, means, covariances), factors = (
-        naive.parameters(model),
-        model.precisions_cholesky_.copy(),
-    )
+    weights, means, covariances = naive.parameters(model)
+    factors = model.precisions_cholesky_.copy()
     covariances = covariances.copy()
 
     def check(scale):

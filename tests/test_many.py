@@ -34,10 +34,8 @@ def test_each_set_gets_its_plain_fit(kind, d, gaps, weighted):
     )
     assert (result.status_ == "converged").all() and (np.diff(result.means_[..., 0]) > 0).all()
     for i, (X, w, labels) in enumerate(zip(data, weights, result.predict(data), strict=True)):
-        got, want = (
-            result[i],
-            GaussianMixture(2, covariance_type=kind, random_state=0).fit(X, None, w),
-        )
+        got = result[i]
+        want = GaussianMixture(2, covariance_type=kind, random_state=0).fit(X, None, w)
         naive.assert_same_mixture(
             naive.parameters(got), naive.parameters(want), 1e-3, any_order=True
         )

@@ -66,7 +66,7 @@ def test_a_fit_leaves_the_process_as_it_was(python):
         def counts():
             return {(i["filepath"], i["num_threads"]) for i in threadpoolctl.threadpool_info()}
         def own(_):
-            return numba.njit(parallel=True)(lambda x: x.sum())(X)
+            return numba.njit(parallel=True)(lambda x: x.sum())(X), numba.threading_layer()
         import gmmfast, numba.np.ufunc.omppool
         with threadpoolctl.threadpool_limits(3, "openmp"):
             before = counts()
@@ -74,9 +74,10 @@ def test_a_fit_leaves_the_process_as_it_was(python):
             fit()
             assert counts() == before and numba.threading_layer() == "omp"
         with multiprocessing.get_context("fork").Pool(1) as children:
-            print(np.isclose(children.apply_async(own, [0]).get(100), X.sum()))
+            total, layer = children.apply_async(own, [0]).get(100)
+        print(np.isclose(total, X.sum()), layer, fit() == fit())
     """
-    assert python(FIT + script, NUMBA_THREADING_LAYER="omp") == "True"
+    assert python(FIT + script, NUMBA_THREADING_LAYER="omp") == "True omp True"
 
 
 def test_a_thread_that_outlives_the_main_one(python):

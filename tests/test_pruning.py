@@ -137,12 +137,10 @@ def test_its_memory_is_bounded(n, d, size, layout):
     ],
 )
 def test_waves_change_no_bit(kind, shape, spread, change, monkeypatch, canaries):
-    X, fits, lay_out, waves = (
-        clusters(kind, spread, shape=shape)[0],
-        [],
-        plan.Plan._lay_out_waves,
-        [],
-    )
+    X = clusters(kind, spread, shape=shape)[0]
+    fits = []
+    lay_out = plan.Plan._lay_out_waves
+    waves = []
     monkeypatch.setattr(plan.Plan, "_lay_out_waves", lambda *a: waves.append(1) or lay_out(*a))
     model = GaussianMixture(shape[2], covariance_type=kind, init_params="kmeans", max_iter=7)
     for workers in 1, 3, 37:

@@ -103,11 +103,9 @@ def test_sorted_renumbers_all_that_goes_by_component():
 
 def one_column(seed, size=4):
     rng = np.random.default_rng(seed)
-    weights, means, sds = (
-        rng.dirichlet([3] * size),
-        rng.normal(0, 4, size),
-        rng.uniform(0.2, 2, size),
-    )
+    weights = rng.dirichlet([3] * size)
+    means = rng.normal(0, 4, size)
+    sds = rng.uniform(0.2, 2, size)
     return (
         GaussianMixture.from_parameters(weights, means[:, None], sds**2, "spherical"),
         weights,

@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import os
@@ -224,6 +225,10 @@ def test_file_objects_and_things_that_are_not_files(path):
             == gmmfast.load(buffer).score(FRAME)
             == model.score(FRAME)
         )
+    with gzip.open(path, "wb") as zipped:
+        model.save(zipped)
+    with gzip.open(path) as zipped:
+        assert gmmfast.load(zipped).score(FRAME) == model.score(FRAME)
     with pytest.raises(TypeError, match="binary mode"):
         model.save(io.StringIO())
     os.mkfifo(fifo := path.with_name("fifo"))

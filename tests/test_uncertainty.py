@@ -179,10 +179,8 @@ def test_draws_have_the_moments_that_impute_gives(errors, kind):
     cluttered = np.r_[X, np.random.default_rng(0).uniform(-9, 30, (200, 2))] @ [[1, 0.5], [0, 1]]
     model = GaussianMixture(3, covariance_type=kind, noise="uniform", random_state=0).fit(cluttered)
     rows, given = [[3, 4.0], [np.nan, 4]], {"error_covariances": errors}
-    (mean, std), draws = (
-        model.impute(rows, True, **given),
-        model.impute(rows, n_draws=40_000, **given),
-    )
+    mean, std = model.impute(rows, True, **given)
+    draws = model.impute(rows, n_draws=40_000, **given)
     assert (np.abs(draws.mean(0) - mean) <= 0.02 * std).all()
     assert_allclose(draws.std(0), std, 0.03)
 

@@ -36,10 +36,8 @@ class Guard:
         if work := _DEFAULT_FITS.get(name):
             self.model, self.X = GaussianMixture(work.k, random_state=0), work.data()
         else:
-            work, iterations = (
-                (WORKLOADS | _OTHERS)[name],
-                {"small": 300, "pruning": 20}.get(name, 4),
-            )
+            work = (WORKLOADS | _OTHERS)[name]
+            iterations = {"small": 300, "pruning": 20}.get(name, 4)
             self.model, self.X = work._replace(n=max(work.n // 2, 1000)).fitted(iterations)
         self.weights = rng.integers(1, 4, len(self.X)) if name == "weights" else None
         if name == "gaps":

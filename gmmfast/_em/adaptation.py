@@ -60,10 +60,8 @@ def adapted(
     own = Stats.implied_by(mixture._replace(weights=np.ones(size)), relevance)
     objective = Objective(covariance, Floor(np.zeros(layout.width(d))), knowledge=knowledge)
     result = objective.update(own.merge(stats.narrowed(layout)))
-    counts, shares = (
-        np.append(stats.counts, stats.noise),
-        np.append(mixture.weights, noise.weight if noise else 0),
-    )
+    counts = np.append(stats.counts, stats.noise)
+    shares = np.append(mixture.weights, noise.weight if noise else 0)
     shares += counts / (counts + relevance) * (counts / stats.weight - shares)
     shares /= shares.sum()
     result = result._replace(weights=shares[:-1], log_weights=logarithms(shares[:-1]))

@@ -39,10 +39,8 @@ def _chances(query: Query, block: Block) -> np.ndarray:
 def _of_gaussians(query: Query, block: Block) -> np.ndarray:
     """Means and variances (n, 2, d), without any noise. They hold only where a value is unsure."""
     layout, found = query.mixture.layout, np.zeros((len(block.X), 2, block.X.shape[1]))
-    density, last = (
-        layout.row_wise[0],
-        gaps.FULL_IMPUTE if layout.is_square else gaps.DIAGONAL_IMPUTE,
-    )
+    density = layout.row_wise[0]
+    last = gaps.FULL_IMPUTE if layout.is_square else gaps.DIAGONAL_IMPUTE
     if ERRORS in block.extras:
         density, _, last = deconvolving(layout, block.extras[ERRORS].ndim)
     program = Program(density, (stages.normalise, last))

@@ -190,7 +190,8 @@ def write(saved: Saved, file: File) -> None:
     if isinstance(file, str | os.PathLike):
         _replace(file, entries)
     else:
-        np.savez(_binary(file), **entries)
+        np.savez(whole := io.BytesIO(), **entries)  # it seeks back, which many files cannot
+        _binary(file).write(whole.getbuffer())
 
 
 class _DamagedError(Exception):

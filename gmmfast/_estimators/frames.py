@@ -7,18 +7,18 @@ import narwhals as nw
 import numpy as np
 from sklearn.utils.validation import _get_feature_names, validate_data
 
-Frame = nw.DataFrame[Any]
 
-
-def frame_of(X: Any) -> Frame | None:
-    """None if X is no frame in memory."""
-    return nw.from_native(X, eager_only=True) if nw.dependencies.is_into_dataframe(X) else None
+def is_frame(X: Any) -> bool:
+    """In memory."""
+    return nw.dependencies.is_into_dataframe(X)
 
 
 def _column(series: nw.Series[Any]) -> np.ndarray:
-    """As float64, with NaN for what is missing."""
-    if series.dtype.is_numeric() and series.dtype != nw.Decimal:
+    """As numbers, with NaN for what is missing."""
+    if series.dtype.is_numeric() and series.implementation.is_polars():
         return series.cast(nw.Float64).to_numpy()
+    if series.dtype.is_float() or series.dtype.is_integer():
+        return series.to_numpy()  # Arrow would refuse to cast a large integer
     floats, is_present = np.full(len(series), np.nan), ~series.is_null().to_numpy()
     values = series.drop_nulls().to_numpy()
     fault = f"Column {series.name!r} has dtype {series.dtype}"
@@ -33,14 +33,15 @@ def _column(series: nw.Series[Any]) -> np.ndarray:
     return floats
 
 
-def numbers(frame: Frame) -> np.ndarray:
-    """(n, d), with NaN for what is missing. It is float32 only if every column is."""
-    dtypes = set(frame.schema.dtypes())
-    wanted = np.float32 if dtypes == {nw.Float32()} else np.float64
-    if len(dtypes) == 1 and all(dtype.is_float() or dtype.is_integer() for dtype in dtypes):
-        values = frame.to_numpy()  # often without a copy
-        if values.dtype == wanted or values.dtype.kind in "iu":
-            return values
+def numbers(X: Any) -> np.ndarray:
+    """A frame's, (n, d), with NaN for what is missing. It is float32 only if every column is."""
+    if nw.dependencies.is_pandas_dataframe(X):
+        kinds = set(X.dtypes)
+        if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
+            # narwhals takes 0.1 ms a column, and refuses repeated names.
+            return X.to_numpy(None if len(kinds) == 1 else np.float64)
+    frame = nw.from_native(X, eager_only=True)
+    wanted = np.float32 if set(frame.schema.dtypes()) == {nw.Float32()} else np.float64
     values = np.empty(frame.shape, wanted, "F")
     for j, series in enumerate(frame.iter_columns()):
         values[:, j] = _column(series)
@@ -50,14 +51,14 @@ def numbers(frame: Frame) -> np.ndarray:
 def as_array(values: Any) -> Any:
     """The numbers of a frame or a series. Anything else stays as it is."""
     if nw.dependencies.is_into_series(values):
-        return numbers(nw.from_native(values, series_only=True).to_frame())[:, 0]
-    return values if (frame := frame_of(values)) is None else numbers(frame)
+        return numbers(nw.from_native(values, series_only=True).to_frame().to_native())[:, 0]
+    return numbers(values) if is_frame(values) else values
 
 
 class _Interchange:
     """Before 1.9, scikit-learn reads names only by this protocol, which polars has dropped."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: nw.DataFrame[Any]) -> None:
         self.shape, self.column_names = frame.shape, lambda: frame.columns
 
     def __dataframe__(self) -> "_Interchange":
@@ -67,13 +68,11 @@ class _Interchange:
         return self.shape[0]
 
 
-def check_names(estimator: Any, frame: Frame, reset: bool) -> None:
-    """The columns' names and number against the estimator's; with `reset`, record them."""
-    native = frame.to_native()
-    is_read = frame.implementation.is_pandas() or _get_feature_names(native) is not None
-    validate_data(
-        estimator, native if is_read else _Interchange(frame), reset=reset, skip_check_array=True
-    )
+def check_names(estimator: Any, X: Any, reset: bool) -> None:
+    """A frame's column names and their number against the estimator's; or record them."""
+    if not nw.dependencies.is_pandas_dataframe(X) and _get_feature_names(X) is None:
+        X = _Interchange(nw.from_native(X, eager_only=True))
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
 def _labels(values: Any) -> list[Any] | None:
@@ -82,10 +81,8 @@ def _labels(values: Any) -> list[Any] | None:
         return list(values)
     if nw.dependencies.is_pandas_like_series(values):
         return list(values.index)
-    is_frame = nw.dependencies.is_into_dataframe(values) or nw.dependencies.is_dask_dataframe(
-        values
-    )
-    return nw.from_native(values).collect_schema().names() if is_frame else None
+    frame = getattr(values, "_meta", values)  # Dask's stand-in
+    return nw.from_native(frame, eager_only=True).columns if is_frame(frame) else None
 
 
 def check_order(values: Any, names: Any, what: str) -> None:
@@ -104,13 +101,19 @@ def values_for(columns: Sequence[str | int], values: Any) -> Any:
     labels = _labels(values)
     if isinstance(values, Mapping):
         values = list(values.values())
-    elif (frame := frame_of(values)) is not None:
-        if len(frame) != 1:
+    elif is_frame(values):
+        if len(frame := nw.from_native(values, eager_only=True)) != 1:
             raise ValueError(f"values must be one row, not {len(frame)}.")
         values = list(frame.row(0))
     if labels is None:
         return np.atleast_1d(values)
-    if set(columns) <= set(labels):
+    # Integer labels are known to be positions only if they are just these, or count from zero.
+    are_keys = (
+        isinstance(columns[0], str)
+        or len(labels) == len(columns)
+        or labels == [*range(len(labels))]
+    )
+    if are_keys and set(columns) <= set(labels):
         return [list(values)[labels.index(column)] for column in columns]
     if isinstance(columns[0], str) and any(isinstance(label, str) for label in labels):
         raise ValueError(f"values has the labels {labels}, which do not cover {list(columns)}.")
@@ -121,7 +124,8 @@ def shaped_like(X: Any, values: np.ndarray) -> Any:
     """An (n, d) result as a frame with the labels of X, if X is a frame."""
     if nw.dependencies.is_pandas_like_dataframe(X):  # narwhals would lose a subclass
         return X._constructor(values, index=X.index, columns=X.columns).__finalize__(X)
-    if (frame := frame_of(X)) is None:
+    if not is_frame(X):
         return values
+    frame = nw.from_native(X, eager_only=True)
     columns = dict(zip(frame.columns, values.T, strict=True))
     return nw.from_dict(columns, backend=frame.implementation).to_native()

@@ -206,11 +206,9 @@ class GaussianMixture(
         return model
 
     def _n_parameters(self) -> int:
-        model, shape, has_noise = (
-            TYPES[self.covariance_type],
-            np.shape(self.means_),
-            hasattr(self, "noise_weight_"),
-        )
+        model = TYPES[self.covariance_type]
+        shape = np.shape(self.means_)
+        has_noise = hasattr(self, "noise_weight_")
         fixed = options.fixed_values(self.fixed, model, shape, has_noise) if self.fixed else None
         return n_parameters(model, shape[0], shape[1], has_noise, fixed)
 
@@ -322,10 +320,8 @@ class GaussianMixture(
         is_by_weight = isinstance(by, str) and by == "weights" and by not in names
         keys = [-mixture.weights] if is_by_weight else mixture.means.T[column_positions(self, by)]
         order = np.lexsort([*keys, *mixture.means.T, *mixture.deviations().T][::-1])
-        model, own = (
-            copy.deepcopy(self),
-            ["weights_", "means_", "collapsed_", "weights_init", "means_init"],
-        )
+        model = copy.deepcopy(self)
+        own = ["weights_", "means_", "collapsed_", "weights_init", "means_init"]
         state: Any = vars(model)
         state.update(self._consistent_state())
         if not mixture.layout.is_shared:

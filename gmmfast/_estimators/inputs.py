@@ -12,7 +12,7 @@ from .._data.sources import ERRORS, INIT_LABELS, LABELS, NO_EXTRAS, Rows, Source
 from . import frames, lazy_inputs
 from .lazy_inputs import is_dask, is_lazy_frame, is_outside_memory, unmasked, unwrapped
 
-_DATES = "X has dtype {}. Convert dates and durations to numbers first."
+_DATES = "Got dtype {}. Convert dates and durations to numbers first."
 _UNNAMED = "groups must name every row, with no missing value, and with names of one type."
 
 
@@ -43,9 +43,9 @@ def _checked(estimator: Any, X: Any, reset: bool, min_rows: int) -> np.ndarray:
         if state.get("n_features_in_") == X.shape[1]:
             return X
     options: dict[str, Any] = {"ensure_all_finite": False, "ensure_min_samples": min_rows}
-    if (frame := frames.frame_of(X)) is not None:
-        frames.check_names(estimator, frame, reset)
-        X = frames.numbers(frame)
+    if frames.is_frame(X):
+        frames.check_names(estimator, X, reset)
+        X = frames.numbers(X)
         return (
             X if X.size and len(X) >= min_rows else check_array(X, estimator=estimator, **options)
         )
@@ -74,10 +74,8 @@ def _check_lazily(estimator: Any, X: Any, reset: bool) -> None:
 def _labels(labels: Any, name: str, lowest: int, n_components: int) -> np.ndarray:
     if is_dask(labels):
         labels = labels.compute()  # one integer a row, and every one must be checked
-    labels, wanted = (
-        np.asarray(labels),
-        f"{name} must be a vector of integers from {lowest} to {n_components - 1}",
-    )
+    labels = np.asarray(labels)
+    wanted = f"{name} must be a vector of integers from {lowest} to {n_components - 1}"
     if labels.ndim != 1:
         raise ValueError(f"{wanted}, not of shape {labels.shape}.")
     allowed = range(lowest, n_components)
@@ -105,6 +103,8 @@ def _errors(errors: Any, d: int) -> Any:
 
 def numbered(groups: Any, known: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The groups' sorted names, unless they are known, and each row's place among them."""
+    if is_lazy_frame(groups):  # computed apart from X, its rows can come in another order
+        raise ValueError("groups cannot be a Dask series. Compute the frame, or use Dask arrays.")
     is_masked = np.ma.is_masked(groups)
     # NumPy would turn a list's NaN into the string "nan".
     groups = np.asarray(groups, object if isinstance(groups, list | tuple) else None)
@@ -155,15 +155,15 @@ def as_source(
         _check_lazily(estimator, X, reset)
     else:
         X = _checked(estimator, X, reset, min_rows)
+    if sample_weight is not None:
+        sample_weight = frames.as_array(unwrapped(sample_weight))
     names = getattr(estimator, "feature_names_in_", None)
     extras = {name: unwrapped(values) for name, values in extras.items() if values is not None}
     extras = extras and _checked_extras(estimator, extras, X)
     if is_dask(X):
         from .._data.dask_source import DaskRows
 
-        X, sample_weight, *values = lazy_inputs.arrays(
-            X, unwrapped(sample_weight), *extras.values()
-        )
+        X, sample_weight, *values = lazy_inputs.arrays(X, sample_weight, *extras.values())
         data: Source = DaskRows(X, sample_weight, dict(zip(extras, values, strict=True)), names)
     else:
         for name, values in extras.items():

@@ -36,13 +36,15 @@ def unwrapped(X: Any) -> Any:
 
 def refuse_containers(X: Any) -> None:
     """Say what to pass in place of a query, or of something that holds arrays."""
+    if frames.is_frame(X) or is_dask(X):
+        return
     kind = type(X).__name__
     if hasattr(X, "keys") and not hasattr(X, "ndim"):
         held = list(islice(X.keys(), 5))
         raise TypeError(
             f"X is a {kind}, which holds {held}. Pass one 2-D array, as X[name], or a frame."
         )
-    if not is_dask(X) and isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
+    if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
         raise TypeError(
             f"X is a {kind}, which has no rows yet. Pass a frame in memory, such as X.collect(); "
             "or, for more rows than memory holds, a Dask frame."

@@ -117,10 +117,8 @@ def likelihood_ratio_test(
     template = checked_model("likelihood_ratio_test", n_components=n_components, **settings)
     check_scalar(n_resamples, "n_resamples", Integral, min_val=1)
     refuse_dask("likelihood_ratio_test", X)
-    rows, random = (
-        sampling.everything(as_source(template, X, reset=True)).X,
-        check_random_state(random_state),
-    )
+    rows = sampling.everything(as_source(template, X, reset=True)).X
+    random = check_random_state(random_state)
 
     settings["random_state"] = random
     (observed,), fits = _fits(rows[None], n_components, settings)

@@ -70,8 +70,8 @@ def _grouped(X: Any, groups: Any, known: np.ndarray | None) -> _Given:
 def _check_columns(template: GaussianMixture, tables: list[Any]) -> None:
     """The template keeps the column names of the first frame that it sees."""
     for table in tables:
-        if type(table) is not np.ndarray and (frame := frames.frame_of(table)) is not None:
-            frames.check_names(template, frame, not hasattr(template, "n_features_in_"))
+        if type(table) is not np.ndarray and frames.is_frame(table):
+            frames.check_names(template, table, not hasattr(template, "n_features_in_"))
 
 
 def _read(
@@ -80,6 +80,7 @@ def _read(
     if isinstance(datasets, Mapping):
         raise ValueError("datasets is a mapping. Give its values(), or rows with groups.")
     lazy_inputs.refuse_containers(datasets)
+    lazy_inputs.refuse_dask("fit_many", datasets)
     is_vector = isinstance(datasets, Iterable) and len(getattr(datasets, "shape", [0])) == 1
     if groups is not None:
         _check_columns(template, [datasets])

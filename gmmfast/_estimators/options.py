@@ -173,12 +173,10 @@ class Options:
     """An estimator's, for some rows."""
 
     def __init__(self, model: Any, summary: Summary) -> None:
-        self.noise, self.prior, self.fixed, self.summary = (
-            model.noise,
-            model.prior,
-            model.fixed,
-            summary,
-        )
+        self.noise = model.noise
+        self.prior = model.prior
+        self.fixed = model.fixed
+        self.summary = summary
 
     @lazy
     def _box(self) -> np.ndarray:

@@ -47,12 +47,10 @@ class ReadingMixture(MixtureEstimator):
 
     def _remarks(self) -> list[str]:
         """On what the table alone would hide."""
-        mixture, floor, is_used, notes = (
-            attributes.read(self),
-            self._memory.regulariser,
-            self._in_use(),
-            [],
-        )
+        mixture = attributes.read(self)
+        floor = self._memory.regulariser
+        is_used = self._in_use()
+        notes = []
         is_collapsed = is_used & getattr(self, "collapsed_", False)
         for which, remark in (
             (is_collapsed, "Collapsed: {}. The regulariser, not the data, sets their density."),

@@ -125,10 +125,8 @@ def _grid(template: GaussianMixture, summary: Summary, choice: Choice) -> Grid:
     data, random = summary.source, generator(template.random_state)
     if not (data.extras or any(in_use(template).values())):
         return Grid(summary, choice, random)
-    options, highest = (
-        Options(template, summary),
-        max(data.map(_highest_label)) if LABELS in data.extras else -1,
-    )
+    options = Options(template, summary)
+    highest = max(data.map(_highest_label)) if LABELS in data.extras else -1
 
     def knowledge_for(model: CovarianceModel, size: int) -> Knowledge | None:
         if size <= highest:

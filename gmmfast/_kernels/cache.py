@@ -1,6 +1,8 @@
 """Compiled kernels on disk. A cache that is damaged or cannot be written costs only time."""
 
 import hashlib
+import pickle
+import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -41,8 +43,22 @@ with relied_on():
             )
             return kind(function, source)
 
+    class _Checked(caching.CompileResultCacheImpl):
+        """With a checksum, since damaged machine code would crash the process."""
+
+        def reduce(self, result: Any) -> tuple[int, bytes]:
+            payload = caching.dumps(super().reduce(result))
+            return zlib.crc32(payload), payload
+
+        def rebuild(self, context: Any, stored: tuple[int, bytes]) -> Any:
+            is_whole = zlib.crc32(stored[1]) == stored[0]
+            return super().rebuild(context, pickle.loads(stored[1])) if is_whole else None
+
+    class _Writable(caching.FunctionCache):
+        _impl_class = _Checked
+
     class _ReadOnly(caching.FunctionCache):
-        class _impl_class(caching.CompileResultCacheImpl):
+        class _impl_class(_Checked):
             _locator_classes = (_ReadOnlyLocator,)
 
     class Cache(caching.NullCache):
@@ -51,7 +67,7 @@ with relied_on():
         def __init__(self, function: Any) -> None:
             self.writable = caching.NullCache()
             with suppress(RuntimeError):  # there is none
-                self.writable = caching.FunctionCache(function)
+                self.writable = _Writable(function)
             self.readable = [self.writable]
             with suppress(OSError):  # the source is not a file
                 self.readable.append(_ReadOnly(function))

@@ -49,15 +49,11 @@ class _Packet:
         self.square = self.d * self.d if full else self.d
         panel = job.panels + k * job.panel_size
         self.constant, self.mean, self.covariance = panel, panel + 1, panel + 1 + self.d
-        self.x, self.errors = (
-            Lanes(tile.x + s * self.d, _WIDTH),
-            Lanes(tile.by_row + s * self.square, _WIDTH),
-        )
+        self.x = Lanes(tile.x + s * self.d, _WIDTH)
+        self.errors = Lanes(tile.by_row + s * self.square, _WIDTH)
         self.reciprocals = Lanes(tile.distances + (k * job.pitch + s) * self.d, _WIDTH)
-        self.joint, self.weight = (
-            Lanes(tile.joint + k * job.pitch + s, _WIDTH),
-            Lanes(tile.weight + s, _WIDTH),
-        )
+        self.joint = Lanes(tile.joint + k * job.pitch + s, _WIDTH)
+        self.weight = Lanes(tile.weight + s, _WIDTH)
         self._arrays: dict[str, Lanes] = {}
         for name, size in _scratch(self.d, self.square).items():
             self._arrays[name], start = Lanes(start, _WIDTH), start + size * _WIDTH
@@ -126,10 +122,8 @@ def _pack_errors(job: Sweep, tile: Tile, full: bool) -> None:
     d, size, square = job.d, job.error_size, job.d * job.d if full else job.d
     fill(tile.by_row, tile.padded * square, 0.0)
     for s in loop(0, tile.rows):
-        given, out = (
-            job.errors + row_number(job, tile, s) * size,
-            tile.by_row + (s - s % _WIDTH) * square + s % _WIDTH,
-        )
+        given = job.errors + row_number(job, tile, s) * size
+        out = tile.by_row + (s - s % _WIDTH) * square + s % _WIDTH
         with when(tile.weight[s] > 0.0):
             for i in loop(0, d):
                 for j in loop(where(size > d, 0, i), i + 1):

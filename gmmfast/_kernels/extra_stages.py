@@ -40,13 +40,11 @@ def normalise_with_noise(job: Sweep, tile: Tile) -> None:
 
 def _restrict(job: Sweep, tile: Tile) -> None:
     """A row of known component has no other. A register of unknown rows is left alone."""
-    joint, lanes, pitch, count, known = (
-        tile.joint,
-        tile.joint.lanes,
-        job.pitch,
-        tile.n_active,
-        job.known + tile.first,
-    )
+    joint = tile.joint
+    lanes = tile.joint.lanes
+    pitch = job.pitch
+    count = tile.n_active
+    known = job.known + tile.first
     whole = tile.rows - tile.rows % lanes
     for start, stop, width in (0, whole, lanes), (whole, tile.rows, 1):
         for s in loop(start, stop, width):

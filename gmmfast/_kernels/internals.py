@@ -49,3 +49,4 @@ with relied_on():
     from numba.np.ufunc import parallel
 
     _ = parallel._is_initialized, config.reload_config, config.CPU_NAME, config.CPU_FEATURES
+    _ = caching.dumps

@@ -159,14 +159,12 @@ def _dense(c: _Component) -> None:
 
 def _transpose(job: Sweep, tile: Tile) -> None:
     """by_row[s, j] = x[s // packet, j, s % packet]; past d, whatever follows."""
-    x, by_row, d, wide, lanes, packet = (
-        tile.x,
-        tile.by_row,
-        job.d,
-        job.wide,
-        tile.x.lanes,
-        tile.x.packet,
-    )
+    x = tile.x
+    by_row = tile.by_row
+    d = job.d
+    wide = job.wide
+    lanes = tile.x.lanes
+    packet = tile.x.packet
     for s in loop(0, tile.padded, lanes):
         first = x + (s - s % packet) * d + s % packet
         for j in loop(0, d, lanes):
@@ -294,14 +292,12 @@ def _shared_block(job: Sweep, tile: Tile, count: Int, table: Pointer, width: int
 def _shared(job: Sweep, tile: Tile, count: Int) -> None:
     """Moments about the origin for the first `count` sharing components: responsibilities times
     products of features, as a matrix product in register blocks."""
-    x, work, padded, d, pitch, packet = (
-        tile.x,
-        tile.work,
-        tile.padded,
-        job.d,
-        job.pitch,
-        tile.x.packet,
-    )
+    x = tile.x
+    work = tile.work
+    padded = tile.padded
+    d = job.d
+    pitch = job.pitch
+    packet = tile.x.packet
     for first in loop(0, job.n_products, _PRODUCTS):
         table, size = job.products + 3 * first, minimum(job.n_products - first, _PRODUCTS)
         for b in loop(0, size):

@@ -5,6 +5,7 @@ those two cases there is no shell. Numba's public thread functions are not used:
 layer, and take locks that a fork can leave held.
 """
 
+import ctypes
 import multiprocessing
 import os
 import sys
@@ -36,32 +37,39 @@ def _forked_before_import() -> bool:
         return sys.platform == "linux" or multiprocessing.parent_process() is not None
 
 
-_forked, _launched_openmp = _forked_before_import(), False
+_forked = _forked_before_import()
+_pause: Any = None  # OpenMP's omp_pause_resource_all, if it was we who launched that layer
+
+
+def _before_fork() -> None:
+    """Release this thread's OpenMP workers. The child would wait for them for ever."""
+    if _pause:
+        _pause(1)
 
 
 def _after_fork() -> None:
-    """If only we had launched OpenMP, the child's own parallel code could have run. So have Numba
-    launch a layer anew for it, and one that is sound here."""
-    global _forked, _launched_openmp
-    if _launched_openmp:
-        parallel._is_initialized, config.THREADING_LAYER = False, "forksafe"
-    _forked, _launched_openmp = True, False
+    """Had we not launched the layer, the child's own parallel code would have. Let it."""
+    global _forked, _pause
+    if _pause:
+        parallel._is_initialized = False
+    _forked, _pause = True, None
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 
 
 def _launch() -> None:
     """It would fix multiprocessing's start method, and reset OpenMP's thread count."""
-    global _launched_openmp
+    global _pause
     start_method = multiprocessing.get_start_method(allow_none=True)
     with suppress(ImportError):
-        import_module("numba.np.ufunc.omppool")  # loads its runtime, so that the count is restored
+        openmp = import_module("numba.np.ufunc.omppool")  # first, so that its count is restored
     with threadpool_limits(user_api="openmp"):
         numba.get_num_threads()
     multiprocessing.set_start_method(start_method, force=True)
-    _launched_openmp = numba.threading_layer() == "omp"
+    if numba.threading_layer() == "omp" and sys.platform == "linux":
+        _pause = getattr(ctypes.CDLL(openmp.__file__), "omp_pause_resource_all", None)
 
 
 @cache

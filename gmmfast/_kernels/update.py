@@ -151,10 +151,8 @@ def factorise(kernel: Kernel, scatters: np.ndarray, counts: np.ndarray, floor: F
     """With `update_full` on scatters (K, d, d), or `update_diagonal` on (K, d)."""
     n_components, d = scatters.shape[:2]
     covariances, factors = np.empty(scatters.shape), np.zeros(scatters.shape)
-    results, work = (
-        np.zeros((2 + d, n_components)),
-        scatters.size * (1 + (d + 99) * (kernel is update_full)),
-    )
+    results = np.zeros((2 + d, n_components))
+    work = scatters.size * (1 + (d + 99) * (kernel is update_full))
     team, at = Team(workers=threads.workers_for(n_components * d, work)), data_address(results)
     job = Update(
         team=ctypes.addressof(team),

@@ -47,11 +47,9 @@ def crossings(mixture: Mixture) -> np.ndarray:
     peaks = mixture.log_weights + np.log(precisions / (2 * math.pi)) / 2
     if noise := mixture.noise:
         level = math.log(noise.weight) - math.log(2) * noise.log_widths[0]
-        means, precisions, peaks = (
-            np.append(means, 0),
-            np.append(precisions, 0),
-            np.append(peaks, level),
-        )
+        means = np.append(means, 0)
+        precisions = np.append(precisions, 0)
+        peaks = np.append(peaks, level)
     i, j = np.triu_indices(len(means), 1)
     # With t = x - mean_i: a t^2 + 2 b t + c = 0. Variances that differ by rounding are equal.
     gap, a = means[j] - means[i], precisions[j] - precisions[i]

@@ -26,11 +26,9 @@ def _divergences(
 
 def _costs_of_fixing(clusters: Mixture, counts: np.ndarray, fixed: Fixed) -> np.ndarray:
     """[k, j]: the log-likelihood that cluster j would lose as component k."""
-    size, means, variances = (
-        len(counts),
-        clusters.means,
-        clusters.variances() * np.ones(clusters.means.shape),
-    )
+    size = len(counts)
+    means = clusters.means
+    variances = clusters.variances() * np.ones(clusters.means.shape)
     costs, wanted = np.zeros((size, size)), clusters.layout.diagonals(fixed.covariances)
     has_mean, has_covariance = fixed.given("means"), fixed.given("covariances")
     for k in np.flatnonzero(has_mean | has_covariance):
@@ -45,10 +43,8 @@ def _costs_of_fixing(clusters: Mixture, counts: np.ndarray, fixed: Fixed) -> np.
 
 def _costs_of_labels(clusters: Mixture, labelled: Stats) -> np.ndarray:
     """[k, j]: minus the log-likelihood of the rows labelled k in cluster j, less a constant."""
-    costs, variances = (
-        np.zeros((len(labelled.counts),) * 2),
-        clusters.variances() * np.ones(clusters.means.shape),
-    )
+    costs = np.zeros((len(labelled.counts),) * 2)
+    variances = clusters.variances() * np.ones(clusters.means.shape)
     for k in np.flatnonzero(labelled.counts):
         squares = labelled.counts[k] * np.square(labelled.means[k] - clusters.means)
         squares += labelled.layout.diagonals(labelled.scatters)[k]

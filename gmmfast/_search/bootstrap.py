@@ -69,10 +69,8 @@ def _side_by_side(
     program = program._replace(prunes=False)  # bounds would carry over from a worker's last fit
     work = 10 * len(counts) * (rows.n * program.row_work(size, d) + objective.work(size, d))
     workers, covariance = threads.workers_for(len(counts), work), objective.covariance
-    build, shape = (
-        Builder(d, workers, is_shared=False),
-        Shape(size_class(rows.n), d, size, rows.dtype),
-    )
+    build = Builder(d, workers, is_shared=False)
+    shape = Shape(size_class(rows.n), d, size, rows.dtype)
     runs = [
         build.run(
             covariance,
@@ -163,10 +161,8 @@ def resampled(
     start = loop.run(problem, problem.objective.imposed(fitted), stopping).mixture
     run: Refit = partial(refit, problem, rows, start, stopping)
     draws, total = Draws.like(start, m), min(round(weight), 1 << 62)
-    shares, step = (
-        rows.whole.counts() / weight,
-        max(1, _BATCH_ELEMENTS // max(rows.n, size * size * d)),
-    )
+    shares = rows.whole.counts() / weight
+    step = max(1, _BATCH_ELEMENTS // max(rows.n, size * size * d))
     small = _rows_of_small_components(rows, start)
     for first in range(0, m, step):
         batch = draws.take(slice(first, first + step))

@@ -48,10 +48,8 @@ class InformedGrid(Grid):
         reason = self._undetermined(model, size)
         if reason and not (objective.has_prior and reason == TOO_FEW_ROWS):
             return Cell(None, reason)
-        problem, random = (
-            Problem.of(self.summary, objective),
-            np.random.RandomState([self.seed, size]),
-        )
+        problem = Problem.of(self.summary, objective)
+        random = np.random.RandomState([self.seed, size])
         try:
             fit = best_fit(problem, Settings(size, max_iter=self.max_iter), random)
         except IllDefinedError:

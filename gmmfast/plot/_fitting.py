@@ -60,10 +60,8 @@ def selection(result: Selection, *, ax: Axes | None = None) -> Axes:
         curves.setdefault(row["covariance_type"], []).append(point)
     colours, leads = palette(len(MODELS)), {}
     for name in sorted(curves, key=lambda name: list(MODELS).index(TYPES[name].name)):
-        i, (sizes, values) = (
-            list(MODELS).index(TYPES[name].name),
-            np.transpose(sorted(curves[name])),
-        )
+        i = list(MODELS).index(TYPES[name].name)
+        sizes, values = np.transpose(sorted(curves[name]))
         ax.plot(
             sizes, values, marker="osD^v"[i % 5], markersize=4, color=colours[-1 - i], label=name
         )

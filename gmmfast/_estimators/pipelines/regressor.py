@@ -9,7 +9,9 @@ from sklearn.utils.validation import check_is_fitted, check_X_y
 from ..._data.sources import Rows
 from ..._em import imputation
 from ..._kernels import threads
+from .. import frames
 from ..base import transaction
+from ..inputs import as_floats
 from .base import MixtureUser
 
 
@@ -52,7 +54,7 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
         with transaction(self):
             data = self._rows(X, sample_weight, reset=True)
             options = {"multi_output": True, "y_numeric": True, "ensure_all_finite": False}
-            y = check_X_y(data.X, y, estimator=self, **options)[1]
+            y = as_floats(check_X_y(data.X, frames.as_array(y), estimator=self, **options)[1])
             self._target_shape, names = y.shape[1:], None
             if data.names is not None:
                 names = [
@@ -61,7 +63,7 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
                 ]
                 while len(set(names)) < len(names):
                     names[data.d :] = [f"{name}_" for name in names[data.d :]]
-            joint = Rows(np.column_stack([data.X, np.asarray(y, float)]), data.weights, names=names)
+            joint = Rows(np.column_stack([data.X, y]), data.weights, names=names)
             self.mixture_ = self._chosen(joint, joint.survey.rows)
         return self
 

@@ -115,10 +115,8 @@ def _find_shared_axes(objective: Objective, previous: Mixture, out: Mixture) -> 
 def _compose(objective: Objective, out: Mixture, k: int) -> None:
     """A covariance from its axes, and its variances along them."""
     scratch, d, cell = objective.scratch, objective.form.d, objective.form.cell
-    matrix, axes = (
-        scratch.regularised + k * cell,
-        out.axes + k * cell * (objective.axes == VARIABLE),
-    )
+    matrix = scratch.regularised + k * cell
+    axes = out.axes + k * cell * (objective.axes == VARIABLE)
     put(matrix, 0.0, cell)
     for i in range(d):
         for j in range(0 if scratch.team.is_stopped else d):

@@ -96,10 +96,8 @@ def _length(form: Form, size: int) -> int:
 
 @routine
 def _covariance_of(form: Form, stats: Stats, weight: float, out: Doubles, k: int) -> None:
-    behind, at = (
-        weight if form.is_shared else max(stats.counts[k], LEAST_SHARE * weight),
-        k * form.cell,
-    )
+    behind = weight if form.is_shared else max(stats.counts[k], LEAST_SHARE * weight)
+    at = k * form.cell
     scale(out + at, stats.scatters + at, 1 / behind, form.cell)
 
 

@@ -79,11 +79,9 @@ def after(objective: Objective, stats: Stats, out: Mixture) -> None:
     """The free weights, and the noise's, share what the fixed ones leave. Fix the covariances."""
     known, form, size = Knowledge(objective.knowledge), objective.form, stats.size
     least = LEAST_SHARE * (total(stats.counts, size) + stats.noise)
-    noise, left, even = (
-        max(stats.noise, least) * known.has_noise,
-        1.0,
-        total(stats.counts, size) / size,
-    )
+    noise = max(stats.noise, least) * known.has_noise
+    left = 1.0
+    even = total(stats.counts, size) / size
     free = noise
     for k in range(size):
         out.weights[k] = max(even if known.has_equal_weights else stats.counts[k], least)
@@ -118,10 +116,8 @@ def _squared_distance(form: Form, factor: Doubles, a: Doubles, b: Doubles, y: Do
 def evaluate(objective: Objective, mixture: Mixture) -> None:
     known, form, size, cost = Knowledge(objective.knowledge), objective.form, mixture.size, 0.0
     for k in range(size if known.dof else 0):
-        factor, mean = (
-            mixture.factors + (0 if form.is_shared else k * form.cell),
-            mixture.means + k * form.d,
-        )
+        factor = mixture.factors + (0 if form.is_shared else k * form.cell)
+        mean = mixture.means + k * form.d
         cost += _prior_rows(objective, size) * log_det(form, factor)
         cost += known.shrinkage * _squared_distance(
             form, factor, mean, known.mean, objective.scratch.vector
