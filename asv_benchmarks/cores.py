@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 from benchmarks.workloads import Workload, overlapping, separated
 
-from gmmfast._kernels import records, threads
+from gmmfast._kernels import records, shell, threads
 from gmmfast._kernels.team import Team
 from gmmfast._search.fit import Listener
 
@@ -86,7 +86,7 @@ def projected(first, second, workers):
 
 def main(names):
     print("| n x d, K | type | one thread, s | 16 workers | 64 workers |\n|---|---|--:|--:|--:|")
-    threads.shell_address()
+    shell.address()
     for name in names or SHAPES:
         work, steps = SHAPES[name], ITERATIONS * (5 if name == "pruned" else 1)
         model, X = work.fitted(0)

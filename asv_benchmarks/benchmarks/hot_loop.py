@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .workloads import WORKLOADS, Workload, overlapping, ratio, separated
+from .workloads import WORKLOADS, Workload, best_seconds, overlapping, ratio, separated
 
 _DEFAULT_FITS = {
     "default_small": Workload(overlapping, 300, 4, 3),
@@ -104,16 +104,24 @@ class Scaling:
         self.model.fit(self.X)
 
 
+def _ten_iterations(model, X, **given):
+    """Seconds, without what a fit does once."""
+    few, more = (
+        best_seconds(lambda n=n: model.set_params(max_iter=n).fit(X, **given), 5) for n in (2, 12)
+    )
+    return more - few
+
+
 class Options:
-    """Twenty iterations with each option, over as many without. A fifth of the rows have labels."""
+    """An iteration with each option, over one without. A fifth of the rows have labels."""
 
     param_names = ("n, d, K, type", "option")
     params = (
         [
             (50_000, 5, 8, "full"),
             (200_000, 2, 3, "full"),
-            (50_000, 16, 16, "diag"),
-            (50_000, 16, 16, "tied"),
+            (20_000, 16, 16, "diag"),
+            (20_000, 16, 16, "tied"),
         ],
         ["noise", "prior", "labels", "variances", "matrices"],
     )
@@ -122,13 +130,13 @@ class Options:
     def track_against_plain(self, shape, option):
         settings = {"noise": {"noise": "uniform"}, "prior": {"prior": "default"}}.get(option, {})
         work, rng = Workload(overlapping, *shape), np.random.default_rng(0)
-        (model, X), plain = work.fitted(20, **settings), work.fitted(20)[0]
+        (model, X), plain = work.fitted(2, **settings), work.fitted(2)[0]
         variances, labels = rng.uniform(0, 0.5, X.shape), rng.integers(-4 * work.k, work.k, work.n)
         given = {
             "labels": {"labels": labels.clip(min=-1)},
             "variances": {"error_covariances": variances},
             "matrices": {"error_covariances": variances[:, :, None] * np.eye(work.d)},
         }.get(option, {})
-        return ratio(lambda: model.fit(X, **given), lambda: plain.fit(X))
+        return _ten_iterations(model, X, **given) / _ten_iterations(plain, X)
 
     track_against_plain.unit = "ratio"
