@@ -38,7 +38,7 @@ def record(model, X, workers):
     iterations, phases, spent, last = [], [], 0.0, 0.0
 
     @ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 5)
-    def shell(_result, _exception, _take, address, _count):
+    def timed_shell(_result, _exception, _take, address, _count):
         nonlocal spent
         clocks, team = [time.perf_counter()], Team.from_address(address)
         for item in range(team.issued - team.first):
@@ -55,9 +55,10 @@ def record(model, X, workers):
         iterations.append([np.array([last - before]), *phases])
         phases.clear()
 
-    address = ctypes.cast(shell, ctypes.c_void_p).value
+    address = ctypes.cast(timed_shell, ctypes.c_void_p).value
     with (
-        mock.patch.multiple(threads, available=lambda: workers, shell_address=lambda: address),
+        mock.patch.object(threads, "available", lambda: workers),
+        mock.patch.object(shell, "address", lambda: address),
         mock.patch.object(Listener, "report", report),
     ):
         model.fit(X)
