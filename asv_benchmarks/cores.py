@@ -17,8 +17,10 @@ from unittest import mock
 import numpy as np
 from benchmarks.workloads import Workload, overlapping, separated
 
-from gmmfast._kernels import records, shell, threads
-from gmmfast._kernels.team import Team
+from gmmfast._kernels import threads
+from gmmfast._kernels.compiler import records
+from gmmfast._kernels.threads import shell
+from gmmfast._kernels.threads.team import Team
 from gmmfast._search.fit import Listener
 
 ITERATIONS = 4

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gmmfast._kernels import workspace
+from gmmfast._kernels.compiler import workspace
 
 os.environ["MPLBACKEND"] = "Agg"
 

@@ -17,7 +17,7 @@ import gmmfast
 from gmmfast import BayesianGaussianMixture, GaussianMixture, Prior
 from gmmfast._data import sources
 from gmmfast._kernels import threads
-from gmmfast._search import bootstrap
+from gmmfast._search import resampling as bootstrap
 
 RNG, (X, TRUTH) = np.random.default_rng(0), naive.blobs(gap=6.0)
 X[:30], TRUTH[:30] = RNG.uniform(-15, 20, (30, 2)), -1

@@ -7,17 +7,19 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gmmfast._kernels import axes, target, threads
+from gmmfast._kernels import threads, vectors
+from gmmfast._kernels.compiler import target
+from gmmfast._kernels.compiler.jit import emitted
+from gmmfast._kernels.compiler.records import Doubles, Reals, Record, fields
+from gmmfast._kernels.compiler.routines import invoke, routine
+from gmmfast._kernels.compiler.simd import I64, loop
+from gmmfast._kernels.compiler.workspace import Blueprint
 from gmmfast._kernels.digest import digest
 from gmmfast._kernels.elementary import exp2_above, log2
-from gmmfast._kernels.jit import emitted
-from gmmfast._kernels.records import Doubles, Reals, Record, fields
-from gmmfast._kernels.routines import invoke, routine
-from gmmfast._kernels.simd import I64, loop
-from gmmfast._kernels.solver import extrapolation, vectors
-from gmmfast._kernels.team import Team
-from gmmfast._kernels.update import Floor
-from gmmfast._kernels.workspace import Blueprint
+from gmmfast._kernels.solver import extrapolation
+from gmmfast._kernels.solver import rotations as axes
+from gmmfast._kernels.solver.cholesky import Floor
+from gmmfast._kernels.threads.team import Team
 from gmmfast._model.layout import FULL
 
 

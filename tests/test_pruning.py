@@ -9,8 +9,9 @@ from gmmfast import BayesianGaussianMixture, GaussianMixture
 from gmmfast._data.sources import Rows
 from gmmfast._em import estep
 from gmmfast._em.estep import EStep
-from gmmfast._kernels import plan, threads
-from gmmfast._kernels.sweep import Carried
+from gmmfast._kernels import threads
+from gmmfast._kernels.passes import plan
+from gmmfast._kernels.passes.sweep import Carried
 from gmmfast._model import layout as layouts
 from gmmfast._model.mixture import Mixture
 

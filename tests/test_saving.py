@@ -2,20 +2,21 @@ import gzip
 import io
 import json
 import os
-import pickle
 import tracemalloc
+from decimal import Decimal
 from pathlib import Path
 
 import naive
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
-from sklearn.exceptions import InconsistentVersionWarning
 
 import gmmfast
 from gmmfast import BayesianGaussianMixture, GaussianMixture
 
+DATA = Path(__file__).parent / "data"
 FRAME = pd.DataFrame(naive.blobs(gap=5.0)[0], columns=["länge", "b"])
 
 
@@ -60,7 +61,7 @@ def test_random_state_and_edits_are_saved(path, bits):
 
 
 def test_version_1_opens():
-    model = gmmfast.load(Path(__file__).parent / "data" / "version1.npz")
+    model = gmmfast.load(DATA / "version1.npz")
     assert model.feature_names_in_.tolist() == ["a", "b"] and model.half_life == 500
     want = naive.m_step([[0, 0], [2, 0], [0, 2], [2, 2]], np.ones((4, 1)), reg=0.5)
     naive.assert_same_mixture(naive.parameters(model), want, 1e-12)
@@ -77,10 +78,10 @@ def saved_rows(n, first=0):
 
 def opened(version, name):
     """The model, once all its fitted arrays are seen to be the file's."""
-    path = Path(__file__).parent / "data" / f"version{version}_{name}.npz"
+    path = DATA / f"version{version}_{name}.npz"
     model = gmmfast.load(path)
     for key, value in np.load(path).items():
-        if key.endswith("_"):
+        if key.endswith("_") and "." not in key:
             assert_array_equal(getattr(model, key), value)
     return model
 
@@ -108,19 +109,76 @@ def test_a_stream_saved_after_its_warm_up_goes_on_with_its_statistics(version):
     naive.assert_same_mixture(naive.parameters(model), want, 1e-9, any_order=True)
 
 
-@pytest.mark.parametrize("name", ["bayesian", "warm_up", "stream"])
+@pytest.mark.parametrize("name", ["warm_up", "classifier", "regressor", "imputer"])
 def test_the_names_in_the_format_stay_as_they_are(name, path):
     def names(value):
+        if isinstance(value, list):
+            return list(map(names, value))
         return {k: names(v) for k, v in value.items()} if isinstance(value, dict) else None
 
-    opened(2, name).save(path)
-    stored = Path(__file__).parent / "data" / f"version2_{name}.npz"
-    new, old = (names(json.loads(str(np.load(file)["header"]))) for file in (path, stored))
-    later = dict.fromkeys(["noise", "prior", "fixed"] * (name != "bayesian"))
-    assert new == old | {
-        "settings": old["settings"] | later,
-        "state": old["state"] | {"log_likelihood": None},
-    }
+    opened(3, name).save(path)
+    new, old = (
+        names(json.loads(str(np.load(file)["header"])))
+        for file in (path, DATA / f"version3_{name}.npz")
+    )
+    assert new == old
+
+
+def test_a_saved_warm_up_goes_on_from_its_groups():
+    model = opened(3, "warm_up").partial_fit(saved_rows(500, 40))
+    want = naive.m_step(saved_rows(540), np.eye(2)[np.arange(540) % 2])
+    naive.assert_same_mixture(naive.parameters(model), want, 0.01, any_order=True)
+
+
+def test_saved_pipeline_estimators_open():
+    rows, names = saved_rows(60), np.array(["even", "odd"] * 30)
+    assert_array_equal(opened(3, "classifier").predict(rows), names)
+    line = np.polyval(np.polyfit(*rows.T, 1), rows[:, 0])
+    assert_allclose(opened(3, "regressor").predict(rows[:, :1]), line, atol=1e-9)
+    assert_allclose(opened(3, "imputer").transform([[rows[0, 0], np.nan]]).iloc[0, 1], line[0])
+
+
+@pytest.mark.parametrize(
+    "y",
+    [np.array(["a", "b"], object), np.array(["a", "b"]), np.array([3, 9]), np.array([True, False])],
+)
+def test_a_classifier_keeps_its_classes(y, path):
+    y = y[(FRAME["b"] > 2).to_numpy(int)]
+    model = gmmfast.MixtureClassifier(range(1, 3), covariance_type={"EII", "full"}).fit(FRAME, y)
+    model.save(path)
+    loaded = gmmfast.load(path)
+    assert_array_equal(loaded.predict(FRAME), model.predict(FRAME), strict=True)
+    assert_array_equal(loaded.predict_proba(FRAME), model.predict_proba(FRAME))
+    rewrite(path, class_prior_=np.ones(3) / 3)
+    with pytest.raises(ValueError, match="inconsistent"):
+        gmmfast.load(path)
+
+
+@pytest.mark.parametrize("columns", ["b", ["b"], ["b", "länge"]])
+def test_a_regressor_keeps_the_shape_of_its_targets(columns, path):
+    X = FRAME**2
+    model = gmmfast.MixtureRegressor(2).fit(X, FRAME[columns])
+    model.save(path)
+    assert_array_equal(gmmfast.load(path).predict(X), model.predict(X), strict=True)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        pd.DataFrame.convert_dtypes,
+        lambda frame: frame.astype("float64[pyarrow]"),
+        lambda frame: frame.astype(object),
+        lambda frame: frame.map(Decimal),
+        pl.from_pandas,
+    ],
+)
+def test_settings_are_saved_as_numbers_whatever_their_form(form, path):
+    means = FRAME.iloc[:2]
+    model = GaussianMixture(2, means_init=form(means), fixed={"means": form(means)}).fit(FRAME)
+    model.save(path)
+    loaded = gmmfast.load(path)
+    assert loaded.bic(FRAME) == model.bic(FRAME)
+    assert_array_equal(loaded.fit(FRAME).means_, means)
 
 
 def test_a_file_with_options_opens_whole():
@@ -193,11 +251,12 @@ def test_a_foreign_file_is_not_inflated(path, entry):
     assert peak < 1e6
 
 
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("value", ["nan", "inf", "-1"])
-def test_every_number_of_a_stream_is_checked(path, value):
-    opened(2, "warm_up").save(path)
-    whole, arrays = path.read_bytes(), dict(np.load(path))
-    signed = ("means", "rows") if value != "inf" else ()
+def test_every_number_of_a_stream_is_checked(path, value, version):
+    path.write_bytes(whole := (DATA / f"version{version}_warm_up.npz").read_bytes())
+    arrays = dict(np.load(path))
+    signed = {"nan": ("rows", "steps"), "inf": ("steps",), "-1": ("means", "rows")}[value]
     names = [name for name in arrays if "." in name and not name.endswith(signed)]
     changes = [{name: np.full(arrays[name].shape, float(value))} for name in names]
     for name in "typical_weight", "ridge", "seen":
@@ -236,16 +295,3 @@ def test_file_objects_and_things_that_are_not_files(path):
         with pytest.raises(ValueError, match="not a plain file"):
             model.save(target)
     assert fifo.is_fifo()
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("module", ["sklearn.base", "gmmfast._version"])
-@pytest.mark.parametrize("cls", [GaussianMixture, BayesianGaussianMixture, gmmfast.MixtureImputer])
-def test_a_pickle_from_other_versions_warns(cls, module, monkeypatch):
-    model = cls(n_components=1).fit(FRAME)
-    assert vars(pickle.loads(pickle.dumps(model))).keys() == vars(model).keys()
-    with monkeypatch.context() as patch:
-        patch.setattr(f"{module}.__version__", "0.0.7")
-        old = pickle.dumps(model)
-    with pytest.warns(InconsistentVersionWarning, match=r"0\.0\.7"):
-        pickle.loads(old)

@@ -13,7 +13,7 @@ from sklearn.datasets import load_iris
 import gmmfast
 from gmmfast import BayesianGaussianMixture, GaussianMixture, likelihood_ratio_test
 from gmmfast._kernels import threads
-from gmmfast._search import bootstrap
+from gmmfast._search import resampling as bootstrap
 
 IRIS = load_iris().data
 X, TRUTH = naive.blobs()

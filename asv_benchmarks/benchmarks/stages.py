@@ -11,7 +11,8 @@ class Stages:
     timeout = 300
 
     def setup(self, name):
-        from gmmfast._kernels import plan, responsibilities, sweep, threads
+        from gmmfast._kernels import threads
+        from gmmfast._kernels.passes import plan, responsibilities, sweep
 
         model, self.X = WORKLOADS[name].fitted(3)
         self.mixture, self.sweep, self.threads, self.plan = model._read(), sweep, threads, plan

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.plan import size_class
-from .._kernels.records import enter
-from .._kernels.solver import columns as compiled
-from .._kernels.solver.estep import Rows, set_rows
-from .._kernels.workspace import Blueprint, Place
+from .._kernels.compiler.records import enter
+from .._kernels.compiler.workspace import Blueprint, Place
+from .._kernels.passes.plan import size_class
+from .._kernels.solver import scales as compiled
+from .._kernels.solver.accumulation import Rows, set_rows
 from . import sampling
 from .lazy import lazy
 from .sources import Block, Source, filled
@@ -47,6 +47,11 @@ class Columns(NamedTuple):
     def units(self) -> np.ndarray:
         """Scales to divide by."""
         return np.where(self.scales == 0, 1.0, self.scales)
+
+    def no_finer_than(self, steps: np.ndarray) -> "Columns":
+        """With a resolution that is known from other rows."""
+        least = [steps, compiled.GRID_FLOOR * steps**2]
+        return self._replace(table=np.vstack([self.table[:2], np.maximum(self.table[2:], least)]))
 
 
 @lru_cache(maxsize=256)

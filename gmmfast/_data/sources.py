@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
-from .._kernels.sweep import is_readable
+from .._kernels.passes.sweep import is_readable
 from .lazy import lazy
 
 T = TypeVar("T")

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from .._data.sources import Block, Rows, Source
-from .._kernels.update import Floor
+from .._kernels.solver.cholesky import Floor
 from .._model.mixture import Mixture, logarithms
 from .._model.stats import Stats
 from .covariance import CovarianceModel
 from .estep import EStep
-from .knowledge import Fixed, Knowledge
 from .objective import Objective
+from .options import Fixed, Knowledge
 
 GROUPS = "groups"  # the extra that numbers them
 

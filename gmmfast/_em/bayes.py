@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from .._kernels.solver.objective import LEAST_SHARE
-from .._kernels.update import Floor
+from .._kernels.solver.cholesky import Floor
+from .._kernels.solver.regularisation import LEAST_SHARE
 from .._model.mixture import Mixture, Posterior
 from .._model.stats import Stats
 from .objective import Objective

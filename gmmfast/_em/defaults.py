@@ -7,11 +7,11 @@ import numpy as np
 
 from .._data.columns import Summary
 from .._data.sources import Block
-from .._kernels.axes import eigen
-from .._kernels.update import times_transpose
+from .._kernels.solver.cholesky import times_transpose
+from .._kernels.solver.rotations import eigen
 from .._model.layout import DIAG, FULL, Layout
 from .._model.stats import Stats
-from .knowledge import Conjugate
+from .options import Conjugate
 from .passes import overall
 
 SHRINKAGE = 0.01

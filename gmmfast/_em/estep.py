@@ -7,10 +7,10 @@ import numpy as np
 
 from .._data.lazy import lazy
 from .._data.sources import ERRORS, LABELS, Source
-from .._kernels import deconvolution, extra_stages, moments, responsibilities
-from .._kernels.jit import Kernel
-from .._kernels.plan import Program
-from .._kernels.sweep import Carried
+from .._kernels.compiler.jit import Kernel
+from .._kernels.passes import deconvolution, extra_stages, moments, responsibilities
+from .._kernels.passes.plan import Program
+from .._kernels.passes.sweep import Carried
 from .._model.layout import DIAG, FULL, Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats

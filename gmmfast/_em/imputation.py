@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from .._data.sources import ERRORS, Block, Output, Source, check_values
-from .._kernels import gaps
-from .._kernels import responsibilities as stages
-from .._kernels.plan import Program
+from .._kernels.passes import gaps
+from .._kernels.passes import responsibilities as stages
+from .._kernels.passes.plan import Program
 from .._model import queries
 from .._model.mixture import Noise
 from . import predictions
@@ -84,15 +84,10 @@ def moments(data: Source, query: Query, with_std: bool) -> np.ndarray:
 def _drawn_errors(block: Block, n_draws: int, random: np.random.RandomState) -> np.ndarray:
     """(n, n_draws, d). The errors of gaps are not read."""
     is_read, errors = ~np.isnan(block.X), block.extras[ERRORS]
-    sds = np.sqrt(np.where(is_read, _variances(block), 0))[:, None]
+    if errors.ndim == 3:
+        is_read = is_read[:, None] & is_read[:, :, None]
     z = random.standard_normal((len(block.X), n_draws, block.X.shape[1]))
-    if errors.ndim == 2:
-        return z * sds
-    units = np.where(is_read[:, None] & is_read[:, :, None], sds * sds.mT, 0)
-    values, vectors = np.linalg.eigh(
-        np.divide(errors, units, np.zeros(errors.shape), where=units > 0)
-    )
-    return (z * np.sqrt(values.clip(0))[:, None]) @ vectors.mT * sds
+    return queries.correlated(z, np.where(is_read, errors, 0))
 
 
 def _draws(query: Query, random: np.random.RandomState, block: Block, out: np.ndarray) -> None:

@@ -11,16 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels import threads
-from .._kernels.plan import Program, Shape, size_class
-from .._kernels.solver import estep, loop
-from .._kernels.sweep import Carried, rows_of
-from .._kernels.tiles import Sweep
-from .._kernels.workspace import Blueprint, Place
+from .._kernels.compiler.workspace import Blueprint, Place
+from .._kernels.passes.plan import Program, Shape, size_class
+from .._kernels.passes.sweep import Carried, rows_of
+from .._kernels.passes.tiles import Sweep
+from .._kernels.solver import accumulation as estep
+from .._kernels.solver import iteration as loop
 from .._model.layout import ILL_DEFINED, IllDefinedError
 from .._model.mixture import Mixture
 from .._model.stats import Stats
-from .compiled import Builder, Solver
 from .covariance import CovarianceModel
+from .exchange import Builder, Solver
 from .passes import OVERFLOW, fields_of
 from .problem import Problem
 

@@ -8,17 +8,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._kernels import axes, threads
-from .._kernels.jit import Kernel
+from .._kernels import threads
+from .._kernels.compiler.jit import Kernel
+from .._kernels.compiler.workspace import Blueprint, Place
 from .._kernels.solver import mstep
-from .._kernels.update import Floor
-from .._kernels.workspace import Blueprint, Place
+from .._kernels.solver import rotations as axes
+from .._kernels.solver.cholesky import Floor
 from .._model.layout import ILL_DEFINED, IllDefinedError, Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats
-from .compiled import Builder, Options, Solver
 from .covariance import CovarianceModel
-from .knowledge import Fixed, Knowledge, n_parameters
+from .exchange import Builder, Options, Solver
+from .options import Fixed, Knowledge, n_parameters
 
 
 @lru_cache(maxsize=256)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.sources import ERRORS, INIT_LABELS, LABELS, Block, Source
-from .._kernels import merging, responsibilities
-from .._kernels.plan import Program
-from .._kernels.sweep import Carried, Gaussians, sweep
+from .._kernels.passes import merging, responsibilities
+from .._kernels.passes.plan import Program
+from .._kernels.passes.sweep import Carried, Gaussians, sweep
 from .._model.layout import DIAG, SPHERICAL, Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats

@@ -15,10 +15,10 @@ import numpy as np
 
 from .._data.sources import ERRORS, Block, Output, Rows, Source, check_values, column_name
 from .._data.sources import LABELS as KNOWN
-from .._kernels import responsibilities as stages
-from .._kernels.jit import Kernel
-from .._kernels.plan import Program
-from .._kernels.sweep import Packings, sweep
+from .._kernels.compiler.jit import Kernel
+from .._kernels.passes import responsibilities as stages
+from .._kernels.passes.plan import Program
+from .._kernels.passes.sweep import Packings, sweep
 from .._model import univariate
 from .._model.mixture import Mixture
 from .estep import deconvolving, real_for, stages_for

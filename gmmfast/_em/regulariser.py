@@ -5,8 +5,8 @@ import numpy as np
 from .._data import columns, sampling
 from .._data.columns import Summary
 from .._data.sources import Source
-from .._kernels.solver.columns import LARGEST, SMALLEST, guessed_floor
-from .._kernels.update import Floor
+from .._kernels.solver.cholesky import Floor
+from .._kernels.solver.scales import LARGEST, SMALLEST, guessed_floor
 from .._model.layout import Layout
 from .._model.mixture import Mixture
 

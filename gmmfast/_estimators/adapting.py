@@ -15,9 +15,11 @@ from .._em.adaptation import GROUPS
 from .._em.covariance import TYPES
 from .._kernels import threads
 from .._model.stats import Stats
-from . import attributes, hooks, options
+from . import hooks
 from .base import MixtureEstimator
-from .inputs import as_source, numbered
+from .inputs import settings
+from .inputs.arguments import as_source, numbered
+from .storage import attributes
 
 
 class Statistics(NamedTuple):
@@ -120,12 +122,12 @@ class AdaptingMixture(MixtureEstimator):
         check_is_fitted(self)
         hooks.refuse(self, {"adapt": True})
         moving = [parameters] if isinstance(parameters, str) else list(parameters)
-        if not moving or not set(moving) <= set(options.FIXABLE):
-            raise ValueError(f"parameters must be among {options.FIXABLE}, got {parameters!r}.")
+        if not moving or not set(moving) <= set(settings.FIXABLE):
+            raise ValueError(f"parameters must be among {settings.FIXABLE}, got {parameters!r}.")
         if not (isinstance(relevance, Real) and 0 < float(relevance) < math.inf):
             raise ValueError(f"relevance must be a positive number, got {relevance!r}.")
         mixture, covariance = self._read(), TYPES[self.covariance_type]
-        fixed = options.fixed_values(
+        fixed = settings.fixed_values(
             self.fixed or {}, covariance, mixture.means.shape, bool(mixture.noise)
         )
         data = counted(as_source(self, X, sample_weight, {ERRORS: error_covariances}))
@@ -134,4 +136,5 @@ class AdaptingMixture(MixtureEstimator):
             mixture = adaptation.adapted(mixture, covariance, stats, relevance, moving, fixed)
         model = copy.deepcopy(self)
         attributes.hold(model, mixture, np.result_type(np.asarray(self.means_), "f"))
+        model._remember(self._memory._replace(stream=None, log_likelihood=None))
         return model

@@ -23,17 +23,19 @@ from .._em.objective import Objective
 from .._em.online import Seen
 from .._em.problem import Problem
 from .._kernels import threads
-from .._kernels.update import Floor
+from .._kernels.solver.cholesky import Floor
 from .._model.mixture import Mixture
 from .._search import fit, memory
 from .._search.fit import Settings, Start
 from .._search.stream import Learner
-from . import attributes, hooks, options
-from .file_format import Memory
-from .inputs import as_source
-from .lazy_inputs import is_outside_memory, unwrapped
-from .progress import listening
+from . import hooks
+from .inputs.arguments import as_source
+from .inputs.lazy_inputs import is_outside_memory, unwrapped
+from .inputs.settings import Options, Prior, in_use
+from .reports.progress import listening
 from .scoring import ScoringMixture
+from .storage import attributes
+from .storage.state import Memory
 
 _AUTO = StrOptions({"auto"})
 CONSTRAINTS = {
@@ -89,7 +91,7 @@ class MixtureEstimator(ScoringMixture):
     progress: bool = False
     half_life: float | None = None
     noise: float | str | None = None
-    prior: options.Prior | str | None = None
+    prior: Prior | str | None = None
     fixed: Mapping[str, Any] | None = None
 
     def _start(self, d: int, has_labels: bool) -> Start:
@@ -105,9 +107,7 @@ class MixtureEstimator(ScoringMixture):
     def _objective_for(self, summary: Summary) -> Objective:
         """With whatever it takes from the rows."""
         objective = self._objective(self._regulariser(summary))
-        knowledge = options.Options(self, summary).knowledge(
-            objective.covariance, self.n_components
-        )
+        knowledge = Options(self, summary).knowledge(objective.covariance, self.n_components)
         return replace(objective, knowledge=knowledge) if knowledge else objective
 
     @contextmanager
@@ -222,7 +222,7 @@ class MixtureEstimator(ScoringMixture):
                 {
                     "sample_weight": sample_weight is not None,
                     **{name: values is not None for name, values in extras.items()},
-                    **options.in_use(self),
+                    **in_use(self),
                     "progress": self.progress,
                     f"covariance_type={kind!r}": kind != TYPES[kind].layout.name,
                     "data outside memory": is_outside_memory(unwrapped(X)),
@@ -271,7 +271,7 @@ class MixtureEstimator(ScoringMixture):
         self
         """
         hooks.refuse(self, {"partial_fit": True})
-        used = options.in_use(self) | ({"noise": True} if hasattr(self, "noise_weight_") else {})
+        used = in_use(self) | ({"noise": True} if hasattr(self, "noise_weight_") else {})
         if refused := [name for name in used if used[name]]:
             raise ValueError(f"partial_fit does not support {', '.join(refused)}.")
         with transaction(self):

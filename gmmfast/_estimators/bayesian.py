@@ -10,13 +10,14 @@ from .._em.bayes import Prior, Variational
 from .._em.covariance import TYPES
 from .._em.objective import Objective
 from .._em.passes import overall
-from .._kernels.update import Floor
+from .._kernels.solver.cholesky import Floor
 from .._model.mixture import Mixture, Posterior
-from . import attributes, parameters
 from .base import CONSTRAINTS
 from .conditioning import ConditioningMixture
 from .gaussian import GaussianMixture
+from .inputs import parameters
 from .reading import ReadingMixture
+from .storage import attributes
 
 
 class BayesianGaussianMixture(

@@ -1,7 +1,7 @@
 """`bootstrap`: standard errors and intervals for a fitted mixture's parameters."""
 
 import warnings
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, cast
 
 import numpy as np
@@ -12,73 +12,12 @@ from .._data.columns import Summary
 from .._data.sources import ERRORS, LABELS, Rows, counted
 from .._em.problem import Problem
 from .._kernels import threads
-from .._model.mixture import Mixture
-from .._search import bootstrap, fit, memory
+from .._search import fit, memory, resampling
 from . import hooks
 from .base import MixtureEstimator
-from .inputs import as_source, column_names
-from .lazy_inputs import refuse_dask
-from .tables import Cells, Printed, by_component, with_spreads
-
-
-class Bootstrap(Printed):
-    """What `bootstrap` returns.
-
-    Each mapping has "weights", "means" and "covariances", and "noise_weight" if there is noise.
-
-    Attributes
-    ----------
-    draws : dict of ndarray
-        Each resample's fit, numbered as the model's components are. The shapes are those of the
-        model's attributes, after a first axis of ``n_resamples - n_failed``.
-    standard_errors : dict of ndarray
-        The draws' standard deviations.
-    n_resamples : int
-    n_failed : int
-        Resamples that are left out: their fit did not converge, or a component collapsed.
-    """
-
-    def __init__(self, mixture: Mixture, names: list[str], found: bootstrap.Draws, m: int) -> None:
-        self._mixture, self._names = mixture, names
-        self.n_resamples, self.n_failed = m, m - len(found.weights)
-        shape = mixture.layout.public_shape(*mixture.means.shape)
-        self.draws = {
-            "weights": found.weights,
-            "means": found.means,
-            "covariances": found.covariances.reshape(-1, *shape),
-            **({"noise_weight": found.noise} if mixture.noise else {}),
-        }
-        # About the first draw, so that a fixed value's error is exactly zero.
-        self.standard_errors = {k: (v - v[0]).std(0, ddof=1) for k, v in self.draws.items()}
-
-    def intervals(self, level: float = 0.95) -> dict[str, np.ndarray]:
-        """Percentile intervals.
-
-        Parameters
-        ----------
-        level : float, default=0.95
-
-        Returns
-        -------
-        intervals : dict of ndarray
-            Each has a first axis of two: the lower ends, and the upper.
-        """
-        check_scalar(level, "level", Real, min_val=0, max_val=1, include_boundaries="neither")
-        ends = [(1 - level) / 2, (1 + level) / 2]
-        return {name: np.quantile(values, ends, 0) for name, values in self.draws.items()}
-
-    def _parts(self) -> list[str | Cells]:
-        mixture, errors = self._mixture, self.standard_errors
-        leading: dict[str, Any] = {"weight": with_spreads(mixture.weights, errors["weights"])}
-        noise = mixture.noise and with_spreads(
-            np.array([mixture.noise.weight]), errors["noise_weight"][None]
-        )
-        return [
-            f"Weights and means (standard errors), from {self.n_resamples:,} resamples"
-            f" of which {self.n_failed or 'none'} failed.",
-            *by_component(mixture.weights, leading, self._names, mixture.means, errors["means"]),
-            *(f"Noise has weight {cell}." for cell in noise or []),
-        ]
+from .inputs.arguments import as_source, column_names
+from .inputs.lazy_inputs import refuse_dask
+from .reports.intervals import Bootstrap
 
 
 class BootstrappingMixture(MixtureEstimator):
@@ -127,7 +66,7 @@ class BootstrappingMixture(MixtureEstimator):
         max_iter = max(self.max_iter, 1000)
         with threads.limit(self.n_jobs):
             problem = Problem.of(summary := Summary(rows), self._objective_for(summary))
-            start, found = bootstrap.resampled(problem, rows, mixture, m, int(max_iter), random)
+            start, found = resampling.resampled(problem, rows, mixture, m, int(max_iter), random)
         if (failed := m - len(found.weights)) > m / 20:
             message = (
                 f"{failed} of {m} resamples failed: a component collapsed or the fit did not "

@@ -15,11 +15,13 @@ from .._kernels import threads
 from .._model import queries
 from .._model.mixture import Mixture
 from .._search.memory import check_room
-from . import attributes, hooks, parameters
+from . import hooks
 from .base import MixtureEstimator
-from .frames import shaped_like, values_for
-from .inputs import as_source, column_positions
-from .lazy_inputs import by_partition, is_lazy_frame, refuse_dask
+from .inputs import parameters
+from .inputs.arguments import as_source, column_positions
+from .inputs.frames import shaped_like, values_for
+from .inputs.lazy_inputs import by_partition, is_lazy_frame, refuse_dask
+from .storage import attributes
 
 
 def _moment(impute: Callable[[Source], np.ndarray], i: int, data: Source) -> np.ndarray:

@@ -13,16 +13,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._em import predictions
 from .._em.covariance import TYPES
-from .._em.knowledge import n_parameters
+from .._em.options import n_parameters
 from .._model.mixture import Mixture
 from .._search.fit import Start
-from . import attributes, hooks, options, parameters
+from . import hooks
 from .adapting import AdaptingMixture
 from .base import CONSTRAINTS
 from .bootstrap import BootstrappingMixture
 from .conditioning import ConditioningMixture
-from .inputs import column_positions
+from .inputs import parameters, settings
+from .inputs.arguments import column_positions
 from .reading import ReadingMixture
+from .storage import attributes
 
 
 class CollapseWarning(UserWarning):
@@ -114,7 +116,7 @@ class GaussianMixture(
     _parameter_constraints = (
         _sklearn_class._parameter_constraints
         | CONSTRAINTS
-        | options.CONSTRAINTS
+        | settings.CONSTRAINTS
         | {"covariance_type": [StrOptions(set(TYPES))]}
     )
 
@@ -139,7 +141,7 @@ class GaussianMixture(
         progress: bool = False,
         half_life: float | None = None,
         noise: float | str | None = None,
-        prior: options.Prior | str | None = None,
+        prior: settings.Prior | str | None = None,
         fixed: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(
@@ -209,7 +211,7 @@ class GaussianMixture(
         model = TYPES[self.covariance_type]
         shape = np.shape(self.means_)
         has_noise = hasattr(self, "noise_weight_")
-        fixed = options.fixed_values(self.fixed, model, shape, has_noise) if self.fixed else None
+        fixed = settings.fixed_values(self.fixed, model, shape, has_noise) if self.fixed else None
         return n_parameters(model, shape[0], shape[1], has_noise, fixed)
 
     @property
@@ -329,7 +331,7 @@ class GaussianMixture(
         state.update({k: np.asarray(state[k])[order] for k in own if state.get(k) is not None})
         attributes.note_assignment(model, None)
         if self.fixed:
-            model.fixed = options.renumbered(self.fixed, mixture, order)
+            model.fixed = settings.renumbered(self.fixed, mixture, order)
         if (stream := (memory := self._remembered()).stream) and stream.stats:
             memory = memory._replace(stream=stream._replace(stats=stream.stats.take(order)))
         model._remember(memory)

@@ -51,8 +51,8 @@ _FUNCTIONS = {
 
 @cache
 def _foreign_classes(cls: type) -> tuple[type, ...]:
-    ours = ("gmmfast.", "sklearn.", "builtins")
-    return tuple(base for base in cls.__mro__ if not base.__module__.startswith(ours))
+    ours = "gmmfast", "sklearn", "builtins"
+    return tuple(base for base in cls.__mro__ if base.__module__.partition(".")[0] not in ours)
 
 
 def overridden(model: Any, names: tuple[str, ...]) -> list[str]:

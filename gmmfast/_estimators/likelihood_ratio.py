@@ -11,17 +11,18 @@ from sklearn.utils import check_random_state, check_scalar
 
 from .._data import sampling
 from .gaussian import GaussianMixture
-from .inputs import as_source
-from .lazy_inputs import refuse_dask
+from .inputs.arguments import as_source
+from .inputs.lazy_inputs import refuse_dask
 from .many import Mixtures, fit_many
 from .selection import checked_model
+from .storage.storable import Pickled
 
 _BATCH_ELEMENTS = 1 << 22  # simulated at a time
 _RESTARTS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class LikelihoodRatio:
+class LikelihoodRatio(Pickled):
     """What `likelihood_ratio_test` returns.
 
     Attributes

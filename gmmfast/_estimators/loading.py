@@ -2,11 +2,23 @@
 
 from typing import Any
 
-from . import file_format
 from .bayesian import BayesianGaussianMixture
 from .gaussian import GaussianMixture
+from .pipelines.classifier import MixtureClassifier
+from .pipelines.imputer import MixtureImputer
+from .pipelines.regressor import MixtureRegressor
+from .storage import file_format
 
-_CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (GaussianMixture, BayesianGaussianMixture)}
+_CLASSES: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (
+        GaussianMixture,
+        BayesianGaussianMixture,
+        MixtureClassifier,
+        MixtureImputer,
+        MixtureRegressor,
+    )
+}
 
 
 def load(path: file_format.File) -> Any:
@@ -18,7 +30,8 @@ def load(path: file_format.File) -> Any:
 
     Returns
     -------
-    model : GaussianMixture or BayesianGaussianMixture
+    model : estimator
+        Of the class that was saved.
 
     Raises
     ------

@@ -11,14 +11,19 @@ from sklearn.utils import check_random_state
 from .._em.covariance import TYPES
 from .._em.online import Seen
 from .._kernels import threads
-from .._kernels.solver.many import STATUSES
-from .._search import many
+from .._kernels.solver.batches import STATUSES
+from .._search import sets as many
 from .._search.memory import check_memory
-from . import frames, lazy_inputs
 from .base import number_or_none
 from .gaussian import GaussianMixture
-from .inputs import as_floats, numbered
+from .inputs import frames, lazy_inputs
+from .inputs.arguments import as_floats, numbered
 from .selection import check_criterion, check_sizes, checked_model
+from .storage.storable import Pickled
+
+# The arrays of `Fits` that a pickle holds. These names are the format's.
+_STORED = ["sizes", "statuses", "n_iter", "seen", "log_likelihoods", "criteria", "floors"]
+_STORED += ["weights", "log_weights", "means", "covariances", "factors", "counts", "scatters"]
 
 
 class _Given(NamedTuple):
@@ -106,7 +111,12 @@ def _read(
     return given
 
 
-class Mixtures:
+def _task(template: GaussianMixture, sizes: list[int], criterion: str) -> many.Task:
+    covariance, reg_covar = TYPES[template.covariance_type], number_or_none(template.reg_covar)
+    return many.Task(covariance, sizes, criterion, reg_covar, int(template.max_iter))
+
+
+class Mixtures(Pickled):
     """What `fit_many` returns: m fitted mixtures, with room for the largest K.
 
     Components are in the order of their means' first coordinate. One that a set does not use has
@@ -145,6 +155,15 @@ class Mixtures:
         self.covariances_ = fits.covariances.reshape(-1, *shape).copy()
         self.log_likelihoods_, self.criteria_ = fits.log_likelihoods.copy(), fits.criteria
         self.sizes_, self.n_iter_ = np.array(fits.task.sizes), fits.n_iter.copy()
+
+    def _to_plain(self) -> dict[str, Any]:
+        return vars(self) | {"_fits": {name: getattr(self._fits, name) for name in _STORED}}
+
+    def _from_plain(self, plain: dict[str, Any]) -> None:
+        vars(self).update(plain)
+        task = _task(self._template, self.sizes_.tolist(), "bic")  # the criterion has done its work
+        self._fits = many.Fits(task, 0, self.means_.shape[2])
+        vars(self._fits).update({name: plain["_fits"][name] for name in _STORED})
 
     def __len__(self) -> int:
         return len(self.status_)
@@ -235,13 +254,7 @@ def fit_many(
         n_jobs=n_jobs,
     )
     check_criterion(criterion)
-    task = many.Task(
-        TYPES[covariance_type],
-        check_sizes(n_components),
-        criterion,
-        number_or_none(reg_covar),
-        int(max_iter),
-    )
+    task = _task(template, check_sizes(n_components), criterion)
     sets, *_ = given = _read(template, datasets, groups)
     check_memory(task.covariance.layout, task.sizes[-1], sets.X.shape[1])
     if sample_weight is not None:

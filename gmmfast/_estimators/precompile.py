@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels import plan, shell, team
+from .._kernels.passes import plan
+from .._kernels.threads import shell, team
 from .gaussian import GaussianMixture
 from .many import fit_many
 

@@ -14,11 +14,12 @@ from .._kernels import threads
 from .._model import univariate
 from .._model.mixture import Mixture
 from .._search import entropy
-from . import attributes, hooks
+from . import hooks
 from .base import MixtureEstimator
-from .inputs import as_floats, as_source, column_names
-from .summary import MixtureSummary
-from .tables import counted_noun
+from .inputs.arguments import as_floats, as_source, column_names
+from .reports.summary import MixtureSummary
+from .reports.tables import components_of, counted_noun
+from .storage import attributes
 
 
 def _values(given: Any) -> np.ndarray:
@@ -111,7 +112,9 @@ class ReadingMixture(MixtureEstimator):
         notes = self._remarks() + ["summary(X) adds the likelihood."] * (not criteria)
         collapsed = np.array(getattr(self, "collapsed_", np.zeros(size)), bool)
         title = f"{type(self).__name__}: {', '.join(counts)}"
-        return MixtureSummary(criteria, title, mixture, column_names(self), rows, collapsed, notes)
+        return MixtureSummary(
+            criteria, title, components_of(mixture), column_names(self), rows, collapsed, notes
+        )
 
     def _univariate(self, who: str) -> Mixture:
         check_is_fitted(self)

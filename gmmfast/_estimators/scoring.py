@@ -14,9 +14,10 @@ from .._em.predictions import Answer, Query
 from .._kernels import threads
 from .._kernels.elementary import LN2
 from .._model import queries
-from . import attributes, hooks
-from .inputs import as_source
-from .lazy_inputs import answer_like
+from . import hooks
+from .inputs.arguments import as_source
+from .inputs.lazy_inputs import answer_like
+from .storage import attributes
 from .stored import StoredMixture
 
 

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._data.columns import Summary
 from .._data.sources import ERRORS, LABELS, Block, Source, counted
 from .._em.covariance import MODELS, TYPES, CovarianceModel
-from .._em.knowledge import Knowledge
+from .._em.options import Knowledge
 from .._kernels import threads
 from .._search.fit import check_enough
 from .._search.grid import Choice, Grid
@@ -21,9 +21,10 @@ from .._search.informed_grid import InformedGrid
 from .._search.memory import check_memory
 from .base import generator, number_or_none
 from .gaussian import GaussianMixture
-from .inputs import as_source
-from .options import Options, Prior, in_use
-from .progress import bar
+from .inputs.arguments import as_source
+from .inputs.settings import Options, Prior, in_use
+from .reports.progress import bar
+from .storage.storable import Pickled
 
 
 class NoChoiceError(ValueError):
@@ -32,6 +33,9 @@ class NoChoiceError(ValueError):
 
 class Table(list[dict[str, Any]]):
     """One dict for each cell, best first. ``pandas.DataFrame(table)`` takes it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
     def __repr__(self) -> str:
         names = list(self[0]) if self else []
@@ -46,7 +50,7 @@ class Table(list[dict[str, Any]]):
 
 
 @dataclass(frozen=True, repr=False)
-class Selection:
+class Selection(Pickled):
     """What `select` returns.
 
     Attributes
@@ -67,6 +71,9 @@ class Selection:
     table_: Table
     criterion: str
     at_edge_: bool
+
+    def _from_plain(self, plain: dict[str, Any]) -> None:
+        vars(self).update(plain, table_=Table(plain["table_"]))
 
     def __repr__(self) -> str:
         best, excluded = self.best_, sum(bool(row["reason"]) for row in self.table_)

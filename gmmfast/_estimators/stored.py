@@ -1,6 +1,7 @@
 """The fitted state of both estimators: attributes, files, and copies to and from scikit-learn."""
 
 import copy
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, ClassVar, Self
 
@@ -11,9 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._em.covariance import TYPES
 from .._model.mixture import Mixture
-from . import attributes, file_format, hooks, parameters
-from .file_format import Memory, Saved
-from .pickling import Versioned
+from . import hooks
+from .inputs import parameters
+from .storage import attributes
+from .storage.file_format import Saved
+from .storage.state import Memory, memory_of, state_of
+from .storage.storable import Storable
 
 _SCALARS = frozenset([int, float, str, bool, type(None)])
 
@@ -23,7 +27,7 @@ def _check_scalar(cls: Any, name: str, value: object) -> None:
     validate_parameter_constraints(cls._parameter_constraints, {name: value}, cls.__name__)
 
 
-class StoredMixture(Versioned, BaseMixture):
+class StoredMixture(Storable, BaseMixture):
     _sklearn_class: ClassVar[type]
     covariances_: Any = attributes.Form()
     precisions_cholesky_: Any = attributes.Form()
@@ -66,52 +70,65 @@ class StoredMixture(Versioned, BaseMixture):
         is_current = self._memory_of == attributes.look(self).prints
         return self._memory if is_current else Memory(*self._memory[:2])
 
-    def save(self, path: file_format.File) -> None:
-        """Write the fitted model as an ``.npz`` file with no pickle in it.
+    def _state(self) -> dict[str, Any]:
+        memory = self._remembered()
+        return state_of(memory, self._read() if memory.stream else None)
 
-        Parameters
-        ----------
-        path : str, path-like or binary file object
-            A path is used as it is, with no suffix added, and is replaced atomically.
-        """
-        check_is_fitted(self)
+    def _take_state(self, state: dict[str, Any]) -> None:
+        self._remember(memory_of(state, TYPES[self.covariance_type].layout, *np.shape(self.means_)))
+
+    def _to_plain(self) -> dict[str, Any]:
+        """The attributes as they are, even in the middle of an edit."""
+        plain = {
+            k: v for k, v in vars(self).items() if k not in ("_watch", "_memory", "_memory_of")
+        }
+        if "_watch" in vars(self):
+            plain["_newer"] = attributes.look(self).newer
+        with suppress(ValueError):  # `covariance_type` was changed after the fit
+            plain |= {"_state": self._state()} if "_memory" in vars(self) else {}
+        return plain
+
+    def _from_plain(self, plain: dict[str, Any]) -> None:
+        self.__dict__.update({k: v for k, v in plain.items() if k not in ("_newer", "_state")})
+        if "_newer" in plain:
+            attributes.note_assignment(self, plain["_newer"])
+        with suppress(AttributeError, KeyError, TypeError, ValueError):  # likewise, or `means_`
+            self._take_state(plain["_state"])
+
+    def __copy__(self) -> Self:
+        """A copy is not stored, so it keeps a warm-up's rows."""
+        model = object.__new__(type(self))
+        model.__dict__.update(vars(self))
+        return model
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        model = memo[id(self)] = object.__new__(type(self))
+        model.__dict__.update(copy.deepcopy(vars(self), memo))
+        return model
+
+    def _saved(self) -> Saved:
         hooks.refuse(self, {"save": True})
-        own: Any = next(cls for cls in type(self).__mro__ if "_sklearn_class" in vars(cls))
-        settings = {name: getattr(self, name) for name in own().get_params()}
-        state = file_format.state_of(self._remembered())
-        saved = Saved(own.__name__, settings, self._consistent_state(), state)
-        own._restored(saved)  # never replace a good file by one that will not load
-        file_format.write(saved, path)
+        return super()._saved()._replace(fitted=self._consistent_state(), state=self._state())
 
-    @classmethod
-    def _restored(cls, saved: Saved) -> Self:
+    def _restore(self, saved: Saved) -> None:
         """Everything that the kernels will read must have the right shape, and agree."""
-        model = cls(**saved.settings)
-        model._validate_params()
-        model.__dict__.update(
-            {k: value for k, value in saved.fitted.items() if k[-1] == "_" != k[0]}
-        )
         for name, value in saved.fitted.items():
             if np.asarray(value).dtype.kind == "f" and np.isnan(value).any():
                 raise ValueError(f"{name} contains NaN")
-        attributes.note_assignment(model, None)
-        layout = TYPES[model.covariance_type].layout
-        shape: tuple[int, ...] = np.shape(model.means_)
-        if shape != (model.n_components, getattr(model, "n_features_in_", shape[-1])):
+        attributes.note_assignment(self, None)
+        layout = TYPES[self.covariance_type].layout
+        shape: tuple[int, ...] = np.shape(self.means_)
+        if shape != (self.n_components, getattr(self, "n_features_in_", shape[-1])):
             raise ValueError(f"means_ has shape {shape}, against n_components and n_features_in_")
-        if len(getattr(model, "feature_names_in_", model.means_[0])) != shape[1]:
+        if len(getattr(self, "feature_names_in_", self.means_[0])) != shape[1]:
             raise ValueError("feature_names_in_ does not match means_")
         shares = np.append(
-            model.weights_,
-            np.asarray(model.weights_).dtype.type(getattr(model, "noise_weight_", 0)),
+            self.weights_, np.asarray(self.weights_).dtype.type(getattr(self, "noise_weight_", 0))
         )
         parameters.weights(shares, shape[0] + 1)
-        parameters.array(model.precisions_, layout.public_shape(*shape), "precisions_")
-        parameters.check_agreement(
-            model._read(), np.result_type(np.asarray(model.covariances_), "f")
-        )
-        model._remember(file_format.memory_of(saved.state, layout, shape))
-        return model
+        parameters.array(self.precisions_, layout.public_shape(*shape), "precisions_")
+        parameters.check_agreement(self._read(), np.result_type(np.asarray(self.covariances_), "f"))
+        self._take_state(saved.state)
 
     def _consistent_state(self) -> dict[str, Any]:
         """Copies of the public fitted attributes, with any edit carried to the other form."""

@@ -3,9 +3,9 @@
 import numpy as np
 
 from . import threads
-from .jit import Kernel
-from .records import Integers, Record, fields
-from .simd import Cell, Int, Pointer, loop, micro
+from .compiler.jit import Kernel
+from .compiler.records import Integers, Record, fields
+from .compiler.simd import Cell, Int, Pointer, loop, micro
 
 _LANES = 32  # on every CPU, so that a pickled digest stays valid
 _PIECE = 1 << 15  # words

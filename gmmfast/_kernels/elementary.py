@@ -13,7 +13,7 @@ from typing import Any
 from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .simd import (
+from .compiler.simd import (
     F32,
     F64,
     I32,

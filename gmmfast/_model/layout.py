@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._kernels import densities, gaps, moments
-from .._kernels.densities import Density
-from .._kernels.jit import Kernel
-from .._kernels.moments import Moments
-from .._kernels.update import (
+from .._kernels.compiler.jit import Kernel
+from .._kernels.passes import densities, gaps, moments
+from .._kernels.passes.densities import Density
+from .._kernels.passes.moments import Moments
+from .._kernels.solver.cholesky import (
     Factored,
     Floor,
     factorise,

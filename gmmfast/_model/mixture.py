@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma
 
-from .._kernels.sweep import Gaussians
+from .._kernels.passes.sweep import Gaussians
 from .layout import DIAG, SPHERICAL, Layout
 
 

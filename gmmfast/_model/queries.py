@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .._kernels.update import times_transpose
+from .._kernels.solver.cholesky import times_transpose
 from .mixture import Mixture, Noise
 
 
@@ -42,6 +42,16 @@ def conditional(
     return part._replace(
         noise=mixture.noise and Noise(max(weights[-1], 1e-300), mixture.noise.bounds[:, rest])
     )
+
+
+def correlated(z: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """Standard normal draws (n, m, d), given variances (n, d) or singular covariances (n, d, d)."""
+    if covariances.ndim == 2:
+        return z * np.sqrt(covariances)[:, None]
+    sds = np.sqrt(covariances.diagonal(0, 1, 2))[:, None]
+    units = sds * sds.mT
+    values, vectors = np.linalg.eigh(covariances / np.where(units > 0, units, np.inf))
+    return (z * np.sqrt(values.clip(0))[:, None]) @ vectors.mT * sds
 
 
 def sample(

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from .._data.sources import LABELS
 from .._em import passes
-from .._em.knowledge import Fixed
+from .._em.options import Fixed
 from .._em.problem import Problem
 from .._model.mixture import Mixture
 from .._model.stats import Stats

@@ -10,11 +10,11 @@ import numpy as np
 
 from .._data.sources import ERRORS, Source, column_name
 from .._em import loop
-from .._em.knowledge import FIRST_NOISE
 from .._em.loop import Fit, Stopping
+from .._em.options import FIRST_NOISE
 from .._em.problem import Problem
-from .._kernels.solver.loop import tolerance
-from .._kernels.solver.race import SETTLING_STEPS
+from .._kernels.solver.candidates import SETTLING_STEPS
+from .._kernels.solver.iteration import tolerance
 from .._model.layout import IllDefinedError
 from .._model.mixture import Mixture, logarithms
 from .._model.stats import Stats

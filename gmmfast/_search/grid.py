@@ -17,8 +17,8 @@ from .._em.loop import Fit, Stopping
 from .._em.objective import Objective
 from .._em.problem import Problem
 from .._kernels import threads
-from .._kernels.solver.earned import small_sample_penalty
-from .._kernels.solver.race import SETTLING_STEPS
+from .._kernels.solver.candidates import SETTLING_STEPS
+from .._kernels.solver.optimism import small_sample_penalty
 from .._model.layout import DIAG, FULL, IllDefinedError
 from .._model.mixture import Mixture
 from .._model.stats import Stats

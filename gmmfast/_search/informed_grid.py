@@ -8,8 +8,8 @@ import numpy as np
 
 from .._em import predictions
 from .._em.covariance import CovarianceModel
-from .._em.knowledge import Knowledge
 from .._em.objective import Objective
+from .._em.options import Knowledge
 from .._em.problem import Problem
 from .._model.layout import IllDefinedError
 from .._model.stats import Stats

@@ -9,15 +9,16 @@ import numpy as np
 from .._data import sampling
 from .._data.sources import Block, Rows, Source
 from .._em import passes
-from .._em.compiled import Builder
-from .._kernels import centroids, responsibilities, threads
-from .._kernels.plan import Program, Shape, plan_for, size_class
-from .._kernels.solver import estep
-from .._kernels.solver import kmeans as compiled
-from .._kernels.sweep import sweep
-from .._kernels.team import Team
-from .._kernels.tiles import Sweep
-from .._kernels.workspace import Blueprint, Place
+from .._em.exchange import Builder
+from .._kernels import threads
+from .._kernels.compiler.workspace import Blueprint, Place
+from .._kernels.passes import centroids, responsibilities
+from .._kernels.passes.plan import Program, Shape, plan_for, size_class
+from .._kernels.passes.sweep import sweep
+from .._kernels.passes.tiles import Sweep
+from .._kernels.solver import accumulation as estep
+from .._kernels.solver import lloyd as compiled
+from .._kernels.threads.team import Team
 from .._model.layout import SPHERICAL
 from .._model.mixture import Mixture
 from .._model.stats import Stats

@@ -9,10 +9,10 @@ from .._data import sampling
 from .._data.sources import Source
 from .._em.loop import Fit
 from .._em.problem import Problem
-from .._kernels.axes import eigen
-from .._kernels.plan import Program
-from .._kernels.responsibilities import TOP_TWO
-from .._kernels.sweep import sweep
+from .._kernels.passes.plan import Program
+from .._kernels.passes.responsibilities import TOP_TWO
+from .._kernels.passes.sweep import sweep
+from .._kernels.solver.rotations import eigen
 from .._model.mixture import Mixture
 from .._model.stats import Stats
 from . import ranking

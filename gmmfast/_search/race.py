@@ -10,19 +10,24 @@ import numpy as np
 
 from .._data.columns import Summary
 from .._em import loop, passes, regulariser
-from .._em.compiled import Builder, Solver, stats_record
 from .._em.covariance import TYPES, CovarianceModel
 from .._em.estep import EStep, RowWise, Stages
+from .._em.exchange import Builder, Solver, stats_record
 from .._em.loop import Fit, Stopping
 from .._em.objective import Objective
 from .._em.problem import Problem
-from .._kernels import responsibilities, threads
-from .._kernels.plan import Program, Shape, size_class
-from .._kernels.records import Address
-from .._kernels.solver import columns, earned, estep, model, partitions, race, repair, views
-from .._kernels.solver.kmeans import Random, n_uniforms
-from .._kernels.solver.vectors import lay_out_table
-from .._kernels.workspace import Blueprint, Place
+from .._kernels import threads
+from .._kernels.compiler.records import Address
+from .._kernels.compiler.workspace import Blueprint, Place
+from .._kernels.passes import responsibilities
+from .._kernels.passes.plan import Program, Shape, size_class
+from .._kernels.solver import accumulation as estep
+from .._kernels.solver import candidates as race
+from .._kernels.solver import model, partitions, repair, views
+from .._kernels.solver import optimism as earned
+from .._kernels.solver import scales as columns
+from .._kernels.solver.lloyd import Random, n_uniforms
+from .._kernels.vectors import lay_out_table
 from .._model.layout import DIAG, FULL, Layout
 from .._model.stats import Stats
 from . import clutter, kmeans, ranking

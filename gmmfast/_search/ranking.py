@@ -8,14 +8,16 @@ import numpy as np
 from .._data.columns import Columns
 from .._data.sources import ERRORS
 from .._em import regulariser
-from .._em.compiled import Builder, Solver, stats_record
 from .._em.covariance import CovarianceModel
+from .._em.exchange import Builder, Solver, stats_record
 from .._em.loop import Fit
 from .._em.problem import Problem
 from .._kernels import threads
-from .._kernels.records import Address
-from .._kernels.solver import columns, earned, model
-from .._kernels.workspace import Blueprint, Place
+from .._kernels.compiler.records import Address
+from .._kernels.compiler.workspace import Blueprint, Place
+from .._kernels.solver import model
+from .._kernels.solver import optimism as earned
+from .._kernels.solver import scales as columns
 
 
 def searched(problem: Problem) -> Problem:

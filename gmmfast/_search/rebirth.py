@@ -9,7 +9,7 @@ from .._data.sources import Rows
 from .._em import predictions
 from .._em.objective import Objective
 from .._em.problem import Problem
-from .._kernels.solver.objective import LEAST_SHARE
+from .._kernels.solver.regularisation import LEAST_SHARE
 from .._model import queries
 from .._model.layout import IllDefinedError
 from .._model.mixture import Mixture

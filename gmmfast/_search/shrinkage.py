@@ -9,7 +9,7 @@ import numpy as np
 
 from .._em.covariance import CovarianceModel
 from .._em.objective import Objective
-from .._kernels.update import Floor
+from .._kernels.solver.cholesky import Floor
 from .._model.mixture import Mixture, logarithms
 from .._model.stats import Stats
 

@@ -14,19 +14,11 @@ from .._em.loop import Fit
 from .._em.objective import Objective
 from .._em.online import Seen
 from .._em.problem import Problem
-from .._kernels.update import Floor
+from .._kernels.solver.cholesky import Floor
 from .._model.mixture import Mixture
 from .._model.stats import Stats
 from . import fit, rebirth
-
-
-class WarmUp(NamedTuple):
-    """The first rows, kept until there are enough to start well from."""
-
-    rows: np.ndarray  # (m, d)
-    weights: np.ndarray  # (m,)
-    searched: int  # rows that there were at the last search for a start
-    seed: int  # of those searches
+from .warm_up import WarmUp
 
 
 class Stream(NamedTuple):
@@ -66,7 +58,8 @@ class Learner(NamedTuple):
         """After one more batch. The fit's bound is the batch's mean log-likelihood before it."""
         if stream.warm_up:
             stream, mixture = self._warmed(stream, stream.warm_up, mixture, batch)
-        is_recent = stream.warm_up is None
+        # Rows that are kept are fitted afresh. Otherwise early rows must fade.
+        is_recent = stream.warm_up is None or stream.warm_up.groups is not None
         assert mixture is not None
         floor, survey = stream.regulariser, batch.survey
         objective = self.objective_with(
@@ -103,25 +96,26 @@ class Learner(NamedTuple):
             sampling.everything(batch) if survey.rows <= enough else sampling.draw(batch, enough, 0)
         )
         weights = new.whole.counts() * (survey.weight / new.whole.counts().sum())
-        # However short the half-life, no kept row may vanish beside the newest.
-        decay = max(stream.seen.decay(survey, self.half_life), 1e-9)
-        weights = np.append(np.maximum(kept.weights * decay, 1e-9 * weights.max()), weights)
-        rows = Rows(np.concatenate([kept.rows, new.X]), weights, names=batch.names)
-        is_enough, searched = rows.n >= enough or survey.rows > enough, kept.searched
+        earlier, kept = (
+            kept,
+            kept.extended(new.X, weights, stream.seen.decay(survey, self.half_life)),
+        )
+        is_enough = kept.n >= enough or survey.rows > enough
+        if not (is_enough or kept.n >= 2 * kept.searched):
+            return stream._replace(warm_up=kept), mixture
+        rows, settings = Rows(*kept.all_rows(), names=batch.names), self.settings
         if is_enough:
             fit.check_observed(rows, f" in the first {enough} rows, which a stream starts from")
-        if is_enough or rows.n >= 2 * searched:
-            settings, summary, searched = self.settings, Summary(counted(rows)), rows.n
-            if rows.n < settings.n_components:
-                settings = settings._replace(start=settings.start._replace(method="auto"))
-            problem = Problem.of(summary, self.objective_for(summary))
-            mixture = fit.best_fit(problem, settings, np.random.RandomState(kept.seed)).mixture
-            # The earlier rows only: `advance` adds the batch itself, in full.
-            stats = (
-                problem.on(Rows(kept.rows, kept.weights)).estep.accumulate(mixture)
-                if len(kept.rows)
-                else None
-            )
-            stream = Stream(stats, stream.seen, problem.objective.regulariser)
-        warm_up = None if is_enough else WarmUp(rows.X, weights, searched, kept.seed)
-        return stream._replace(warm_up=warm_up), mixture
+        if rows.n < settings.n_components:
+            settings = settings._replace(start=settings.start._replace(method="auto"))
+        summary = Summary(counted(rows))
+        if kept.groups:
+            summary.columns = summary.columns.no_finer_than(np.nan_to_num(kept.steps(), posinf=0))
+        problem = Problem.of(summary, self.objective_for(summary))
+        mixture = fit.best_fit(problem, settings, np.random.RandomState(kept.seed)).mixture
+        # The earlier rows only: `advance` adds the batch itself, in full.
+        stats = (
+            problem.on(Rows(*earlier.all_rows())).estep.accumulate(mixture) if earlier.n else None
+        )
+        warm_up = None if is_enough else kept._replace(searched=kept.n)
+        return Stream(stats, stream.seen, problem.objective.regulariser, warm_up), mixture

@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from .._data import sampling
 from .._data.lazy import lazy
 from .._em import predictions
-from .._estimators import attributes
 from .._estimators.bayesian import BayesianGaussianMixture
 from .._estimators.gaussian import GaussianMixture
-from .._estimators.inputs import as_source, column_names, column_positions
+from .._estimators.inputs.arguments import as_source, column_names, column_positions
 from .._estimators.reading import ReadingMixture
+from .._estimators.storage import attributes
 from .._model import queries
 from .._model.mixture import Mixture
 from . import _colours

@@ -16,10 +16,12 @@ from ..._em.estep import EStep
 from ..._kernels import threads
 from ..._model.layout import DIAG, FULL
 from ..._search import fit, shrinkage
-from .. import attributes
 from ..base import transaction
 from ..gaussian import GaussianMixture
-from .base import MixtureUser
+from ..inputs import parameters
+from ..storage import attributes
+from ..storage.file_format import Saved
+from .choosing import MixtureUser
 
 
 class MixtureClassifier(ClassifierMixin, MixtureUser):
@@ -50,6 +52,13 @@ class MixtureClassifier(ClassifierMixin, MixtureUser):
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had string column names.
     """
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore(saved)
+        parameters.weights(self.class_prior_, len(self.classes_))
+        used = np.arange(self.n_features_in_)[self.columns_]
+        if [m.n_features_in_ for m in self.mixtures_] != [len(used)] * len(self.classes_):
+            raise ValueError("mixtures_ does not match classes_ and columns_")
 
     def _of_class(self, rows: Rows, name: Any) -> GaussianMixture:
         fit.check_observed(rows, f" of class {name!r}")

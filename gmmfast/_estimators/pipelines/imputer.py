@@ -6,8 +6,9 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..base import transaction
-from ..inputs import as_source
-from .base import MixtureUser
+from ..inputs.arguments import as_source
+from ..storage.file_format import Saved
+from .choosing import MixtureUser
 
 
 class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureUser):
@@ -35,6 +36,16 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureUser):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _saved(self) -> Saved:
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        return super()._saved()._replace(state={"output": output})
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore(saved)
+        self.set_output(transform=saved.state["output"])
+        if self.mixture_.n_features_in_ != self.n_features_in_:
+            raise ValueError("mixture_ does not match n_features_in_")
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the mixture to the observed values.

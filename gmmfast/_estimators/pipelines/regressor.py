@@ -9,10 +9,11 @@ from sklearn.utils.validation import check_is_fitted, check_X_y
 from ..._data.sources import Rows
 from ..._em import imputation
 from ..._kernels import threads
-from .. import frames
 from ..base import transaction
-from ..inputs import as_floats
-from .base import MixtureUser
+from ..inputs import frames
+from ..inputs.arguments import as_floats
+from ..storage.file_format import Saved
+from .choosing import MixtureUser
 
 
 class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
@@ -37,6 +38,15 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
     feature_names_in_ : ndarray of shape (n_features,)
         Only if X had string column names.
     """
+
+    def _saved(self) -> Saved:
+        return super()._saved()._replace(state={"target_shape": self._target_shape})
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore(saved)
+        self._target_shape = saved.state["target_shape"]
+        if self.mixture_.n_features_in_ != self.n_features_in_ + np.prod(self._target_shape):
+            raise ValueError("mixture_ does not match n_features_in_ and the targets")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the joint mixture.

@@ -5,14 +5,14 @@ Each turns regularised scatters W_k into covariances, in place.
 
 import math
 
-from ..jit import routine_kernel
-from ..records import Doubles
-from ..routines import routine
-from ..team import for_each
+from ..compiler.jit import routine_kernel
+from ..compiler.records import Doubles
+from ..compiler.routines import routine
+from ..threads.team import for_each
+from ..vectors import LONG, add, copy, put, scale, total
 from .eigen import decompose, rotate
 from .model import Form, Mixture, log_det, trace
-from .objective import EQUAL, IDENTITY, VARIABLE, Objective, Scratch, factorise
-from .vectors import LONG, add, copy, put, scale, total
+from .regularisation import EQUAL, IDENTITY, VARIABLE, Objective, Scratch, factorise
 
 # From the previous M step's answer, a few inner steps raise the objective, which is all EM needs.
 _WARM_STEPS = 2

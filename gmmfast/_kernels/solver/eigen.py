@@ -1,11 +1,11 @@
 """Eigenvectors inside the solver, by the plane rotations of `axes`."""
 
-from ..axes import MOST_SWEEPS
-from ..records import Doubles
-from ..routines import routine
-from ..team import share
-from .objective import Scratch
-from .vectors import copy, largest, put
+from ..compiler.records import Doubles
+from ..compiler.routines import routine
+from ..threads.team import share
+from ..vectors import copy, largest, put
+from .regularisation import Scratch
+from .rotations import MOST_SWEEPS
 
 
 @routine

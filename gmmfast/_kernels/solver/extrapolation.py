@@ -9,13 +9,13 @@ obeys the model.
 
 import math
 
-from ..records import Doubles, Record, fields
-from ..routines import routine
-from ..simd import Cell, Int, Pointer, Value, loop
-from ..team import Team, for_each
+from ..compiler.records import Doubles, Record, fields
+from ..compiler.routines import routine
+from ..compiler.simd import Cell, Int, Pointer, Value, loop
+from ..threads.team import Team, for_each
+from ..vectors import LONG, copy, largest, scale, total
 from .model import Form, Mixture, Stats, matrices
-from .objective import LEAST_SHARE
-from .vectors import LONG, copy, largest, scale, total
+from .regularisation import LEAST_SHARE
 
 MEMORY = 7  # moves that the curvature is learnt from; 12 saves under 5% of the passes
 

@@ -2,10 +2,10 @@
 
 import math
 
-from ..records import Doubles, Record, fields
-from ..routines import routine
-from ..team import Team
-from .vectors import add, copy, inner, put, total
+from ..compiler.records import Doubles, Record, fields
+from ..compiler.routines import routine
+from ..threads.team import Team
+from ..vectors import add, copy, inner, put, total
 
 
 @fields

@@ -2,13 +2,13 @@
 
 import math
 
-from ..jit import routine_kernel
-from ..records import Doubles, Record, call, fields
-from ..routines import routine
-from ..team import for_each
+from ..compiler.jit import routine_kernel
+from ..compiler.records import Doubles, Record, call, fields
+from ..compiler.routines import routine
+from ..threads.team import for_each
+from ..vectors import LONG, add, copy, largest, scale, total
 from .model import Mixture, Stats, matrices, misfit
-from .objective import LEAST_SHARE, Knowledge, Objective, complete, factorise, use_floor
-from .vectors import LONG, add, copy, largest, scale, total
+from .regularisation import LEAST_SHARE, Knowledge, Objective, complete, factorise, use_floor
 
 _MEMORY = 2e-15  # of the previous covariance, as scikit-learn's counts gain ten epsilons
 _HARMLESS = 1e-6  # of trace(precision @ what was added): a row loses a quarter of its square

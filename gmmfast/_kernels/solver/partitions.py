@@ -1,12 +1,12 @@
 """Partitions of the rows: k-means in each view, and how far two partitions agree."""
 
-from ..records import Doubles, Integers, Record, fields
-from ..routines import routine
-from .columns import Columns
-from .estep import EStep, Rows, accumulate, point_at
-from .kmeans import KMeans, copy_row, lloyd, seed
+from ..compiler.records import Doubles, Integers, Record, fields
+from ..compiler.routines import routine
+from ..vectors import Table, clear, put, tally
+from .accumulation import EStep, Rows, accumulate, point_at
+from .lloyd import KMeans, copy_row, lloyd, seed
 from .model import Form, Mixture, Stats
-from .vectors import Table, clear, put, tally
+from .scales import Columns
 from .views import Views, make_invariant, standardise, stretch
 
 AS_GIVEN, STANDARDISED, INVARIANT, STRETCHED = range(4)

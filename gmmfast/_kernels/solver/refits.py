@@ -1,11 +1,11 @@
 """EM on the same rows under many weightings, each run whole by one worker."""
 
-from ..jit import routine_kernel
-from ..records import Doubles, Integers, Record, call, fields
-from ..team import Team
-from .loop import CONVERGED, ITERATE, Run, restart
+from ..compiler.jit import routine_kernel
+from ..compiler.records import Doubles, Integers, Record, call, fields
+from ..threads.team import Team
+from ..vectors import copy
+from .iteration import CONVERGED, ITERATE, Run, restart
 from .model import Mixture, copy_mixture, matrices
-from .vectors import copy
 
 
 @fields

@@ -6,19 +6,19 @@ there are. Pairs are kept in a table, so that nothing has K^2 entries.
 
 import math
 
-from ..records import Doubles, Integers, Record, fields
-from ..responsibilities import NOISE_ROW
-from ..routines import routine
-from ..slabs import run_pass
-from ..tiles import Sweep
-from .earned import Ranking, unearned
-from .estep import Rows, accumulate, use_mixture
-from .kmeans import Random, uniform
-from .loop import Run, iterate, restart
+from ..compiler.records import Doubles, Integers, Record, fields
+from ..compiler.routines import routine
+from ..passes.responsibilities import NOISE_ROW
+from ..passes.slabs import run_pass
+from ..passes.tiles import Sweep
+from ..vectors import Table, add, clear, copy, inner, largest, put, scale, tally
+from .accumulation import Rows, accumulate, use_mixture
+from .iteration import Run, iterate, restart
+from .lloyd import Random, uniform
 from .model import Form, Mixture, Stats, add_outer, copy_component, log_det, trace
 from .mstep import estimate
-from .objective import LEAST_SHARE, factorise_one, pool
-from .vectors import Table, add, clear, copy, inner, largest, put, scale, tally
+from .optimism import Ranking, unearned
+from .regularisation import LEAST_SHARE, factorise_one, pool
 
 _GROWN_STEPS = 6  # with 4, one fit in two misses a cluster of a 10 x 10 grid
 NEIGHBOURS = 5  # that each component is priced against

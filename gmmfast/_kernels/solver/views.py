@@ -7,15 +7,15 @@ A view is stored column by column, and is centred.
 
 import math
 
+from ..compiler.records import Doubles, Record, fields
+from ..compiler.routines import routine
+from ..compiler.simd import Int, Pointer, loop
 from ..elementary import LN2, exp2_above
-from ..records import Doubles, Record, fields
-from ..routines import routine
-from ..simd import Int, Pointer, loop
-from .columns import Columns
+from ..vectors import add, inner, largest, multiply, put, scale, total
+from .accumulation import Rows
 from .eigen import decompose
-from .estep import Rows
-from .objective import Scratch
-from .vectors import add, inner, largest, multiply, put, scale, total
+from .regularisation import Scratch
+from .scales import Columns
 
 MOST_WHITENED_COLUMNS = 128  # the invariant view costs d^2 a row and d^3 besides
 _BLOCK = 256  # rows whose columns stay in the cache while they are mixed

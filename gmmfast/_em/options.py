@@ -1,0 +1,99 @@
+"""What a user can tell an objective: that there is noise, a prior, and fixed values."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels.solver import model
+from .._kernels.solver import priors as informed
+from .._kernels.solver import regularisation as objective
+from .._model.layout import Layout
+from .._model.mixture import Mixture, Noise, logarithms
+from .covariance import CovarianceModel
+
+FIRST_NOISE = (
+    0.1  # its weight, in a start that says nothing of it. EM can lower it faster than raise it
+)
+
+
+class Conjugate(NamedTuple):
+    """The prior of `solver.informed`."""
+
+    mean: np.ndarray  # (d,)
+    shrinkage: float
+    dof: float
+    scale: np.ndarray  # one matrix, in the layout's shape
+
+
+class Fixed(NamedTuple):
+    """A component's value is all NaN where it is free."""
+
+    weights: np.ndarray  # (K,)
+    means: np.ndarray  # (K, d)
+    covariances: np.ndarray  # in the layout's shape
+    factors: np.ndarray
+    has_equal_weights: bool = False  # they are otherwise free
+
+    @classmethod
+    def none(cls, layout: Layout, size: int, d: int) -> "Fixed":
+        shapes = (size,), (size, d), *[layout.shape(size, d)] * 2
+        weights, means, covariances, factors = (np.full(shape, np.nan) for shape in shapes)
+        return cls(weights, means, covariances, factors)
+
+    def given(self, name: str) -> np.ndarray:
+        """(K,) bool, for "weights", "means" or "covariances"."""
+        values = getattr(self, name)
+        return np.broadcast_to(~np.isnan(values.reshape(len(values), -1)[:, 0]), self.weights.shape)
+
+
+def n_parameters(
+    covariance: CovarianceModel, size: int, d: int, has_noise: bool, fixed: Fixed | None
+) -> int:
+    """Noise has two, as in mclust: its weight, and the volume of its box."""
+    count = covariance.n_parameters(size, d) + 2 * has_noise
+    if fixed is None:
+        return count
+    weights, means, covariances = (int(fixed.given(name).sum()) for name in Fixed._fields[:3])
+    free_weights = 1 if fixed.has_equal_weights else size - weights
+    count -= size + has_noise - max(free_weights + has_noise, 1) + means * d
+    in_covariances = covariance.n_parameters(size, d) - (size * (1 + d) - 1)
+    return count - in_covariances * covariances // size
+
+
+class Knowledge(NamedTuple):
+    size: int
+    box: np.ndarray | None = None  # `Noise.bounds`
+    prior: Conjugate | None = None
+    fixed: Fixed | None = None
+
+    def record(self, layout: Layout, d: int) -> objective.Knowledge:
+        """With room for a repair's mixture, of twice the size."""
+        size, (_, box, prior, fixed) = 2 * self.size, self
+        room = {"counts": size, "means": size * d, "scatters": layout.own.shape(size, d)}
+        record = objective.Knowledge(
+            before=informed.before.address(),
+            after=informed.after.address(),
+            evaluate=informed.evaluate.address(),
+        ).set(stats=model.Stats().set(**{name: np.empty(shape) for name, shape in room.items()}))
+        if box is not None:
+            record.set(has_noise=1, log_widths=Noise(0.0, box).log_widths)
+        if prior:
+            record.set(**prior._asdict())
+        return record.set(is_fixed=1, **fixed._asdict()) if fixed else record
+
+    def imposed(self, start: Mixture) -> Mixture:
+        """A start with the noise and the fixed values that it must have."""
+        noise = 0.0 if self.box is None else start.noise.weight if start.noise else FIRST_NOISE
+        shares = np.append(start.weights / start.weights.sum() * (1 - noise), noise)
+        if fixed := self.fixed:
+            if fixed.has_equal_weights:
+                shares[:-1] = shares[:-1].mean()
+            given = np.append(fixed.weights, np.nan)
+            left = (1 - np.nansum(given)) / (shares[np.isnan(given)].sum() or 1)
+            shares = np.where(np.isnan(given), shares * left, given)
+            own = {name: getattr(fixed, name) for name in ("means", "covariances", "factors")}
+            start = start._replace(
+                **{k: np.where(np.isnan(v), getattr(start, k), v) for k, v in own.items()}
+            )
+        box = None if self.box is None else Noise(float(shares[-1]), self.box)
+        return start._replace(weights=shares[:-1], log_weights=logarithms(shares[:-1]), noise=box)

@@ -1,0 +1,215 @@
+"""The settings `noise`, `prior` and `fixed`: checked, and completed from the rows."""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from ..._data.columns import Summary
+from ..._data.lazy import lazy
+from ..._em import defaults, passes, regulariser
+from ..._em.covariance import TYPES, CovarianceModel
+from ..._em.objective import Objective, obeys
+from ..._em.options import Conjugate, Fixed, Knowledge
+from ..._em.problem import Problem
+from ..._model.layout import Layout
+from ..._model.mixture import Mixture
+from ..._model.stats import Stats
+from ..._search import race
+from . import parameters
+from .frames import check_order
+
+
+class Prior(NamedTuple):
+    """A conjugate prior on each component's mean and covariance. None takes mclust's default.
+
+    Parameters
+    ----------
+    mean : float or array-like of shape (n_features,), default=None
+        What the means are drawn towards. None is the mean of X.
+    shrinkage : float, default=None
+        How many rows that mean is worth. None is 0.01.
+    dof : float, default=None
+        The degrees of freedom of the inverse Wishart, or of the inverse gamma for a diagonal or
+        spherical model. None is n_features + 2.
+    scale : float or array-like, default=None
+        Its scale, shaped as one component's covariance; a number multiplies the identity. None is
+        the covariance of X over n_components ** (2 / n_features), as far as the model has one.
+    """
+
+    mean: Any = None
+    shrinkage: float | None = None
+    dof: float | None = None
+    scale: Any = None
+
+
+CONSTRAINTS = {
+    "noise": [StrOptions({"uniform"}), Interval(Real, 0, None, closed="neither"), None],
+    "prior": [StrOptions({"default"}), Prior, None],
+    "fixed": [Mapping, None],
+}
+FIXABLE = Fixed._fields[:3]
+
+
+def _vector(value: Any, d: int, name: str) -> np.ndarray:
+    return parameters.array(np.full(d, value) if np.ndim(value) == 0 else value, (d,), name)
+
+
+def _matrix(value: Any, layout: Layout, d: int, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """One component's, and its factor, each with a first axis of one."""
+    if np.ndim(value) == 0 and not layout.is_round:
+        value = value * (np.eye(d) if layout.is_square else np.ones(d))
+    shape = layout.own.public_shape(1, d)
+    return parameters.matrices(
+        parameters.array(value, shape[1:], name)[None], layout.own, (1, d), name
+    )
+
+
+def _number(value: Any, least: float, name: str) -> float:
+    if not (isinstance(value, Real) and least < float(value) < math.inf):
+        raise ValueError(f"The prior's {name} must be a number above {least:g}, not {value!r}.")
+    return float(value)
+
+
+def _conjugate(prior: Prior, whole: Stats, layout: Layout, size: int) -> Conjugate:
+    found, d = defaults.conjugate(whole, layout, size), whole.means.shape[1]
+    mean, shrinkage, dof, scale = prior
+    return Conjugate(
+        found.mean if mean is None else _vector(mean, d, "prior mean"),
+        found.shrinkage if shrinkage is None else _number(shrinkage, 0, "shrinkage"),
+        found.dof if dof is None else _number(dof, (d - 1) * layout.is_square, "dof"),
+        found.scale if scale is None else _matrix(scale, layout, d, "prior scale")[0],
+    )
+
+
+def _by_component(
+    given: Mapping[str, Any], name: str, shape: tuple[int, ...], layout: Layout
+) -> Mapping[int, Any]:
+    """From a mapping, a whole array, or one value for all."""
+    (size, d), values = shape, given.get(name, {})
+    ndim = {"weights": 0, "means": 1, "covariances": len(layout.own.public_shape(1, d)) - 1}[name]
+    if isinstance(values, Mapping):
+        if wrong := [k for k in values if not (isinstance(k, Integral) and 0 <= int(k) < size)]:
+            raise ValueError(
+                f"fixed {name} names component {wrong[0]!r}, but they are 0 to {size - 1}."
+            )
+        return values
+    are_numbers = np.ndim(values) == 1 and len(values) == size and (d == 1 or ndim == 2)
+    if np.ndim(values) <= ndim and not are_numbers:
+        return dict.fromkeys(range(size), values)
+    if len(values) != size:
+        raise ValueError(f"fixed {name} has {len(values)} entries, for {size} components.")
+    return dict(enumerate(np.asarray(values)))
+
+
+def _check_weights(weights: np.ndarray, has_noise: bool) -> None:
+    total, is_whole = np.nansum(weights), not (has_noise or np.isnan(weights).any())
+    if (weights <= 0).any() or not (abs(total - 1) < 1e-6 if is_whole else total < 1 - 1e-9):
+        wanted = (
+            "one"
+            if is_whole
+            else "less than one, leaving some for " + ("noise" if has_noise else "the rest")
+        )
+        raise ValueError(
+            f"fixed weights must be positive and sum to {wanted}; they sum to {total:g}. "
+            "For equal weights, give 'equal'."
+        )
+    weights /= total if is_whole else 1
+
+
+def fixed_values(
+    given: Mapping[str, Any], model: CovarianceModel, shape: tuple[int, ...], has_noise: bool
+) -> Fixed:
+    """For means of this shape."""
+    if unknown := [name for name in given if name not in FIXABLE]:
+        raise ValueError(f"fixed takes {', '.join(map(repr, FIXABLE))}, not {unknown[0]!r}.")
+    (size, d), layout = shape, model.layout
+    fixed, weights = Fixed.none(layout, size, d), given.get("weights", {})
+    if is_equal := isinstance(weights, str):
+        if weights != "equal":
+            raise ValueError(f"fixed weights must be numbers or 'equal', not {weights!r}.")
+    else:
+        for k, value in _by_component(given, "weights", shape, layout).items():
+            fixed.weights[k] = parameters.array(value, (), "fixed weights")
+        _check_weights(fixed.weights, has_noise)
+    for k, value in _by_component(given, "means", shape, layout).items():
+        fixed.means[k] = _vector(value, d, "fixed means")
+    covariances = _by_component(given, "covariances", shape, layout)
+    if model.freed() != model and 0 < len(covariances) < size:
+        raise ValueError(
+            f"The covariances of a {model.name} model share parts, so fixed covariances must be "
+            f"given for every component. covariance_type={layout.own.name!r} can fix some."
+        )
+    matrices = {
+        k: _matrix(value, layout, d, "fixed covariances") for k, value in covariances.items()
+    }
+    for k, (matrix, factor) in matrices.items():
+        fixed.covariances[k * (not layout.is_shared)], fixed.factors[k * (not layout.is_shared)] = (
+            matrix,
+            factor,
+        )
+    if len(matrices) == size:
+        whole = Mixture.build(layout, np.ones(size), np.zeros(shape), fixed.covariances)
+        is_tied = all(np.array_equal(matrix, fixed.covariances) for matrix, _ in matrices.values())
+        if not (is_tied if layout.is_shared else obeys(whole, model)):
+            raise ValueError(f"fixed covariances do not obey the constraints of {model.name}.")
+    return fixed._replace(has_equal_weights=is_equal)
+
+
+def renumbered(given: Mapping[str, Any], mixture: Mixture, order: np.ndarray) -> dict[str, Any]:
+    """The setting `fixed`, once the components are taken in this order."""
+    shape, places, result = mixture.means.shape, np.argsort(order).tolist(), dict(given)
+    for name, values in given.items():
+        if not isinstance(values, str):
+            own = _by_component(given, name, shape, mixture.layout)
+            result[name] = {places[k]: value for k, value in own.items()}
+    return result
+
+
+class Options:
+    """An estimator's, for some rows."""
+
+    def __init__(self, model: Any, summary: Summary) -> None:
+        self.noise = model.noise
+        self.prior = model.prior
+        self.fixed = model.fixed
+        self.summary = summary
+
+    @lazy
+    def _box(self) -> np.ndarray:
+        return defaults.box(self.summary, None if self.noise == "uniform" else self.noise)
+
+    def _whole(self, layout: Layout, size: int) -> Stats:
+        """The rows as one component; without the clutter, which would set a prior's scale."""
+        if not self.noise:
+            return passes.overall(self.summary.complete, layout)
+        floor, knowledge = regulariser.automatic(self.summary, layout), Knowledge(size, self._box)
+        problem = Problem.of(
+            self.summary, Objective(TYPES[layout.name], floor, knowledge=knowledge)
+        )
+        return race.automatic(problem.plain(), size, np.random.RandomState(0), False).pooled()
+
+    def knowledge(self, model: CovarianceModel, size: int) -> Knowledge | None:
+        if not (self.noise or self.prior or self.fixed):
+            return None
+        if self.noise is True:
+            raise ValueError("noise must be 'uniform' or a density, not True.")
+        data, layout, prior, fixed = self.summary.source, model.layout, None, None
+        if self.fixed:
+            means = self.fixed.get("means")
+            for values in means.values() if isinstance(means, Mapping) else [means]:
+                check_order(values, data.names, "fixed means")
+            fixed = fixed_values(self.fixed, model, (size, data.d), bool(self.noise))
+        if self.prior:
+            given = Prior() if isinstance(self.prior, str) else self.prior
+            check_order(given.mean, data.names, "The prior's mean")
+            check_order(given.scale, data.names, "The prior's scale")
+            prior = _conjugate(given, self._whole(layout.by_column, size), layout, size)
+        return Knowledge(size, self._box if self.noise else None, prior, fixed)
+
+
+def in_use(model: Any) -> dict[str, bool]:
+    return {name: bool(getattr(model, name)) for name in CONSTRAINTS}

@@ -1,0 +1,66 @@
+"""What `summary` returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .tables import Cells, Printed, by_component, counted_noun
+
+_LABELS = {"log_likelihood": "log-likelihood", "bic": "BIC", "aic": "AIC", "icl": "ICL"}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MixtureSummary(Printed):
+    """A fitted mixture as a table, for a terminal or a notebook.
+
+    Attributes
+    ----------
+    table : list of dict
+        A row for each component, which ``pandas.DataFrame`` takes: ``component``, ``weight``,
+        ``rows`` (if known), ``collapsed``, and for each column ``"<name> mean"`` and
+        ``"<name> sd"``.
+    criteria : dict
+        Of ``n_parameters``, ``log_likelihood`` (a sum), ``bic``, ``aic`` and ``icl``, those known.
+    """
+
+    criteria: dict[str, float]
+    _title: str
+    _components: dict[str, Any]  # see `components_of`
+    _names: list[str]
+    _rows: np.ndarray | None  # of each component, and then of any noise
+    _collapsed: np.ndarray
+    _notes: list[str] = field(default_factory=list)
+
+    @property
+    def table(self) -> list[dict[str, Any]]:
+        shown = self._components
+        columns = {"component": np.arange(len(shown["weights"])), "weight": shown["weights"]}
+        columns |= {} if self._rows is None else {"rows": self._rows}
+        columns["collapsed"] = self._collapsed
+        for name, means, sds in zip(
+            self._names, shown["means"].T, shown["deviations"].T, strict=True
+        ):
+            columns |= {f"{name} mean": means, f"{name} sd": sds}
+        return [
+            {name: values[k].item() for name, values in columns.items()}
+            for k in columns["component"]
+        ]
+
+    def _parts(self) -> list[str | Cells]:
+        shown, rows, notes = self._components, self._rows, list[str]()
+        leading: dict[str, Any] = {"weight": [f"{weight:.3f}" for weight in shown["weights"]]}
+        if rows is not None:
+            leading["rows"] = [f"{count:,.0f}" for count in rows]
+        if shown["noise"] is not None:
+            count = "" if rows is None else f", or {counted_noun(rows[-1], 'row')}"
+            notes.append(f"Noise has weight {shown['noise']:.3f}{count}.")
+        if values := [
+            f"{v} {self.criteria[k]:,.1f}" for k, v in _LABELS.items() if k in self.criteria
+        ]:
+            free = self.criteria.get("n_parameters")
+            notes.append(
+                ", ".join(values if free is None else [counted_noun(free, "parameter"), *values])
+            )
+        table = by_component(shown, leading, self._names, shown["deviations"])
+        return [f"{self._title}. Each column shows mean (sd).", *table, *notes, *self._notes]

@@ -1,0 +1,1 @@
+"""What users keep: fitted attributes, files and pickles. None of it names the engine."""

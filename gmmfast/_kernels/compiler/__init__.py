@@ -1,0 +1,1 @@
+"""From Python functions to machine code. It knows nothing of mixtures."""

@@ -1,0 +1,75 @@
+"""Stages of k-means++ and Lloyd's algorithm. Distances come from the spherical density stage."""
+
+from ..compiler.jit import Kernel, routine_kernel
+from ..compiler.simd import I64, Cell, Int, Value, loop, micro, minimum, where
+from ..compiler.target import PACKET_REGISTERS
+from .moments import Moments
+from .tiles import COUNT, FIRSTS, MEANS, SLAB_HEADER, Sweep, Tile
+
+
+@micro
+def _tally(job: Sweep, tile: Tile) -> None:
+    d, wide, size, packet = job.d, job.wide, job.component_size, tile.x.packet
+    for s in loop(0, tile.rows):
+        k, weight = tile.label[s].to(I64), tile.weight[s]
+        sums, centre = tile.sums + SLAB_HEADER + k * size, job.centres + k * wide
+        row = tile.x + (s - s % packet) * d + s % packet
+        sums[COUNT] = sums[COUNT] + weight
+        for j in loop(0, d):
+            sums[FIRSTS + j] = sums[FIRSTS + j] + (row[j * packet] - centre[j]) * weight
+
+
+@micro
+def _tally_cluster(job: Sweep, tile: Tile, k: Int) -> None:
+    """With rows as lanes, and every other cluster's masked."""
+    d, x, packet, masked = job.d, tile.x, tile.x.packet, tile.kept
+    sums, count = tile.sums + SLAB_HEADER + k * job.component_size, Cell(x.splat(0, packet))
+    for s in loop(0, tile.padded, packet):
+        weight = where(tile.label.load(s, packet).equals(k), tile.weight.load(s, packet), 0.0)
+        masked.store(s, weight)
+        count += weight
+    sums[COUNT] += count.fold()
+    for j in loop(0, d):
+        centre, total = job.centres[k * job.wide + j], Cell(x.splat(0, packet))
+        for s in loop(0, tile.padded, packet):
+            total += (x.load(s * d + j * packet, packet) - centre) * masked.load(s, packet)
+        sums[FIRSTS + j] += total.fold()
+
+
+@routine_kernel
+def tally(job: Sweep, tile: Tile) -> None:
+    """Add each row to the count and first moments of its label. A row at a time, each addition
+    waits for the last, which is slower for fewer clusters than a register has lanes."""
+    if job.n_components * PACKET_REGISTERS <= job.packet:
+        for k in range(job.n_components):
+            _tally_cluster(job, tile, k)
+    else:
+        _tally(job, tile)
+
+
+@micro
+def _potential(job: Sweep, tile: Tile, k: Int) -> Value:
+    joint, weight = tile.joint + k * job.pitch, tile.weight
+    closest, out = job.given + tile.first, job.out + k * job.n + tile.first
+    lanes = closest.lanes
+    whole, partial = tile.rows - tile.rows % lanes, Cell(closest.splat(0, lanes))
+    for s in loop(0, whole, lanes):
+        nearer = minimum(0.0 - joint.load(s, lanes) * weight.load(s, lanes), closest.load(s, lanes))
+        out.store(s, nearer)
+        partial += nearer
+    total = Cell(partial.fold())
+    for s in loop(whole, tile.rows):
+        out[s] = nearer = minimum(0.0 - joint[s] * weight[s], closest[s])
+        total += nearer
+    return total
+
+
+@Kernel
+def potentials(job: Sweep, tile: Tile) -> None:
+    """out[k, i] = min(given[i], -weight_i joint[k, i]); count k is its sum over i."""
+    for k in range(job.n_components):
+        tile.sums[SLAB_HEADER + k * job.component_size + COUNT] += _potential(job, tile, k)
+
+
+TALLY = Moments(tally, MEANS, is_divisible=False)
+POTENTIALS = Moments(potentials, MEANS, is_divisible=False)

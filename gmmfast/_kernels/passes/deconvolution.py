@@ -1,0 +1,259 @@
+"""The stages for rows with known measurement errors (Bovy, Hogg and Roweis, 2011).
+
+A row is its true value plus an error of covariance S. With T = C + S for a component's covariance
+C, and u = inverse(T) (x - mean), the row has density N(x | mean, T), and its true value has mean
+mean + C u and covariance C - C inverse(T) C. So a pass sums r u and r (u u' - inverse(T)), and
+multiplies them by C at its end.
+
+Vector lanes are rows, each with its own factorisation T = L D L'. A gap is a value of infinite
+error: its 1 / D is zero. Where C and S are both diagonal, so is everything else. In float64.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..compiler.jit import Kernel, emitted, routine_kernel
+from ..compiler.simd import Cell, Int, Value, loop, maximum, when, where
+from ..compiler.target import PACKET_REGISTERS, REGISTER_BYTES
+from ..elementary import LN2, Lanes, add_multiple, add_to, dot, fill, log2
+from .densities import Density, Needs
+from .moments import Moments
+from .tiles import COUNT, DIAGONAL, FIRSTS, FULL, KEPT, SLAB_HEADER, Sweep, Tile, row_number
+
+_WIDTH = PACKET_REGISTERS * REGISTER_BYTES // 8
+
+
+def _scratch(d: Int, square: Int) -> dict[str, Int]:
+    """Vectors in `Tile.lanes`."""
+    sums = {"count": 1, "firsts": d, "seconds": square}
+    return sums | {"lower": square, "inverse": square, "scaled": d, "u": d, "moments": 2 * d}
+
+
+def _room(full: bool, d: int, size: int, pitch: int) -> dict[str, int]:
+    """`by_row` holds the errors, and `distances` each 1 / D, since dividing is half the work."""
+    square = d * d if full else d
+    lanes = _WIDTH * sum(_scratch(d, square).values())
+    return {"by_row": square * pitch, "distances": size * d * pitch, "lanes": lanes}
+
+
+def _work(full: bool, d: int, size: int) -> int:
+    return size * (2 * d * d * (d + 6) * full + 60 * d + 100)
+
+
+class _Packet:
+    """Symbols for component k on the packet from row s."""
+
+    def __init__(self, job: Sweep, tile: Tile, k: Int, s: Int, full: bool) -> None:
+        self.d, self.full, start = job.d, full, tile.lanes
+        self.square = self.d * self.d if full else self.d
+        panel = job.panels + k * job.panel_size
+        self.constant, self.mean, self.covariance = panel, panel + 1, panel + 1 + self.d
+        self.x = Lanes(tile.x + s * self.d, _WIDTH)
+        self.errors = Lanes(tile.by_row + s * self.square, _WIDTH)
+        self.reciprocals = Lanes(tile.distances + (k * job.pitch + s) * self.d, _WIDTH)
+        self.joint = Lanes(tile.joint + k * job.pitch + s, _WIDTH)
+        self.weight = Lanes(tile.weight + s, _WIDTH)
+        self._arrays: dict[str, Lanes] = {}
+        for name, size in _scratch(self.d, self.square).items():
+            self._arrays[name], start = Lanes(start, _WIDTH), start + size * _WIDTH
+
+    def __getattr__(self, name: str) -> Lanes:
+        return self._arrays[name]
+
+    def at(self, i: Int, j: Int) -> Int:
+        return i * self.d + j if self.full else i
+
+    def others(self, first: Int, stop: Int) -> Iterable[Value]:
+        return loop(first, stop) if self.full else []
+
+    def splat(self, value: Value | float) -> Cell:
+        return Cell(self.mean.splat(value, _WIDTH))
+
+    def eliminate(self, i: Int) -> tuple[Value, Value]:
+        """Row i of L, and of inverse(L) (x - mean) into `u`. Returns where x is seen, and D."""
+        is_seen = self.x[i].equals(self.x[i])
+        y = Cell(where(is_seen, self.x[i] - self.mean[i], 0.0))
+        pivot = Cell(self.errors[self.at(i, i)] + self.covariance[self.at(i, i)])
+        for j in self.others(0, i):
+            scaled = Cell(self.errors[self.at(i, j)] + self.covariance[self.at(i, j)])
+            for p in loop(0, j):
+                scaled -= self.scaled[p] * self.lower[self.at(j, p)]
+            self.scaled[j], multiple = scaled, scaled * self.reciprocals[j]
+            self.lower[self.at(i, j)] = multiple
+            y -= multiple * self.u[j]
+            pivot -= multiple * scaled
+        self.u[i] = y
+        return is_seen, pivot
+
+    def invert(self) -> None:
+        """u and inverse(T), from the last row up (Takahashi, Fagan and Chen, 1973)."""
+        d = self.d
+        for i in loop(0, d):
+            self.eliminate(i)
+        for later in loop(0, d):
+            i = d - 1 - later
+            u, diagonal = Cell(self.u[i] * self.reciprocals[i]), Cell(self.reciprocals[i])
+            for j in self.others(i + 1, d):
+                entry = self.splat(0)
+                for p in loop(i + 1, d):
+                    entry -= self.lower[self.at(p, i)] * self.inverse[self.at(j, p)]
+                self.inverse[self.at(j, i)] = self.inverse[self.at(i, j)] = entry
+                diagonal -= self.lower[self.at(j, i)] * entry
+                u -= self.lower[self.at(j, i)] * self.u[j]
+            self.u[i], self.inverse[self.at(i, i)] = u, diagonal
+
+
+@routine_kernel
+def _prepare(job: Sweep, k: int, worker: int) -> None:
+    """A panel is log2 of the weight, the mean, and C."""
+    d, panel, step = job.d, job.panels + k * job.panel_size, job.diagonal_stride
+    given, covariance = job.covariances + k * job.factor_stride, panel + 1 + d
+    is_full, panel[0] = job.panel_size > 1 + 2 * d, job.log_weights[k] / LN2
+    for i in range(d):
+        panel[1 + i] = job.means[k * d + i] - job.origin[i]
+        for j in range(d * is_full):
+            covariance[i * d + j] = given[i * d + j] if step > 1 else 0.0
+        covariance[i * (1 + d * is_full)] = given[i * step]
+
+
+def _pack_errors(job: Sweep, tile: Tile, full: bool) -> None:
+    """The lower triangles. Those of gaps, and of rows with no weight, are zero."""
+    d, size, square = job.d, job.error_size, job.d * job.d if full else job.d
+    fill(tile.by_row, tile.padded * square, 0.0)
+    for s in loop(0, tile.rows):
+        given = job.errors + row_number(job, tile, s) * size
+        out = tile.by_row + (s - s % _WIDTH) * square + s % _WIDTH
+        with when(tile.weight[s] > 0.0):
+            for i in loop(0, d):
+                for j in loop(where(size > d, 0, i), i + 1):
+                    value = given[where(size > d, i * d + j, i)]
+                    out[(i * d + j if full else i) * _WIDTH] = where(
+                        value.equals(value), value, 0.0
+                    )
+
+
+def _joints(job: Sweep, tile: Tile, full: bool) -> None:
+    _pack_errors(job, tile, full)
+    for s in loop(0, tile.padded, _WIDTH):
+        for k in loop(0, where(job.team.is_stopped > 0, 0, job.n_components)):
+            c = _Packet(job, tile, k, s, full)
+            # The determinant is kept as a mantissa and an exponent, so one logarithm serves.
+            distance, mantissa, bits = c.splat(0), c.splat(1), c.splat(0)
+            for i in loop(0, c.d):
+                is_seen, pivot = c.eliminate(i)
+                pivot = maximum(pivot, c.covariance[c.at(i, i)] * 1e-16)
+                c.reciprocals[i] = reciprocal = where(is_seen, 1.0 / pivot, 0.0)
+                distance += c.u[i] * c.u[i] * reciprocal
+                product = (mantissa * where(is_seen, pivot * (2 * math.pi), 1.0)).reinterpret()
+                bits += ((product >> 52) | (1075 << 52)).reinterpret() - (2.0**52 + 1023)
+                mantissa.set(((product & ((1 << 52) - 1)) | (1023 << 52)).reinterpret())
+            constant = (c.constant[0] - (log2(mantissa) + bits) * 0.5) * job.normalised
+            c.joint[0] = constant - distance * (0.5 / LN2)
+
+
+def _moments(job: Sweep, tile: Tile, full: bool) -> None:
+    for k in loop(tile.low, where(job.team.is_stopped > 0, 0, tile.high)):
+        own, sums = _Packet(job, tile, k, 0, full), tile.sums + SLAB_HEADER + k * job.component_size
+        fill(own.count.start, (1 + own.d + own.square) * _WIDTH, 0.0)
+        for s in loop(0, tile.padded, _WIDTH):
+            c = _Packet(job, tile, k, s, full)
+            c.invert()
+            r = c.joint[0] * c.weight[0]
+            c.count[0] += r
+            for i in loop(0, c.d):
+                c.firsts[i] += r * c.u[i]
+                for j in loop(0, i + 1) if full else [i]:
+                    c.seconds[c.at(i, j)] += r * (c.u[i] * c.u[j] - c.inverse[c.at(i, j)])
+        sums[COUNT] += own.count[0].fold()
+        sums[KEPT] += tile.rows
+        for i in loop(0, own.d):
+            sums[FIRSTS + i] += own.firsts[i].fold()
+            for j in loop(0, i + 1) if full else [i]:
+                at = i * job.wide + j if full else i
+                sums[FIRSTS + job.wide + at] += own.seconds[own.at(i, j)].fold()
+
+
+@routine_kernel
+def _finish(job: Sweep, k: int, worker: int) -> None:
+    """Leave the true values' moments about the centre in the first slab. With g = C sum(r u), and
+    s = mean - centre, they are N s + g and N (C + s s') + C sum(r (...)) C + s g' + g s'."""
+    d, wide, is_full = job.d, job.wide, job.order == FULL
+    sums, panel = job.sums + SLAB_HEADER + k * job.component_size, job.panels + k * job.panel_size
+    for slab in range(1, job.slabs):
+        add_to(sums, sums + slab * job.slab_size, job.component_size)
+        fill(sums + slab * job.slab_size, job.component_size, 0.0)
+    count, firsts, seconds, C = sums[COUNT], sums + FIRSTS, sums + FIRSTS + wide, panel + 1 + d
+    shift, g, product = panel + 1, job.new_means + k * d, job.scatters + k * d * d  # as scratch
+    for i in range(d):
+        shift[i] -= job.centres[k * wide + i]
+        g[i] = dot(C + i * d, firsts, d) if is_full else C[i] * firsts[i]
+        for j in range(i * is_full):
+            seconds[j * wide + i] = seconds[i * wide + j]
+    for i in range(d * is_full):
+        fill(product + i * d, d, 0.0)
+        for j in range(d):
+            add_multiple(product + i * d, seconds + j * wide, C[i * d + j], d)
+    for i in range(d):
+        firsts[i] = count * shift[i] + g[i]
+        for j in range(0 if is_full else i, i + 1):
+            at = i * wide + j if is_full else i
+            spread = dot(product + i * d, C + j * d, d) if is_full else C[i] * seconds[i] * C[i]
+            moved = count * shift[i] * shift[j] + shift[i] * g[j] + g[i] * shift[j]
+            seconds[at] = count * C[i * d + j if is_full else i] + spread + moved
+
+
+def _impute(job: Sweep, tile: Tile, full: bool) -> None:
+    """Into out (n, 2, d): the true values' means and variances, by the law of total variance."""
+    d = job.d
+    for s in loop(0, tile.padded, _WIDTH):
+        own = _Packet(job, tile, 0, s, full)
+        fill(own.moments.start, 2 * d * _WIDTH, 0.0)
+        for power in loop(0, 2):
+            for k in loop(0, where(job.team.is_stopped > 0, 0, job.n_components)):
+                c = _Packet(job, tile, k, s, full)
+                c.invert()
+                for i in loop(0, d):
+                    value, variance = c.splat(c.mean[i]), c.splat(c.covariance[c.at(i, i)])
+                    for j in loop(0, d) if full else [i]:
+                        value += c.u[j] * c.covariance[c.at(i, j)]
+                        for p in loop(0, d * power) if full else [i]:
+                            variance -= (
+                                c.inverse[c.at(j, p)]
+                                * c.covariance[c.at(i, p)]
+                                * c.covariance[c.at(i, j)]
+                            )
+                    gap = value - c.moments[i]
+                    term = where(power > 0, maximum(variance, 0.0) + gap * gap, value)
+                    c.moments[power * d + i] += c.joint[0] * c.weight[0] * term
+        for row in loop(s, where(tile.rows < s + _WIDTH, tile.rows, s + _WIDTH)):
+            out = job.out + (tile.first + row) * 2 * d
+            for j in loop(0, d):
+                out[j] = own.moments.lane(j, row - s)[0] + job.origin[j]
+                out[d + j] = own.moments.lane(d + j, row - s)[0]
+
+
+def _diagonal_size(d: int) -> int:
+    return 1 + 2 * d
+
+
+def _full_size(d: int) -> int:
+    return 1 + d + d * d
+
+
+class Stages(NamedTuple):
+    density: Density
+    moments: Moments
+    impute: Kernel
+
+
+def _stages(full: bool) -> Stages:
+    joints, moments, impute = (
+        emitted(f, Sweep, Tile, full=full) for f in (_joints, _moments, _impute)
+    )
+    size, needs = _full_size if full else _diagonal_size, Needs(_room, _work, full)
+    sums = Moments(moments, FULL if full else DIAGONAL, is_tiled=False, finish=_finish)
+    return Stages(Density(_prepare, joints, size, full, needs=needs), sums, impute)
+
+
+DIAGONAL_STAGES, FULL_STAGES = _stages(False), _stages(True)

@@ -1,0 +1,60 @@
+"""Stages for a noise component, and for rows of known component."""
+
+import math
+
+from ..compiler.jit import emitted, routine_kernel
+from ..compiler.simd import I64, Cell, loop, when, where
+from ..elementary import LN2, dot, fill
+from .responsibilities import normalise_tile
+from .tiles import NOISE, Sweep, Tile
+
+
+def _leave_out_gaps(job: Sweep, tile: Tile) -> None:
+    d, x, packet, joint = job.d, tile.x, tile.x.packet, tile.joint + job.n_components * job.pitch
+    for s in loop(0, tile.padded, packet):
+        total = Cell(joint.load(s, packet))
+        for j in loop(0, d):
+            values = x.load(s * d + j * packet, packet)
+            total += where(values.equals(values), x.splat(0, packet), job.log_widths[j])
+        joint.store(s, total)
+
+
+@routine_kernel
+def add_noise(job: Sweep, tile: Tile) -> None:
+    """As one more joint, which the moments do not see. It is uniform in the observed columns."""
+    size, joint = job.n_components, math.log(job.noise) / LN2
+    for j in range(job.d):
+        joint -= job.log_widths[j]
+    fill(tile.joint + size * job.pitch, tile.padded, joint)
+    if job.takes_gaps:
+        _leave_out_gaps(job, tile)
+    tile.active[tile.n_active] = size
+    tile.n_active += 1
+
+
+@routine_kernel
+def normalise_with_noise(job: Sweep, tile: Tile) -> None:
+    normalise_tile(job, tile)
+    tile.sums[NOISE] += dot(tile.joint + job.n_components * job.pitch, tile.weight, tile.padded)
+
+
+def _restrict(job: Sweep, tile: Tile) -> None:
+    """A row of known component has no other. A register of unknown rows is left alone."""
+    joint = tile.joint
+    lanes = tile.joint.lanes
+    pitch = job.pitch
+    count = tile.n_active
+    known = job.known + tile.first
+    whole = tile.rows - tile.rows % lanes
+    for start, stop, width in (0, whole, lanes), (whole, tile.rows, 1):
+        for s in loop(start, stop, width):
+            labels = known.load(s, width)
+            with when((labels >= 0).bitmask().to(I64, signed=False) > 0):
+                for k in loop(0, count):
+                    values = joint.load(k * pitch + s, width)
+                    joint.store(
+                        k * pitch + s, where((labels < 0) | labels.equals(k), values, -math.inf)
+                    )
+
+
+restrict = emitted(_restrict, Sweep, Tile)

@@ -1,0 +1,130 @@
+"""Routines on vectors of doubles, and a table that sums by key."""
+
+from .compiler.records import Doubles, Integers, Record, fields
+from .compiler.routines import routine
+from .compiler.simd import Int, Pointer, Value, loop
+from .compiler.workspace import Blueprint, Place
+from .elementary import add_multiple, dot, fill
+
+LONG = 1 << 14  # elements that take as long as waking the threads
+
+
+def _products(out: Pointer, a: Pointer, b: Pointer | Value, n: Int) -> None:
+    whole = n - n % out.lanes
+    for start, stop, lanes in (0, whole, out.lanes), (whole, n, 1):
+        for i in loop(start, stop, lanes):
+            out.store(i, a.load(i, lanes) * (b.load(i, lanes) if isinstance(b, Pointer) else b))
+
+
+@routine
+def scale(out: Doubles, source: Doubles, factor: float, n: int) -> None:
+    _products(out, source, factor, n)  # type: ignore[arg-type]
+
+
+@routine
+def multiply(out: Doubles, a: Doubles, b: Doubles, n: int) -> None:
+    _products(out, a, b, n)
+
+
+@routine
+def copy(out: Doubles, source: Doubles, n: int) -> None:
+    scale(out, source, 1.0, n)
+
+
+@routine
+def put(out: Doubles, value: float, n: int) -> None:
+    fill(out, n, value)
+
+
+@routine
+def add(out: Doubles, source: Doubles, factor: float, n: int) -> None:
+    add_multiple(out, source, factor, n)
+
+
+@routine
+def inner(a: Doubles, b: Doubles, n: int) -> float:
+    return dot(a, b, n)
+
+
+@routine
+def total(values: Doubles, n: int) -> float:
+    result = 0.0
+    for i in range(n):
+        result += values[i]
+    return result
+
+
+@routine
+def largest(values: Doubles, n: int) -> int:
+    """The first place of the maximum."""
+    best = 0
+    for i in range(1, n):
+        if values[i] > values[best]:
+            best = i
+    return best
+
+
+@routine
+def _move_below(values: Doubles, first: int, stop: int, limit: float, or_equal: int) -> int:
+    """To the front, with no branch to mispredict. Returns where they end."""
+    for i in range(first, stop):
+        value = values[i]
+        values[i], values[first] = values[first], value
+        first += (value < limit) + (value == limit) * or_equal
+    return first
+
+
+@routine
+def ranked(values: Doubles, n: int, rank: int) -> float:
+    """The value with `rank` others below it, by quickselect, which leaves those before it."""
+    first, stop = 0, n
+    while stop - first > 1:
+        pivot = values[rank]
+        middle = _move_below(values, first, stop, pivot, 0)
+        if rank < middle:
+            stop = middle
+        elif middle > first:
+            first = middle
+        else:  # the pivot is the least, or NaN
+            first = max(_move_below(values, first, stop, pivot, 1), first + 1)
+            if rank < first:
+                break
+    return values[rank]
+
+
+@fields
+class Table(Record):
+    """Two sums for each key, listed in the order in which the keys came."""
+
+    size: int
+    mask: int  # one less than the number of slots: a power of two, and twice the room for keys
+    slots: Integers  # one more than the entry in each, or zero
+    keys: Integers
+    weights: Doubles
+    values: Doubles
+
+
+@routine
+def clear(table: Table) -> None:
+    put(table.slots.cast(table.weights.element), 0.0, table.mask + 1)
+    table.size = 0
+
+
+@routine
+def tally(table: Table, key: int, weight: float, value: float) -> None:
+    slot = ((key ^ (key >> 32)) * 0x2545F4914F6CDD1D >> 32) & table.mask
+    while table.slots[slot] and table.keys[table.slots[slot] - 1] != key:
+        slot = (slot + 1) & table.mask
+    if not table.slots[slot]:
+        entry = table.size
+        table.keys[entry], table.weights[entry], table.values[entry] = key, 0.0, 0.0
+        table.slots[slot] = table.size = entry + 1
+    entry = table.slots[slot] - 1
+    table.weights[entry] += weight
+    table.values[entry] += value
+
+
+def lay_out_table(blueprint: Blueprint, keys: int) -> Place:
+    slots = 2 << keys.bit_length()
+    arrays = {name: blueprint.array(keys) for name in ("keys", "weights", "values")}
+    return blueprint.record(Table, mask=slots - 1, slots=blueprint.array(slots), **arrays)

@@ -1,0 +1,175 @@
+"""A fit repeated on resamples of its rows. A resample is a count for each row."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from .._data import sampling
+from .._data.sources import Rows
+from .._em import loop, predictions
+from .._em.exchange import Builder, Solver
+from .._em.loop import Stopping
+from .._em.passes import fields_of
+from .._em.problem import Problem
+from .._kernels import threads
+from .._kernels.passes.plan import Program, Shape, size_class
+from .._kernels.passes.sweep import rows_of
+from .._kernels.passes.tiles import Sweep
+from .._kernels.solver import accumulation as estep
+from .._kernels.solver import iteration as compiled
+from .._kernels.solver import refits
+from .._model.layout import IllDefinedError
+from .._model.mixture import Mixture
+
+_BATCH_ELEMENTS = 1 << 20  # of the counts, or of the alignment's terms
+_SIDE_BY_SIDE_UP_TO = 1 << 17  # values in X. Above, each pass has enough work to share
+
+
+class Draws(NamedTuple):
+    """m fits, under the names that `solver.refits` has for them."""
+
+    converged: np.ndarray
+    held: np.ndarray
+    noise: np.ndarray
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+
+    @classmethod
+    def like(cls, mixture: Mixture, m: int) -> "Draws":
+        shapes = (), (), mixture.weights.shape, mixture.means.shape, mixture.covariances.shape
+        return cls(np.zeros(m, np.int64), *(np.zeros((m, *shape)) for shape in shapes))
+
+    def take(self, index: slice | np.ndarray) -> "Draws":
+        return Draws(*(values[index] for values in self))
+
+
+Refit = Callable[[np.ndarray, Draws], None]  # from counts (m, n), into m draws
+
+
+def _one_by_one(
+    problem: Problem, rows: Rows, start: Mixture, stopping: Stopping, counts: np.ndarray, out: Draws
+) -> None:
+    for i, weights in enumerate(counts):
+        with suppress(IllDefinedError):
+            resample = problem.on(Rows(rows.X, weights, rows.whole.extras, rows.names))
+            found, _, _, out.converged[i], _ = loop.run(resample, start, stopping)
+            out.held[i], out.noise[i] = found.held, found.noise.weight if found.noise else 0
+            out.weights[i], out.means[i], out.covariances[i] = found[1:4]
+
+
+def _side_by_side(
+    problem: Problem, rows: Rows, start: Mixture, stopping: Stopping, counts: np.ndarray, out: Draws
+) -> None:
+    objective, (size, d), layout = problem.objective, start.means.shape, start.layout
+    program: Program = problem.estep.program(problem.estep.stages, layout, layout.by_column)[0]
+    program = program._replace(prunes=False)  # bounds would carry over from a worker's last fit
+    work = 10 * len(counts) * (rows.n * program.row_work(size, d) + objective.work(size, d))
+    workers, covariance = threads.workers_for(len(counts), work), objective.covariance
+    build = Builder(d, workers, is_shared=False)
+    shape = Shape(size_class(rows.n), d, size, rows.dtype)
+    runs = [
+        build.run(
+            covariance,
+            size,
+            True,
+            objective=build.objective(covariance, build.scratch(covariance, size)),
+            estep=build.estep(shape, program, layout),
+        )
+        for _ in range(workers)
+    ]
+    root = build.record(
+        refits.Refits,
+        team=build.team,
+        runs=build.blueprint.table(list(runs)),
+        take_step=compiled.take_step.address(),
+        start=build.mixture(covariance, size),
+    )
+    solver, alive = Solver(build.blueprint, root, layout, d), []
+    for place in runs:
+        run = solver.record(compiled.Run, solver.space.base + place)
+        passes = solver.record(estep.EStep, run.estep).set(weight=rows.survey.weight)
+        solver.load_objective(run.objective, objective.options)
+        alive.append(solver.record(Sweep, passes.sweep).set(n=rows.n, **fields_of(rows.whole)))
+        rows_of(alive[-1], rows.X, None)
+    job = solver.record(refits.Refits, solver.root)
+    job.set(counts=counts, tol=stopping.tol, max_iter=stopping.max_iter, **out._asdict())
+    solver.load_mixture(job.start, start)
+    solver.share(refits.refit, job.team, len(counts), work)
+
+
+def _align(draws: Draws, to: Mixture) -> None:
+    """Renumber each draw so that its components' rows are likeliest under their namesakes."""
+    layout, (size, d) = to.layout, to.means.shape
+    precisions = np.broadcast_to(layout.squared(to.factors), layout.own.shape(size, d))
+    gaps = draws.means[:, None] - to.means[:, None]  # (m, the fit's K, the draw's K, d)
+    if layout.is_square:
+        costs = np.einsum("mkja,mkja->mkj", gaps @ precisions, gaps)
+    else:
+        costs = (gaps**2 * precisions[:, None]).sum(3)
+    flat = draws.covariances.reshape(*draws.covariances.shape[:2], -1)
+    costs += precisions.reshape(size, -1) @ flat.mT * (d / layout.width(d))
+    costs += (layout.log_dets(to.factors, d) - 2 * to.log_weights)[:, None]
+    costs *= draws.weights[:, None]
+    for i in np.flatnonzero((costs.argmin(1) != np.arange(size)).any(1) & (draws.converged > 0)):
+        order = linear_sum_assignment(costs[i])[1]
+        for values in draws.weights, draws.means, *[draws.covariances] * (not layout.is_shared):
+            values[i] = values[i, order]
+
+
+def _rows_of_small_components(rows: Rows, start: Mixture) -> list[np.ndarray]:
+    """A resample can miss all of them. The component then grows again elsewhere, as another one."""
+    if not len(small := np.flatnonzero(start.weights * rows.survey.weight < 20)):  # e^-20
+        return []
+    labels = predictions.per_row(rows, predictions.Query(start, predictions.LABELS))
+    return [
+        own for k in small if len(own := np.flatnonzero((labels == k) & (rows.whole.counts() > 0)))
+    ]
+
+
+def _is_sound(problem: Problem, start: Mixture, draws: Draws) -> np.ndarray:
+    """Converged, with no component that has newly run out of rows or gone flat."""
+    objective, weight = problem.objective, problem.source.survey.weight
+    needed = (
+        0
+        if objective.layout.is_shared or objective.has_prior
+        else objective.covariance.rows_needed(start.means.shape[1])
+    )
+    least = (max(needed, 1) - 0.5) / weight
+    has_run_out = ((draws.weights < least) & (start.weights >= least)).any(1)
+    return (draws.converged > 0) & ~has_run_out & ~(draws.held > start.held + 0.5)
+
+
+def resampled(
+    problem: Problem,
+    rows: Rows,
+    fitted: Mixture,
+    m: int,
+    max_iter: int,
+    random: np.random.Generator,
+) -> tuple[Mixture, Draws]:
+    """The fit, run to convergence, and the sound ones of m draws. `rows` are the problem's."""
+    (size, d), weight, refit = fitted.means.shape, rows.survey.weight, _one_by_one
+    if rows.n * d <= _SIDE_BY_SIDE_UP_TO:
+        rows, refit = sampling.everything(rows), _side_by_side
+    # A fit that stops early stays near its start, which would understate every error.
+    tol = compiled.tolerance(rows.size, problem.objective.n_parameters(size, d)) / 10
+    stopping = Stopping(tol, min(max_iter, 1 << 62))
+    start = loop.run(problem, problem.objective.imposed(fitted), stopping).mixture
+    run: Refit = partial(refit, problem, rows, start, stopping)
+    draws, total = Draws.like(start, m), min(round(weight), 1 << 62)
+    shares = rows.whole.counts() / weight
+    step = max(1, _BATCH_ELEMENTS // max(rows.n, size * size * d))
+    small = _rows_of_small_components(rows, start)
+    for first in range(0, m, step):
+        batch = draws.take(slice(first, first + step))
+        run(counts := random.multinomial(total, shares, len(batch.held)) * (weight / total), batch)
+        for own in small:
+            batch.converged[~counts[:, own].any(1)] = 0
+        if not problem.is_anchored:
+            _align(batch, start)
+    return start, draws.take(_is_sound(problem, start, draws))
