@@ -12,7 +12,9 @@ demo: $(VENV)/has-demo
 	$(BIN)/python examples/colour_segmentation.py demo.png
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --ignore tests/test_checked.py
+	$(BIN)/python -m coverage run -m pytest -q tests/test_checked.py
+	$(BIN)/python -m coverage report
 
 test-versions:
 	.ci/versions

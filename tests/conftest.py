@@ -1,15 +1,28 @@
+import math
 import os
 import subprocess
 import sys
 import textwrap
+from contextlib import nullcontext
 from pathlib import Path
 
+import checked
 import numpy as np
 import pytest
 
 from gmmfast._kernels.compiler import workspace
 
 os.environ["MPLBACKEND"] = "Agg"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--checked", action="store_true", help="run the solver as checked Python")
+
+
+@pytest.fixture(autouse=True)
+def _checked_if_asked(request):
+    with checked.mode() if request.config.getoption("--checked") else nullcontext():
+        yield
 
 
 def pytest_collection_modifyitems(items):
@@ -48,28 +61,22 @@ def python():
     return run
 
 
-def clear_blueprints():
-    for name, module in list(sys.modules.items()):
-        if name.startswith("gmmfast.") and hasattr(module, "_blueprint"):
-            module._blueprint.cache_clear()
-
-
 @pytest.fixture
 def canaries(monkeypatch):
     """Fills the gap after every array of every workspace, and checks them all at the end."""
-    made, build = [], workspace.Blueprint.build
+    made, build = [], workspace.Workspace.__init__
 
-    def guarded(blueprint):
-        space = build(blueprint)
-        gaps = [space.view(end, (workspace.GAP,), np.uint8) for _, end in blueprint.arrays]
-        for gap in gaps:
-            gap[:] = 0xFF  # NaN, so that a read shows too
-        made.extend(gaps)
-        return space
+    def guarded(space, blueprint):
+        build(space, blueprint)
+        for place, (shape, dtype) in space.arrays.items():
+            if place >= 0:
+                end = space.zero + place + math.prod(shape) * dtype.itemsize
+                made.append(space.memory[end : end + workspace.GAP])
+                made[-1][:] = 0xFF  # NaN, so that a read shows too
 
     monkeypatch.setattr(workspace, "GAP", 256)
-    monkeypatch.setattr(workspace.Blueprint, "build", guarded)
-    clear_blueprints()
+    monkeypatch.setattr(workspace.Workspace, "__init__", guarded)
+    workspace.blueprint_for.cache_clear()
     yield
-    clear_blueprints()
+    workspace.blueprint_for.cache_clear()
     assert made and (np.array(made) == 0xFF).all()

@@ -12,13 +12,13 @@ import pytest
 import gmmfast
 
 PACK = """
-        from gmmfast._kernels import tiles
+        from gmmfast._kernels.passes import tiles
         tiles.pack.address()
         print(sum(tiles.pack.variants["float64", "float64"][1].stats.cache_hits.values()))
 """
 SCORE = """
         import gmmfast
-        from gmmfast._kernels import tiles
+        from gmmfast._kernels.passes import tiles
         model = gmmfast.GaussianMixture.from_parameters([1], [[0]], [1], "spherical")
         score = model.score([[0.0]])
         (_, dispatcher), = tiles.pack.variants.values()
@@ -73,7 +73,7 @@ def test_a_stale_read_only_cache_does_not_hide_a_writable_one(python, tmp_path):
 def test_numba_disable_jit_does_not_apply(python, tmp_path):
     script = """
         import numba
-        from gmmfast._kernels import shell
+        from gmmfast._kernels.threads import shell
         print(shell.address() >= 0, numba.config.DISABLE_JIT == 1)
     """
     printed = python(SCORE + script, NUMBA_DISABLE_JIT="1", NUMBA_CACHE_DIR=str(tmp_path))
@@ -99,7 +99,9 @@ def test_works_with_nothing_writable(python, tmp_path):
     shutil.copytree(
         Path(gmmfast.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
     )
-    (package / "_kernels" / "__pycache__").touch()  # a file, so that no user can make the folder
+    (
+        package / "_kernels/compiler/__pycache__"
+    ).touch()  # a file, so that no user can make the folder
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull + "/none")
     assert python(SCORE, cwd=tmp_path, **nowhere) == "-0.918938533 0"
 
@@ -107,7 +109,9 @@ def test_works_with_nothing_writable(python, tmp_path):
 def test_precompile_leaves_nothing_to_compile(python):
     script = """
         import gmmfast, numpy as np
-        from gmmfast._kernels import jit, shell, threads
+        from gmmfast._kernels import threads
+        from gmmfast._kernels.compiler import jit
+        from gmmfast._kernels.threads import shell
         gmmfast.precompile(["float64"])
         jit.compiled = shell.compiled = None
         X = np.random.default_rng(0).random((300, 3))

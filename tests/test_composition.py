@@ -1,5 +1,6 @@
 """The table in docs/options.md: each pair works, or is refused by name."""
 
+import inspect
 import itertools
 import re
 from pathlib import Path
@@ -200,6 +201,12 @@ CHECKS = {
     "`BayesianGaussianMixture`": with_bayes,
     "a subclass that overrides scikit-learn's steps": with_hooks,
 }
+TAKES_ARGUMENTS = {
+    with_ratio: [gmmfast.likelihood_ratio_test],
+    with_fit_many: [gmmfast.fit_many],
+    with_partial_fit: [GaussianMixture, GaussianMixture.partial_fit],
+    with_bayes: [BayesianGaussianMixture, BayesianGaussianMixture.fit],
+}
 PAGE = (Path(__file__).parent.parent / "docs/options.md").read_text()
 HEAD, *TABLE = (
     line.strip("| ").split(" | ")
@@ -220,9 +227,14 @@ def test_a_cell(row, column, tmp_path):
     check, option = CHECKS[row[0]], OPTIONS[column]
     if row[1 + column] == "yes":
         check(option, tmp_path)
+    elif row[1 + column] == "no such argument":
+        for function in TAKES_ARGUMENTS[check]:
+            parameters = inspect.signature(function).parameters
+            assert option not in parameters
+            assert not any(each.kind == each.VAR_KEYWORD for each in parameters.values())
     else:
         assert row[1 + column] == "refused"
-        with pytest.raises((TypeError, ValueError), match=option):
+        with pytest.raises(ValueError, match=f"not support .*{option}"):
             check(option, tmp_path)
 
 

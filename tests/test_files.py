@@ -85,7 +85,7 @@ def test_python_drives_the_steps_that_the_compiled_loop_takes(
     X[::7, 0] = np.nan if has_gaps else X[::7, 0]
     whole = GaussianMixture(3, covariance_type=kind).fit(X, init_labels=labels)
     monkeypatch.setattr(sources, "_BLOCK_ELEMENTS", 1)
-    monkeypatch.setattr(loop._Run, "in_kernel", None)
+    monkeypatch.setattr(loop._Driver, "in_kernel", None)
     file = np.asarray(stored("memmap", X, tmp_path))  # a plain view of one is still a file
     blocks = GaussianMixture(3, covariance_type=kind).fit(file, init_labels=labels)
     assert_allclose(blocks.lower_bounds_, whole.lower_bounds_, rtol=1e-9)

@@ -1,36 +1,49 @@
 """Micro-kernels and small kernels against their contracts; other CPUs and vector widths."""
 
-import math
 import platform
+import re
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gmmfast._kernels import threads, vectors
-from gmmfast._kernels.compiler import target
-from gmmfast._kernels.compiler.jit import emitted
-from gmmfast._kernels.compiler.records import Doubles, Reals, Record, fields
-from gmmfast._kernels.compiler.routines import invoke, routine
-from gmmfast._kernels.compiler.simd import I64, loop
-from gmmfast._kernels.compiler.workspace import Blueprint
+import gmmfast
+from gmmfast._kernels import threads
+from gmmfast._kernels.compiler import (
+    Kernel,
+    array,
+    constant,
+    micro,
+    new,
+    part,
+    parts,
+    shared,
+    target,
+)
+from gmmfast._kernels.compiler.records import Doubles, Reals, Record, enter
+from gmmfast._kernels.compiler.simd import loop
 from gmmfast._kernels.digest import digest
 from gmmfast._kernels.elementary import exp2_above, log2
 from gmmfast._kernels.solver import extrapolation
-from gmmfast._kernels.solver import rotations as axes
 from gmmfast._kernels.solver.cholesky import Floor
+from gmmfast._kernels.solver.rotations import eigen
+from gmmfast._kernels.solver.sizes import Sizes
 from gmmfast._kernels.threads.team import Team
+from gmmfast._kernels.vectors import ranked
 from gmmfast._model.layout import FULL
 
 
-@fields
 class Values(Record):
     x: Reals
     out: Reals
     n: int
 
 
-def exp2_and_log2(job):
+@Kernel
+@micro
+def exp2_and_log2(job: Values):
     exp2, lanes = exp2_above(job.x.scalar(-100)), job.x.lanes
     for i in loop(0, job.n, lanes):
         job.out.store(i, exp2(0.0 - job.x.load(i, lanes)))
@@ -42,7 +55,7 @@ def test_exp2_and_log2_are_within_a_few_ulp(real):
     x = np.append(np.geomspace(1e-9, 99.4, 4093), [1, 100, 1e30]).astype(real)
     out = np.empty((2, len(x)), real)
     job = Values(n=len(x)).set(x=x, out=out)
-    threads.run(emitted(exp2_and_log2, Values).address(real), job, 1)
+    enter(exp2_and_log2.address(real), job)
     exact, eps = x.astype(np.longdouble), np.finfo(real).eps
     assert_allclose(out[0, :-2], np.exp2(-exact[:-2]), rtol=4 * eps)
     assert_array_equal(out[0, -3:], [0.5, 0, 0])
@@ -57,12 +70,12 @@ def scatters(seed, count, d):
 @pytest.mark.parametrize("d", [1, 2, 7, 8, 9, 17, 70])
 def test_factorise(d):
     given, counts, floor = scatters(d, 3, d), np.array([1.0, 2, 5]), np.linspace(0.1, 1, d)
-    covariances, factors, held, is_definite = FULL.factorise(given, counts, Floor(floor))
+    covariances, factors, floored, is_definite = FULL.factorise(given, counts, Floor(floor))
     assert_allclose(covariances, given / counts[:, None, None] + np.diag(floor))
     precisions = np.linalg.inv(covariances)
     assert_allclose(factors @ factors.transpose(0, 2, 1), precisions, atol=1e-13)
     assert not np.tril(factors, -1).any()
-    assert_allclose(held, np.einsum("kii,i->k", precisions, floor))
+    assert_allclose(floored, np.einsum("kii,i->k", precisions, floor))
     given[1, -1, -1] = -1e9
     assert is_definite and not FULL.factorise(given, counts).is_definite
 
@@ -71,7 +84,7 @@ def test_factorise(d):
 def test_eigen_keeps_small_eigenvalues_of_graded_matrices(d):
     units = np.geomspace(1e-6, 1e6, d)
     given = scatters(d, 2, d) * units * units[:, None]
-    values, vectors = axes.eigen(given)
+    values, vectors = map(np.array, zip(*map(eigen, given), strict=True))
     rebuilt = np.einsum("kai,ka,kaj->kij", vectors, values, vectors)
     assert_allclose(rebuilt / units / units[:, None], given / units / units[:, None], atol=1e-7)
     assert_allclose(np.log(values).sum(1), np.linalg.slogdet(given)[1], atol=1e-9)
@@ -79,11 +92,7 @@ def test_eigen_keeps_small_eigenvalues_of_graded_matrices(d):
 
 
 def test_eigen_turns_equal_variances():
-    assert_allclose(axes.eigen(np.array([[[1, 0.5], [0.5, 1]]]))[0], [[1.5, 0.5]])
-
-
-def find_direction(history):
-    invoke(extrapolation.find_direction, history)
+    assert_allclose(eigen(np.array([[1, 0.5], [0.5, 1]]))[0], [1.5, 0.5])
 
 
 def test_quasi_newton_finds_the_fixed_point_of_a_linear_map():
@@ -94,7 +103,7 @@ def test_quasi_newton_finds_the_fixed_point_of_a_linear_map():
     history.set(moves=moves, changes=changes, metric=metric, direction=way)
     history.set(curvatures=np.empty(3), coefficients=np.empty(3))
     history.set(team=Team(), parts=np.empty(1))
-    kernel = emitted(find_direction, extrapolation.History).address()
+    kernel = Kernel(extrapolation.find_direction)
     for pairs in range(3):
         step = -slack * point
         threads.run(kernel, history.set(newest=pairs, pairs=pairs, step=step), 1)
@@ -103,44 +112,14 @@ def test_quasi_newton_finds_the_fixed_point_of_a_linear_map():
     assert_allclose(point, 0, atol=1e-10)
 
 
-@routine
-def collatz(n: int, most: int) -> int:
-    steps = 0
-    while n != 1:
-        n, steps = n // 2 if not n % 2 else 3 * n + 1, steps + 1
-        if steps == most:
-            return -1
-    return steps
-
-
-@routine
-def every_construct(values: Doubles, n: int) -> None:
-    for i in range(1, n, 2):
-        if 3 < i <= 7 or (i > 20 and not i % 3):
-            continue
-        elif i == 35:
-            break
-        values[i] += max(collatz(i, 25), 0.5, -math.sqrt(i)) / 4 + abs(values[i - 1] - i)
-        values[i - 1], values[0] = int(math.exp(math.log(i) / 2) + 0.25), min(values[0], -i)
-
-
-def test_a_routine_does_what_python_does():
-    def emit(job):
-        invoke(every_construct, job.x, job.n)
-
-    got, want = np.linspace(0, 9, 40), np.linspace(0, 9, 40)
-    threads.run(emitted(emit, Values).address(), Values(n=40).set(x=got), 1)
-    every_construct(want, 40)
-    assert_allclose(got, want, rtol=1e-15)
-
-
-def rank_in_place(job):
-    job.out[0] = invoke(vectors.ranked, job.x, job.n, job.out[0].to(I64))
+@Kernel
+def rank_in_place(job: Values) -> None:
+    job.out[0] = ranked(job.x, job.n, int(job.out[0]))
 
 
 @pytest.mark.parametrize("distinct", [1, 3, 1000])
 def test_ranked(distinct):
-    kernel, rng = emitted(rank_in_place, Values).address(), np.random.default_rng(distinct)
+    kernel, rng = rank_in_place, np.random.default_rng(distinct)
     for n in 1, 2, 3, 50, 501:
         for rank in {0, n // 2, n - 1}:
             values, out = rng.integers(distinct, size=n).astype(float), np.array([float(rank)])
@@ -168,10 +147,47 @@ def test_a_digest_shows_every_edit(size):
 
 
 def test_a_record_refuses_a_field_that_it_lacks():
-    with pytest.raises(TypeError, match="no field 'm'"):
-        Blueprint().record(Values, n=1, m=2)
-    with pytest.raises(KeyError, match="m"):
+    with pytest.raises(AttributeError, match="no field 'm'"):
         Values().set(m=2)
+
+
+class Inner(Record):
+    team: Team = shared()
+    values: Doubles = array("K", lambda sizes: sizes.d + 1)
+    width: float = constant("d")
+
+
+class Outer(Record):
+    team: Team = shared()
+    one: Inner = part("doubled")
+    absent: Inner = part(lambda sizes: None)
+    several: list[Inner] = parts("workers")
+
+
+def test_a_record_has_what_it_declares():
+    outer = new(Outer, Sizes(d=2, K=5, workers=3))
+    assert outer.one.values.shape == (10, 3) and outer.one.width == 2 and outer.absent is None
+    outer.team.passes = 7
+    for number, inner in enumerate(outer.several):
+        assert inner.team.passes == 7 and not inner.values.any()
+        inner.values[:] = number + 1
+    assert [inner.values.sum() for inner in outer.several] == [15, 30, 45]
+
+
+def test_no_two_classes_or_modules_share_a_name():
+    files = [
+        file for file in Path(gmmfast.__file__).parent.rglob("*.py") if file.stem != "__init__"
+    ]
+    classes = [
+        name
+        for file in files
+        for name in re.findall(r"^class _?(\w+)", file.read_text("utf-8"), re.M)
+    ]
+    assert [
+        name
+        for name, count in Counter([*classes, *(file.name for file in files)]).items()
+        if count > 1
+    ] == []
 
 
 def test_width_follows_the_cpu():
@@ -193,7 +209,7 @@ def test_other_widths(python, width, environment):
     script = """
         import naive, numpy as np, test_em_step, test_missing, test_parity
         from gmmfast._em import estep
-        from gmmfast._kernels import target
+        from gmmfast._kernels.compiler import target
         estep._SINGLE_FROM_ROWS = estep._COMPILED_UP_TO = 0
         for layout in naive.LAYOUTS:
             for dtype in np.float64, np.float32:

@@ -10,8 +10,10 @@ from gmmfast._data.sources import Rows
 from gmmfast._em import estep
 from gmmfast._em.estep import EStep
 from gmmfast._kernels import threads
-from gmmfast._kernels.passes import plan
-from gmmfast._kernels.passes.sweep import Carried
+from gmmfast._kernels.compiler import workspace
+from gmmfast._kernels.passes import plan, slabs
+from gmmfast._kernels.passes.sweep import PassCache
+from gmmfast._kernels.solver import iteration
 from gmmfast._model import layout as layouts
 from gmmfast._model.mixture import Mixture
 
@@ -34,16 +36,16 @@ class Passes:
     """Over some rows, each checked against the formulas."""
 
     def __init__(self, X, layout, weights=None):
-        self.X, self.layout, self.carried = X, layout, Carried()
+        self.X, self.layout, self.cache = X, layout, PassCache()
         self.estep = EStep.on(Rows(X, weights))
         self.weights = np.ones(len(X)) if weights is None else weights
 
     def check(self, weights, means, covariances):
         """Returns the share of the pairs that pruning computed; None if it was off."""
-        state, is_single = self.carried._state, self.X.dtype == np.float32
+        state, is_single = self.cache.pruning, self.X.dtype == np.float32
         was_on, before = bool(state and state.is_on), state.spent if state else 0
         mixture = mixture_of(weights, means, covariances, self.layout)
-        stats = self.estep.accumulate(mixture, None, self.carried)
+        stats = self.estep.accumulate(mixture, None, self.cache)
         X, row_weights = self.X[self.weights > 0], self.weights[self.weights > 0]
         full = weights, means, naive.full_covariances(covariances, self.layout, *means.shape)
         resp = naive.responsibilities(X, *full) * row_weights[:, None]
@@ -57,7 +59,7 @@ class Passes:
         )
         for a, b in zip(got, naive.m_step(X, resp, self.layout), strict=True):
             assert_allclose(a, b, atol=2e-3 if is_single else 1e-10)
-        return self.carried._state.spent - before if was_on else None
+        return self.cache.pruning.spent - before if was_on else None
 
 
 @pytest.mark.parametrize("layout", naive.LAYOUTS)
@@ -106,9 +108,21 @@ def test_a_fit_is_the_unpruned_one(kind, init, tol, monkeypatch):
     X, fits = clusters("full", 11)[0], []
     cls = BayesianGaussianMixture if kind == "bayes" else GaussianMixture
     model = cls(n_components=K, init_params=init, tol=tol, max_iter=7, random_state=0)
-    for _ in range(2):
+    states, find = [], workspace.Workspace.find
+
+    def noting_states(space, kind, address):
+        if kind is iteration.Run and (passes := find(space, kind, address).estep):
+            states.append(passes.sweep.pruning)
+        record = find(space, kind, address)
+        states.extend([record] * (kind is plan.Pruning))
+        return record
+
+    monkeypatch.setattr(workspace.Workspace, "find", noting_states)
+    for prunes in True, False:
+        states.clear()
         model.set_params(covariance_type="full" if kind == "bayes" else kind).fit(X)
         fits.append((model.lower_bounds_, naive.parameters(model)))
+        assert any(state and state.budget > 0 and state.spent > 0 for state in states) == prunes
         monkeypatch.setattr(estep, "Program", lambda *given, prunes=0: plan.Program(*given))
     assert_allclose(fits[0][0], fits[1][0], rtol=1e-10)
     naive.assert_same_mixture(fits[0][1], fits[1][1], 1e-7)
@@ -120,11 +134,10 @@ def test_a_fit_is_the_unpruned_one(kind, init, tol, monkeypatch):
 @pytest.mark.parametrize("layout", [layouts.FULL, layouts.DIAG])
 def test_its_memory_is_bounded(n, d, size, layout):
     program = estep.Tiled.program(estep.PLAIN, layout, layout)[0]
-    room = plan.room_to_prune(plan.Shape(plan.size_class(n), d, size, np.dtype("f4")), program)
+    room = plan.pruning_sizes(plan.Shape(plan.size_class(n), d, size, np.dtype("f4")), program)
     assert (room is None) == (d == 256 and layout.is_square)  # a copy of its factors is too much
     if room:
-        room.lay_out(blueprint := plan.Blueprint(), 1)
-        assert blueprint.size <= max(64 << 20, n * d)
+        assert plan.Blueprint(plan.Pruning, room._replace(workers=1)).size <= max(64 << 20, n * d)
 
 
 @pytest.mark.parametrize(
@@ -140,9 +153,16 @@ def test_its_memory_is_bounded(n, d, size, layout):
 def test_waves_change_no_bit(kind, shape, spread, change, monkeypatch, canaries):
     X = clusters(kind, spread, shape=shape)[0]
     fits = []
-    lay_out = plan.Plan._lay_out_waves
     waves = []
-    monkeypatch.setattr(plan.Plan, "_lay_out_waves", lambda *a: waves.append(1) or lay_out(*a))
+    blueprint_for = workspace.blueprint_for
+
+    def noting_waves(kind, sizes):
+        blueprint = blueprint_for(kind, sizes)
+        waves.extend([1] * (slabs.sweep_in_waves.address() in blueprint.template))
+        return blueprint
+
+    noting_waves.cache_clear = blueprint_for.cache_clear
+    monkeypatch.setattr(workspace, "blueprint_for", noting_waves)
     model = GaussianMixture(shape[2], covariance_type=kind, init_params="kmeans", max_iter=7)
     for workers in 1, 3, 37:
         monkeypatch.setattr(threads, "available", lambda count=workers: count)

@@ -1,15 +1,15 @@
 """Each column's location, scale and resolution. Gaps between clusters do not count."""
 
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.compiler.records import enter
-from .._kernels.compiler.workspace import Blueprint, Place
+from .._kernels import threads
+from .._kernels.compiler import new
 from .._kernels.passes.plan import size_class
-from .._kernels.solver import scales as compiled
-from .._kernels.solver.accumulation import Rows, set_rows
+from .._kernels.solver import scales as scaling
+from .._kernels.solver.sizes import Sizes
 from . import sampling
 from .lazy import lazy
 from .sources import Block, Source, filled
@@ -18,30 +18,13 @@ _SAMPLE_ROWS = 4096  # a scale from these is within 3% of the whole column's
 
 
 class Columns(NamedTuple):
-    """`table` is (4, d), and each of its rows has a property."""
+    """Each array has an entry for each column."""
 
-    table: np.ndarray
+    middles: np.ndarray  # an observed value near the median
+    scales: np.ndarray  # about one sd for a Gaussian column; zero for a constant one
+    steps: np.ndarray  # the resolution, where values repeat: their least spacing. Otherwise zero
+    floors: np.ndarray  # the least variance under the automatic regulariser
     repeats: float  # that 19 rows in 20 do not exceed, beyond what rounding explains
-
-    @property
-    def middles(self) -> np.ndarray:
-        """An observed value near the median."""
-        return self.table[0]
-
-    @property
-    def scales(self) -> np.ndarray:
-        """About one sd for a Gaussian column; zero for a constant one."""
-        return self.table[1]
-
-    @property
-    def steps(self) -> np.ndarray:
-        """The resolution, where values repeat: their least spacing. Otherwise zero."""
-        return self.table[2]
-
-    @property
-    def floors(self) -> np.ndarray:
-        """The least variance under the automatic regulariser."""
-        return self.table[3]
 
     @property
     def units(self) -> np.ndarray:
@@ -50,28 +33,24 @@ class Columns(NamedTuple):
 
     def no_finer_than(self, steps: np.ndarray) -> "Columns":
         """With a resolution that is known from other rows."""
-        least = [steps, compiled.GRID_FLOOR * steps**2]
-        return self._replace(table=np.vstack([self.table[:2], np.maximum(self.table[2:], least)]))
+        floors = np.maximum(self.floors, scaling.GRID_FLOOR * steps**2)
+        return self._replace(steps=np.maximum(self.steps, steps), floors=floors)
 
-
-@lru_cache(maxsize=256)
-def _blueprint(n: int, d: int) -> tuple[Blueprint, Place]:
-    blueprint = Blueprint()
-    rows, out = blueprint.record(Rows), compiled.lay_out_columns(blueprint, d)
-    return blueprint, compiled.lay_out_measurement(blueprint, n, d, rows, out)
+    def load(self, record: scaling.ColumnsRecord) -> None:
+        record.middles, record.scales, record.steps, record.floors, record.repeats = self
 
 
 def measure(X: np.ndarray, weights: np.ndarray | None = None) -> Columns:
     """Of float64 rows in memory."""
-    (n, d), ordered = X.shape, X.T.copy()
+    (n, d) = X.shape
+    ordered = X.T.copy()
     ordered.sort()  # NaN goes last
-    blueprint, place = _blueprint(size_class(n), d)
-    space = blueprint.build()
-    job = space.record(compiled.Measurement, space.base + place).set(ordered=ordered, pitch=n)
-    set_rows(space.record(Rows, job.rows), X, weights, 0.0)
-    enter(compiled.measure.address(), space.base + place)
-    out = space.record(compiled.Columns, job.out)
-    return Columns(space.at(out.middles, 4, d).copy(), out.repeats)
+    job = new(scaling.Measurement, Sizes(d, n=size_class(n))).set(ordered=ordered, pitch=n)
+    job.rows.point_at(X, weights)
+    found = Columns(np.empty(d), np.empty(d), np.empty(d), np.empty(d), 1.0)
+    found.load(out := job.columns)
+    threads.run(scaling.measure, job, 1)
+    return found._replace(repeats=out.repeats)
 
 
 def _extremes(columns: np.ndarray, block: Block) -> np.ndarray:
@@ -84,17 +63,20 @@ def describe(data: Source) -> Columns:
     """From a fixed sample, so that it draws nothing from the user's random state."""
     is_whole = data.size <= 2 * _SAMPLE_ROWS  # then drawing would take longer than it saves
     sample = sampling.everything(data) if is_whole else sampling.draw(data, _SAMPLE_ROWS, 0)
-    table, repeats = found = measure(sample.X, sample.weights)
+    found = measure(sample.X, sample.weights)
     if not is_whole and len(flat := np.flatnonzero(found.scales == 0)):
         extremes = np.concatenate(data.map(partial(_extremes, flat), 1 << 16))  # for rare values
         low, high = np.fmin.reduce(extremes), np.fmax.reduce(extremes)
         usual = np.where(np.isnan(found.middles[flat]), low, found.middles[flat])
-        table[:, flat] = measure(np.array([low, usual, usual, high])).table
+        for values, rare in zip(
+            found[:4], measure(np.array([low, usual, usual, high])), strict=False
+        ):
+            values[flat] = rare
     if data.survey.has_gaps:
         np.nan_to_num(found.middles, copy=False)
-    return Columns(
-        table, repeats * (data.survey.weight / sample.survey.weight if repeats >= 2 else 1)
-    )
+    if found.repeats < 2:
+        return found
+    return found._replace(repeats=found.repeats * (data.survey.weight / sample.survey.weight))
 
 
 class Summary:

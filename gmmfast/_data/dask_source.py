@@ -52,7 +52,9 @@ class DaskRows(Source):
     ) -> None:
         self.X = X if X.numblocks[1] == 1 else X.rechunk({1: -1})
         super().__init__(X.shape[1], X.dtype, names)
-        self._weights, self._extras, self.is_weighted = weights, extras, weights is not None
+        self._weights = weights
+        self._extras = extras
+        self.is_weighted = weights is not None
         self.extras = {name: np.ndim(values) for name, values in extras.items()}
 
     @lazy

@@ -10,7 +10,8 @@ _SLACK = 1e-5  # in correlations, for matrices that were rounded to float32
 
 def _faults(block: Block) -> dict[str, np.ndarray]:
     """The rows that have each. The errors of gaps, and of rows with no weight, are not read."""
-    errors, (n, d) = np.asarray(block.extras[ERRORS], float), block.X.shape
+    errors = np.asarray(block.extras[ERRORS], float)
+    (n, d) = block.X.shape
     is_read = ~np.isnan(block.X) & (block.counts() > 0)[:, None]
     if errors.ndim == 2:
         variances = errors = np.where(is_read, errors, 0)

@@ -98,7 +98,9 @@ def check_values(X: np.ndarray, names: Sequence[str] | None) -> bool:
 
 def _survey(names: Sequence[str] | None, block: Block) -> Survey:
     X, weights = block.X, block.weights
-    rows, weight, typical = len(X), float(len(X)), 1.0
+    rows = len(X)
+    weight = float(len(X))
+    typical = 1.0
     if weights is not None:
         rows, weight = int(np.count_nonzero(weights)), float(weights.sum())
         if not (weights.min() >= 0 and math.isfinite(weight)):
@@ -201,7 +203,8 @@ class Rows(Source):
         names: Sequence[str] | None = None,
     ) -> None:
         super().__init__(X.shape[1], np.dtype(X.dtype), names)
-        self.n, self.is_weighted = X.shape[0], weights is not None
+        self.n = X.shape[0]
+        self.is_weighted = weights is not None
         self.extras = {name: values.ndim for name, values in extras.items()}
         self.whole = Block(cast(np.ndarray, X), weights, extras)
         self.X, self.weights = self.whole.X, weights

@@ -12,7 +12,7 @@ from .._model.stats import Stats
 from .covariance import CovarianceModel
 from .estep import EStep
 from .objective import Objective
-from .options import Fixed, Knowledge
+from .options import Fixed, ModelOptions
 
 GROUPS = "groups"  # the extra that numbers them
 
@@ -53,16 +53,18 @@ def adapted(
 ) -> Mixture:
     """As if each component had `relevance` rows of its own besides these (Reynolds, Quatieri and
     Dunn, 2000). Only the `moving` parameters change, and of those none that is `fixed`."""
-    (size, d), layout, noise = mixture.means.shape, mixture.layout, mixture.noise
+    (size, d) = mixture.means.shape
+    layout = mixture.layout
+    noise = mixture.noise
     kept = {"weights": ["weights"], "means": ["means"], "covariances": ["covariances", "factors"]}
     held = {n: getattr(mixture, n) for name in kept.keys() - set(moving) for n in kept[name]}
-    knowledge = Knowledge(size, noise and noise.bounds, None, fixed._replace(**held))
+    options = ModelOptions(size, noise and noise.bounds, None, fixed._replace(**held))
     own = Stats.implied_by(mixture._replace(weights=np.ones(size)), relevance)
-    objective = Objective(covariance, Floor(np.zeros(layout.width(d))), knowledge=knowledge)
+    objective = Objective(covariance, Floor(np.zeros(layout.width(d))), options=options)
     result = objective.update(own.merge(stats.narrowed(layout)))
     counts = np.append(stats.counts, stats.noise)
     shares = np.append(mixture.weights, noise.weight if noise else 0)
     shares += counts / (counts + relevance) * (counts / stats.weight - shares)
     shares /= shares.sum()
     result = result._replace(weights=shares[:-1], log_weights=logarithms(shares[:-1]))
-    return knowledge.imposed(result._replace(noise=noise and noise._replace(weight=shares[-1])))
+    return options.imposed(result._replace(noise=noise and noise._replace(weight=shares[-1])))

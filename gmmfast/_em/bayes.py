@@ -13,13 +13,13 @@ import numpy as np
 from scipy.special import betaln, gammaln
 
 from .._kernels.solver.cholesky import Floor
-from .._kernels.solver.regularisation import LEAST_SHARE
+from .._kernels.solver.model import LEAST_SHARE
 from .._model.mixture import Mixture, Posterior
 from .._model.stats import Stats
 from .objective import Objective
 
 
-class Prior(NamedTuple):
+class Hyperparameters(NamedTuple):
     is_process: bool  # stick-breaking Dirichlet process; otherwise a Dirichlet distribution
     concentration: float
     mean: np.ndarray  # (d,)
@@ -31,7 +31,7 @@ class Prior(NamedTuple):
 @dataclass(frozen=True)
 class Variational(Objective):
     is_compiled = False
-    prior: Prior
+    prior: Hyperparameters
 
     @property
     def empties_components(self) -> bool:
@@ -43,7 +43,9 @@ class Variational(Objective):
         return Objective(self.covariance, floor).searched(floor)
 
     def estimate(self, stats: Stats, previous: Mixture | None) -> Mixture | None:
-        prior, layout, (n_components, d) = self.prior, self.layout, stats.means.shape
+        prior = self.prior
+        layout = self.layout
+        (n_components, d) = stats.means.shape
         total = stats.counts.sum()
         counts = np.maximum(stats.counts, LEAST_SHARE * total)
         concentration = prior.concentration + counts[None]
@@ -68,7 +70,9 @@ class Variational(Objective):
         found = layout.factorise(scatters, degrees, Floor(floor * clamps, ridge, True))
         if not found.is_definite:
             return None
-        posterior = Posterior(concentration, mean_precision, degrees, found.held * (d / len(floor)))
+        posterior = Posterior(
+            concentration, mean_precision, degrees, found.floored * (d / len(floor))
+        )
         parameters = counts / total, means, found.covariances, found.factors
         return Mixture(
             layout, *parameters, posterior.log_weights(d), True, math.inf, None, posterior
@@ -82,7 +86,9 @@ class Variational(Objective):
         The entropy needs no pass: sum r log r = sum_k (N_k c_k - tr(P_k S_k) / 2) - sum_i log p_i,
         with c_k the E step's constant and S_k the scatter about the E step's mean.
         """
-        layout, (n_components, d), counts = self.layout, stats.means.shape, stats.counts
+        layout = self.layout
+        (n_components, d) = stats.means.shape
+        counts = stats.counts
         trace = layout.traces(before.factors, stats.scatters_about(before.means), d).sum()
         log_norms = (layout.log_dets(before.factors, d) + d * math.log(2 * math.pi)) / 2
         entropy = (

@@ -6,6 +6,7 @@ gives volume, shape and axes as Equal across components, Variable, or the Identi
 
 from typing import NamedTuple
 
+from .._kernels.solver.constraints import constrain
 from .._model.layout import DIAG, FULL, SPHERICAL, TIED, Layout
 
 
@@ -23,9 +24,18 @@ class CovarianceModel(NamedTuple):
         """That its M step must find."""
         return self.name[2] not in ("I", self.name[1])
 
-    def freed(self) -> "CovarianceModel":
+    @property
+    def unconstrained(self) -> "CovarianceModel":
         """The model that gives every component its own covariance, of this one's shape."""
         return TYPES[self.layout.own.name]
+
+    def by_column(self, is_square: bool) -> "CovarianceModel":
+        """The unconstrained model of matrices, or of diagonals."""
+        return MODELS["VVV" if is_square else "VVI"]
+
+    def kernel(self) -> int:
+        """The address of the M step's constraints, or zero."""
+        return constrain.address() if self.is_constrained else 0
 
     def rows_needed(self, d: int) -> int:
         """By a component, for its scatter to determine what is its own; by all, if tied."""

@@ -28,7 +28,7 @@ def _ends(axes: np.ndarray | None, middles: np.ndarray, block: Block) -> np.ndar
 def _extent(summary: Summary, axes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The rows' centre and widths along the columns, or along these axes. Where they have no
     spread, a width gives noise the density that the floor gives a Gaussian."""
-    data, (middles, *_, floors) = summary.source, summary.columns.table
+    data, middles, floors = summary.source, summary.columns.middles, summary.columns.floors
     ends = np.concatenate(data.map(partial(_ends, axes, middles), max(64, (1 << 19) // data.d)))
     low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
     floors = floors if axes is None else (np.square(axes) * floors).sum(1)
@@ -40,10 +40,11 @@ def box(summary: Summary, density: float | None) -> np.ndarray:
 
     By default the volume is the lesser of the boxes along the columns and the principal axes.
     """
-    data, (centre, widths) = summary.source, _extent(summary, None)
+    data = summary.source
+    (centre, widths) = _extent(summary, None)
     log_volume = np.log(widths).sum() if density is None else -math.log(density)
     if density is None and 1 < data.d <= _MOST_TURNED_COLUMNS and not data.survey.has_gaps:
-        axes = eigen(overall(data, FULL).scatters)[1][0]
+        axes = eigen(overall(data, FULL).scatters[0])[1]
         log_volume = min(log_volume, np.log(_extent(summary, axes)[1]).sum())
     widths *= math.exp((log_volume - np.log(widths).sum()) / data.d)
     return centre + np.outer([-0.5, 0.5], np.maximum(widths, 4 * np.spacing(np.abs(centre))))
@@ -53,7 +54,8 @@ def conjugate(whole: Stats, layout: Layout, size: int) -> Conjugate:
     """From the rows as one component. The scale is their covariance, shrunk to each component's
     share of its volume. A diagonal model gets its diagonal; mclust's mean of that would let the
     widest column's units drown every other."""
-    (count,), d = whole.counts, whole.means.shape[1]
+    (count,) = whole.counts
+    d = whole.means.shape[1]
     whole = whole if count > d else whole.narrowed(DIAG).widened(whole.layout)
     scale = whole.narrowed(layout).scatters / max(count - 1, 1) / size ** (2 / d)
     return Conjugate(whole.means[0], SHRINKAGE, d + 2.0, scale)

@@ -9,8 +9,9 @@ from .._data.lazy import lazy
 from .._data.sources import ERRORS, LABELS, Source
 from .._kernels.compiler.jit import Kernel
 from .._kernels.passes import deconvolution, extra_stages, moments, responsibilities
+from .._kernels.passes.gaps import RowWiseStages
 from .._kernels.passes.plan import Program
-from .._kernels.passes.sweep import Carried
+from .._kernels.passes.sweep import PassCache
 from .._model.layout import DIAG, FULL, Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats
@@ -29,7 +30,7 @@ def stages_for(has_noise: bool, has_labels: bool, last: Stages = PLAIN) -> Stage
     return first + ((extra_stages.normalise_with_noise,) if has_noise and last is PLAIN else last)
 
 
-def deconvolving(model: Layout, errors_ndim: int) -> deconvolution.Stages:
+def deconvolving(model: Layout, errors_ndim: int) -> RowWiseStages:
     is_full = model.is_square or errors_ndim == 3
     return deconvolution.FULL_STAGES if is_full else deconvolution.DIAGONAL_STAGES
 
@@ -82,17 +83,17 @@ class EStep(ABC):
         )
 
     def _stats(
-        self, mixture: Mixture, layout: Layout, carried: Carried | None, real: str = "float64"
+        self, mixture: Mixture, layout: Layout, cache: PassCache | None, real: str = "float64"
     ) -> Stats:
         program, taken = self.program(self.stages, mixture.layout, layout)
-        task = Pass(mixture.gaussians(), program._replace(real=real), taken, carried=carried)
+        task = Pass(mixture.gaussians(), program._replace(real=real), taken, cache=cache)
         return exactly(self.source, task, mixture.weights).narrowed(layout)
 
     def accumulate(
-        self, mixture: Mixture, layout: Layout | None = None, carried: Carried | None = None
+        self, mixture: Mixture, layout: Layout | None = None, cache: PassCache | None = None
     ) -> Stats:
-        """With scatters in `layout`: by default, the mixture's. A run's calls share `carried`."""
-        stats = self._stats(mixture, layout or mixture.layout, self.source.block and carried)
+        """With scatters in `layout`: by default, the mixture's. A run's calls share `cache`."""
+        stats = self._stats(mixture, layout or mixture.layout, self.source.block and cache)
         if not math.isfinite(stats.log_likelihood):
             raise ValueError(OVERFLOW)
         return stats
@@ -104,7 +105,7 @@ class RowWise(EStep):
     @classmethod
     def program(cls, stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
         taken = (model if model.is_square else scatters).by_column
-        density, sums = taken.row_wise
+        density, sums, _ = taken.row_wise
         return Program(density, stages, sums), taken
 
 
@@ -136,14 +137,14 @@ class Tiled(EStep):
         ), taken
 
     def _stats(
-        self, mixture: Mixture, layout: Layout, carried: Carried | None, real: str = "float64"
+        self, mixture: Mixture, layout: Layout, cache: PassCache | None, real: str = "float64"
     ) -> Stats:
         source, survey = self.source, self.source.survey
         if source.is_single and 1e-6 < survey.weight / survey.rows < 1e6:  # weights fit in float32
             real = real_for(mixture, source.n)
         pays = layout is mixture.layout and self._subtracts(layout, len(mixture.weights))
-        stats = self._by_difference(mixture, carried, real) if pays else None
-        return stats or super()._stats(mixture, layout, carried, real)
+        stats = self._by_difference(mixture, cache, real) if pays else None
+        return stats or super()._stats(mixture, layout, cache, real)
 
     def _subtracts(self, layout: Layout, size: int) -> bool:
         """One scatter in six saves a tenth of a pass. Noise takes a part of the total unseen."""
@@ -157,7 +158,7 @@ class Tiled(EStep):
     def _whole(self) -> Stats:
         return overall(self.source, FULL)
 
-    def _by_difference(self, mixture: Mixture, carried: Carried | None, real: str) -> Stats | None:
+    def _by_difference(self, mixture: Mixture, cache: PassCache | None, real: str) -> Stats | None:
         """Get one scatter as what the rest leave of the total, which is taken once a fit.
 
         That is the only scatter of a tied model, or the heaviest of a few full ones. None where
@@ -166,13 +167,14 @@ class Tiled(EStep):
         """
         layout, whole = mixture.layout, self._whole
         left_out = 0 if layout.is_shared else int(mixture.weights.argmax())
-        least, total = 1e-2 if real == "float32" else 1e-4, FULL.diagonals(whole.scatters)
+        least = 1e-2 if real == "float32" else 1e-4
+        total = FULL.diagonals(whole.scatters)
         reach = total / whole.counts[0] + np.square(mixture.means - whole.means).max(0)
         if least * (reach * mixture.precision_diagonals()[left_out]).max() > 1:
             return None
         program = self.program(self.stages, layout, layout)[0]
         program = program._replace(moments=moments.MEAN_MOMENTS, real=real)
-        task = Pass(mixture.gaussians(), program, None, carried=carried)
+        task = Pass(mixture.gaussians(), program, None, cache=cache)
         if not layout.is_shared:
             program = program._replace(moments=FULL.moments)
             task = task._replace(program=program, layout=FULL, only_counted=left_out)

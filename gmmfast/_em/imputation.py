@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from .._data.sources import ERRORS, Block, Output, Source, check_values
-from .._kernels.passes import gaps
 from .._kernels.passes import responsibilities as stages
 from .._kernels.passes.plan import Program
 from .._model import queries
@@ -39,19 +38,21 @@ def _chances(query: Query, block: Block) -> np.ndarray:
 def _of_gaussians(query: Query, block: Block) -> np.ndarray:
     """Means and variances (n, 2, d), without any noise. They hold only where a value is unsure."""
     layout, found = query.mixture.layout, np.zeros((len(block.X), 2, block.X.shape[1]))
-    density = layout.row_wise[0]
-    last = gaps.FULL_IMPUTE if layout.is_square else gaps.DIAGONAL_IMPUTE
+    density, _, last = layout.row_wise
     if ERRORS in block.extras:
         density, _, last = deconvolving(layout, block.extras[ERRORS].ndim)
-    program = Program(density, (stages.normalise, last))
-    if not math.isfinite(predictions.run(query, program, block, found)):
+    answer = predictions.Answer((stages.normalise, last), "imputed")
+    program = Program(density, answer.stages)
+    if not math.isfinite(predictions.run(query._replace(answer=answer), program, block, found)):
         raise ValueError(OVERFLOW)
     return found
 
 
 def _blend_noise(query: Query, noise: Noise, block: Block, found: np.ndarray) -> None:
     """Noise learns nothing of a gap, and takes an observed value at its word."""
-    (low, high), is_gap, chance = noise.bounds, np.isnan(block.X), _chances(query, block)[:, -1:]
+    (low, high) = noise.bounds
+    is_gap = np.isnan(block.X)
+    chance = _chances(query, block)[:, -1:]
     step = np.where(is_gap, (low + high) / 2, block.X) - found[:, 0]
     spread = np.where(is_gap, (high - low) ** 2 / 12, _variances(block))
     found[:, 0] += chance * step
@@ -68,7 +69,8 @@ def _moments(query: Query, block: Block, out: np.ndarray) -> None:
     out[:, 0], out[:, 1:] = block.X, 0
     if not len(rows := _unsure_rows(query, block)):
         return
-    found, is_unsure = _of_gaussians(query, part := block.rows(rows)), _is_unsure(part)
+    found = _of_gaussians(query, part := block.rows(rows))
+    is_unsure = _is_unsure(part)
     if query.mixture.noise:
         _blend_noise(query, query.mixture.noise, part, found)
     out[rows, 0] = np.where(is_unsure, found[:, 0], part.X)
@@ -93,7 +95,8 @@ def _drawn_errors(block: Block, n_draws: int, random: np.random.RandomState) -> 
 def _draws(query: Query, random: np.random.RandomState, block: Block, out: np.ndarray) -> None:
     """A component first. Then with z from it, and an error e, z + E[x - z | observed - z - e] has
     the conditional distribution (Matheron's rule): the kernel for means serves for draws."""
-    out[:], mixture = block.X[:, None], query.mixture
+    out[:] = block.X[:, None]
+    mixture = query.mixture
     if not len(rows := _unsure_rows(query, block)):
         return
     part, n_draws = block.rows(rows), out.shape[1]

@@ -1,27 +1,23 @@
-"""The EM loop. Its steps are compiled, in `solver.loop`, and there are two ways to drive them.
+"""The EM loop. Its steps are compiled, in `solver.iteration`, and there are two ways to drive them.
 
 On rows in memory the compiled loop makes the passes too. Otherwise Python makes them.
 """
 
 import math
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import NamedTuple
 
-import numpy as np
-
 from .._kernels import threads
-from .._kernels.compiler.workspace import Blueprint, Place
-from .._kernels.passes.plan import Program, Shape, size_class
-from .._kernels.passes.sweep import Carried, rows_of
-from .._kernels.passes.tiles import Sweep
-from .._kernels.solver import accumulation as estep
-from .._kernels.solver import iteration as loop
+from .._kernels.compiler import new
+from .._kernels.passes.plan import size_class
+from .._kernels.passes.sweep import PassCache
+from .._kernels.solver import iteration
+from .._kernels.solver.sizes import Sizes
 from .._model.layout import ILL_DEFINED, IllDefinedError
 from .._model.mixture import Mixture
 from .._model.stats import Stats
-from .covariance import CovarianceModel
-from .exchange import Builder, Solver
+from .exchange import load_mixture, load_stats, read_mixture, read_stats
 from .passes import OVERFLOW, fields_of
 from .problem import Problem
 
@@ -48,127 +44,129 @@ class Fit(NamedTuple):
         return self.bounds[-1] if self.bounds else -math.inf
 
 
-@lru_cache(maxsize=256)
-def _blueprint(
-    covariance: CovarianceModel,
-    shape: Shape,
-    program: Program | None,
-    is_accelerated: bool,
-    workers: int,
-) -> tuple[Blueprint, Place]:
-    build, size = Builder(shape.d, workers), shape.n_components
-    objective = build.objective(covariance, build.scratch(covariance, size))
-    passes = (
-        build.estep(shape, program, covariance.layout) if program else build.record(estep.EStep)
-    )
-    return build.blueprint, build.run(
-        covariance, size, is_accelerated, objective=objective, estep=passes
-    )
-
-
-class _Run:
+class _Driver:
     def __init__(self, problem: Problem, start: Mixture | Stats, stopping: Stopping) -> None:
-        self.problem, self.stopping, self.bounds = problem, stopping, list[float]()
-        source, objective, (size, d) = problem.source, problem.objective, start.means.shape
+        self.problem = problem
+        self.stopping = stopping
+        self.bounds = list[float]()
+        source, objective = problem.source, problem.objective
+        size, d = start.means.shape
         self.program = (
             problem.estep.compiled(objective.layout, size) if objective.is_compiled else None
         )
-        rows, dtype = (
-            (source.n, source.block.X.dtype) if self.program and source.block else (0, source.dtype)
-        )
+        rows = source.n if self.program else 0
         self.work = objective.work(size, d) + (
             rows * self.program.row_work(size, d) if self.program else 0
         )
-        shape = Shape(size_class(rows), d, size, dtype)
         workers = threads.workers_for(max(rows, size * d), self.work)
-        plan = _blueprint(
-            objective.covariance, shape, self.program, stopping.is_accelerated, workers
+        sizes = Sizes(
+            d,
+            size,
+            workers,
+            objective.covariance,
+            size_class(rows),
+            self.program,
+            None,
+            source.dtype,
+            stopping.is_accelerated,
         )
-        self.solver = solver = Solver(*plan, objective.layout, d)
-        self.state = state = solver.record(loop.Run, solver.root)
-        self.team = solver.team_of(state.objective)
-        passes = solver.record(estep.EStep, state.estep)
-        weight = source.survey.weight
-        solver.load_objective(state.objective, objective.options)
-        self.step = loop.ITERATE
+        self.state = state = new(iteration.Run, sizes)
+        objective.load(state.objective)
+        self.step = iteration.ITERATE
         if isinstance(start, Stats) and self.program and not objective.covariance.is_constrained:
-            solver.load_stats(state.kept_stats, start)  # its M step needs no workspace of its own
-            self.step, state.proposal = loop.START, state.kept_stats
+            state.proposal = kept = state.kept_stats  # its M step needs no workspace of its own
+            load_stats(kept, start)
+            self.step = iteration.START
         else:
             self.start = objective.update(start) if isinstance(start, Stats) else start
-            solver.load_mixture(state.mixture, self.start)
-        passes.weight, state.bound_per_nat = weight, objective.bound_per_row(weight) / weight
-        state.tol, state.max_iter = stopping.tol, min(stopping.max_iter, 1 << 62)
-        state.is_accelerated, state.last_bound = stopping.is_accelerated, stopping.last_bound
-        if self.program and source.block:
-            self.sweep = solver.record(Sweep, passes.sweep).set(n=rows)
-            rows_of(self.sweep, source.block.X, source.block.weights)
-            self.sweep.set(**fields_of(source.block))
+            load_mixture(state.mixture, self.start)
+        weight = source.survey.weight
+        state.bound_per_nat = objective.bound_per_row(weight) / weight
+        state.tol = stopping.tol
+        state.max_iter = min(stopping.max_iter, 1 << 62)
+        state.is_accelerated = stopping.is_accelerated
+        state.last_bound = stopping.last_bound
+        if self.program and (block := source.block):
+            state.rows.point_at(block.X, block.weights, weight).set(**fields_of(block))
+        else:
+            state.rows.weight = weight
 
     def take(self, step: int, work: float = 0) -> None:
         """Then read any new bounds."""
-        threads.launch(self.team, work, loop.take_step.address(), self.solver.root, step)
-        state, bounds, report = self.state, self.bounds, self.stopping.report
-        if state.status == loop.ILL_DEFINED:
+        state, bounds = self.state, self.bounds
+        threads.launch(iteration.take_step, work, state, step)
+        if state.status == iteration.ILL_DEFINED:
             raise IllDefinedError(ILL_DEFINED)
-        if state.status == loop.OVERFLOWED:
+        if state.status == iteration.OVERFLOWED:
             raise ValueError(OVERFLOW)
         if (done := len(bounds)) < state.n_iter:
-            first, before = done % loop.RING, bounds[-1] if bounds else self.stopping.last_bound
-            bounds += self.solver.at(state.bounds + 8 * first, state.n_iter - done).tolist()
-            if report:
+            before = bounds[-1] if bounds else self.stopping.last_bound
+            bounds += state.bounds[done % iteration.RING :][: state.n_iter - done].tolist()
+            if report := self.stopping.report:
                 report(len(bounds), bounds[-1], bounds[-1] - before)
+
+    def mixture(self, copies: bool = True) -> Mixture:
+        objective = self.problem.objective
+        return read_mixture(self.state.mixture, objective.layout, objective.box, copies)
 
     def in_kernel(self) -> Fit:
         state = self.state
         steps = 1 if self.stopping.report else max(1, int(threads.WORK_PER_CALL / self.work / 2))
-        while state.status == loop.RUNNING:
-            state.pause = state.n_iter + min(steps, loop.RING - state.n_iter % loop.RING)
+        while state.status == iteration.RUNNING:
+            state.pause = state.n_iter + min(steps, iteration.RING - state.n_iter % iteration.RING)
             self.take(self.step, self.work)
-            self.step = loop.ITERATE
-        return self.fit(self.solver.mixture(state.mixture))
+            self.step = iteration.ITERATE
+        return self.fit(self.mixture())
 
     def with_passes(self) -> Fit:
-        state, solver, carried = self.state, self.solver, Carried()
-        while state.status == loop.RUNNING:
-            mixture = solver.mixture(state.mixture, copies=False)
-            solver.load_stats(state.stats, self.problem.estep.accumulate(mixture, None, carried))
-            self.take(loop.ADVANCE, self.work)
-        return self.fit(solver.mixture(state.mixture))
+        state, passes = self.state, PassCache()
+        while state.status == iteration.RUNNING:
+            load_stats(
+                state.stats, self.problem.estep.accumulate(self.mixture(False), None, passes)
+            )
+            self.take(iteration.ADVANCE, self.work)
+        return self.fit(self.mixture())
 
     def with_objective(self) -> Fit:
         """Python makes the M steps as well. Each is made only if it is wanted."""
-        state, solver, (passes, objective, _) = self.state, self.solver, self.problem
-        carried, mixture = Carried(), self.start
-        while state.status == loop.RUNNING:
-            stats, before = passes.accumulate(mixture, None, carried), state.n_iter
+        estep, objective, _ = self.problem
+        state = self.state
+        passes = PassCache()
+        mixture = self.start
+        while state.status == iteration.RUNNING:
+            stats, before = estep.accumulate(mixture, None, passes), state.n_iter
             update = cache(partial(objective.update, stats, mixture))
-            state.bound = objective.bound(stats, mixture, update, passes.source.survey.weight)
-            solver.load_stats(state.stats, stats)
-            self.take(loop.ACCEPT)
+            state.bound = objective.bound(stats, mixture, update, estep.source.survey.weight)
+            load_stats(state.stats, stats)
+            self.take(iteration.ACCEPT)
             if state.n_iter > before:
                 kept, kept_update = mixture, update
             found = kept if state.at_peak else None
             while found is None:
-                self.take(loop.PROPOSE)
-                jump = solver.read_stats(state.jump) if state.has_jumped else None
+                self.take(iteration.PROPOSE)
+                jump = read_stats(state.jump, objective.layout) if state.has_jumped else None
                 found = objective.estimate(jump, kept) if jump else kept_update()
-            solver.load_mixture(state.mixture, mixture := found)
+            load_mixture(state.mixture, mixture := found)
         return self.fit(mixture)
 
     def fit(self, mixture: Mixture) -> Fit:
         state, pairs = self.state, list[tuple[int, int]]()
-        if state.is_accelerated and state.status == loop.CONVERGED:
-            self.take(loop.PAIR)
-            partners = self.solver.at(state.partners, len(mixture.weights), dtype=np.int64)
-            pairs = [(a, b) for a, b in enumerate(partners.tolist()) if a < b]
-        stats = self.solver.read_stats(state.kept_stats)
-        return Fit(mixture, stats, self.bounds, state.status == loop.CONVERGED, tuple(pairs))
+        converged = state.status == iteration.CONVERGED
+        if state.is_accelerated and converged:
+            self.take(iteration.PAIR)
+            pairs = [(a, b) for a, b in enumerate(state.partners.tolist()) if a < b]
+        return Fit(
+            mixture,
+            read_stats(state.kept_stats, mixture.layout),
+            self.bounds,
+            converged,
+            tuple(pairs),
+        )
 
 
 def run(problem: Problem, start: Mixture | Stats, stopping: Stopping) -> Fit:
     """Iterate E then M from `start`, or from its M step, at least once."""
-    state = _Run(problem, start, stopping)
+    state = _Driver(problem, start, stopping)
     if state.program:
         return state.in_kernel()
     return state.with_passes() if problem.objective.is_compiled else state.with_objective()

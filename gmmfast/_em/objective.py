@@ -3,37 +3,23 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
 
 from .._kernels import threads
+from .._kernels.compiler import new
 from .._kernels.compiler.jit import Kernel
-from .._kernels.compiler.workspace import Blueprint, Place
-from .._kernels.solver import mstep
-from .._kernels.solver import rotations as axes
+from .._kernels.solver import mstep, rotations
 from .._kernels.solver.cholesky import Floor
+from .._kernels.solver.regularisation import ObjectiveRecord
+from .._kernels.solver.sizes import Sizes
 from .._model.layout import ILL_DEFINED, IllDefinedError, Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats
 from .covariance import CovarianceModel
-from .exchange import Builder, Options, Solver
-from .options import Fixed, Knowledge, n_parameters
-
-
-@lru_cache(maxsize=256)
-def _blueprint(
-    covariance: CovarianceModel, size: int, d: int, workers: int
-) -> tuple[Blueprint, Place]:
-    build = Builder(d, workers)
-    return build.blueprint, build.record(
-        mstep.Request,
-        objective=build.objective(covariance, build.scratch(covariance, size)),
-        stats=build.stats(covariance.layout, size),
-        previous=build.mixture(covariance, size),
-        out=build.mixture(covariance, size),
-    )
+from .exchange import load_mixture, load_stats, read_mixture, read_stats
+from .options import Fixed, ModelOptions, n_parameters
 
 
 @dataclass(frozen=True)
@@ -46,19 +32,23 @@ class Objective:
     _: KW_ONLY
     cold_steps: int = 2000  # inner steps of a first M step, which has taken several hundred
     is_monotone: bool = True  # see `mstep._keep_no_worse`
-    knowledge: Knowledge | None = None
+    options: ModelOptions | None = None
 
     @property
     def has_noise(self) -> bool:
-        return self.knowledge is not None and self.knowledge.box is not None
+        return self.box is not None
+
+    @property
+    def box(self) -> np.ndarray | None:
+        return self.options and self.options.box
 
     @property
     def has_prior(self) -> bool:
-        return self.knowledge is not None and self.knowledge.prior is not None
+        return self.options is not None and self.options.prior is not None
 
     @property
     def fixed(self) -> Fixed | None:
-        return self.knowledge and self.knowledge.fixed
+        return self.options and self.options.fixed
 
     @property
     def layout(self) -> Layout:
@@ -72,19 +62,22 @@ class Objective:
     def n_parameters(self, n_components: int, d: int) -> int:
         return n_parameters(self.covariance, n_components, d, self.has_noise, self.fixed)
 
-    def freed(self) -> "Objective":
-        return replace(self.plain(), covariance=self.covariance.freed())
+    @property
+    def unconstrained(self) -> "Objective":
+        return replace(self.plain(), covariance=self.covariance.unconstrained)
 
     def plain(self) -> "Objective":
         """With no prior or fixed values."""
-        if (known := self.knowledge) is None:
+        if (known := self.options) is None:
             return self
-        return replace(self, knowledge=Knowledge(known.size, known.box) if self.has_noise else None)
+        return replace(
+            self, options=ModelOptions(known.size, known.box) if self.has_noise else None
+        )
 
     def imposed(self, start: Mixture) -> Mixture:
         """With the noise and the fixed values that a start must have."""
-        if self.knowledge or start.noise:
-            return (self.knowledge or Knowledge(len(start.weights))).imposed(start)
+        if self.options or start.noise:
+            return (self.options or ModelOptions(len(start.weights))).imposed(start)
         return start
 
     def searched(self, floor: Floor) -> "Objective":
@@ -94,41 +87,38 @@ class Objective:
     def work(self, size: int, d: int) -> int:
         """Rough multiply-adds of an M step."""
         each = d * d * (d + 100) if self.layout.is_square else 10 * d
-        return size * (each + axes.WORK * d**3 * self.covariance.has_axes)
+        return size * (each + rotations.WORK * d**3 * self.covariance.has_axes)
 
-    @property
-    def options(self) -> Options:
-        return Options(self.regulariser, self.is_monotone, self.cold_steps, self.knowledge)
+    def load(self, record: ObjectiveRecord) -> None:
+        record.floor[:], record.ridge, record.clamps = self.regulariser
+        record.is_monotone = self.is_monotone
+        record.cold_steps = self.cold_steps
+        if self.options:
+            record.options = self.options.record(self.covariance, record.layout.d)
 
-    def _request(
-        self, kernel: Kernel, stats: Stats, previous: Mixture | None
-    ) -> tuple[Solver, mstep.Request]:
+    def _request(self, kernel: Kernel, stats: Stats, previous: Mixture | None) -> mstep.Request:
         size, d = stats.means.shape
         work = self.work(size, d)
-        solver = Solver(
-            *_blueprint(self.covariance, size, d, threads.workers_for(size * d, work)),
-            self.layout,
-            d,
+        job = new(
+            mstep.Request, Sizes(d, size, threads.workers_for(size * d, work), self.covariance)
         )
-        job = solver.record(mstep.Request, solver.root)
-        solver.load_objective(job.objective, self.options)
-        solver.load_stats(job.stats, stats)
+        self.load(job.objective)
+        load_stats(job.stats, stats)
         if previous:
-            solver.load_mixture(job.previous, previous)
-        if self.covariance.is_constrained and not previous:
-            work *= max(self.cold_steps // axes.MOST_SWEEPS, 1)
-        threads.launch(solver.team_of(job.objective), work, kernel.address(), solver.root)
-        return solver, job
+            load_mixture(job.previous, previous)
+        elif self.covariance.is_constrained:
+            work *= max(self.cold_steps // rotations.MOST_SWEEPS, 1)
+        threads.launch(kernel, work, job)
+        return job
 
     def completed(self, stats: Stats) -> Stats:
         """With the rows that small components borrow, under a regulariser that clamps."""
-        solver, job = self._request(mstep.complete_once, stats, None)
-        return solver.read_stats(job.stats)
+        return read_stats(self._request(mstep.complete_once, stats, None).stats, self.layout)
 
     def estimate(self, stats: Stats, previous: Mixture | None) -> Mixture | None:
         """The M step; None if a covariance is not positive definite."""
-        solver, job = self._request(mstep.estimate_once, stats, previous)
-        return solver.mixture(job.out) if job.is_definite else None
+        job = self._request(mstep.estimate_once, stats, previous)
+        return read_mixture(job.out, self.layout, self.box) if job.is_definite else None
 
     def update(self, stats: Stats, previous: Mixture | None = None) -> Mixture:
         """The M step, or `IllDefinedError`."""
@@ -146,11 +136,11 @@ class Objective:
         """The change in the bound for one nat per row."""
         return 1.0
 
-    def collapsed(self, stats: Stats, held: float) -> np.ndarray:
+    def collapsed(self, stats: Stats, floored: float) -> np.ndarray:
         """(K,) bool: components that have too few rows, or that are flat in more directions than
         all the rows together. A constant or collinear column is flat for all alike."""
         n_components, d = stats.means.shape
-        if self.has_prior or (held < 0.5 and min(stats.counts.tolist()) > d):
+        if self.has_prior or (floored < 0.5 and min(stats.counts.tolist()) > d):
             return np.zeros(n_components, bool)
         flat = self._flat_directions(stats)
         if flat.any():

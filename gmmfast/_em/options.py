@@ -4,20 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.solver import model
-from .._kernels.solver import priors as informed
-from .._kernels.solver import regularisation as objective
+from .._kernels.compiler import new
+from .._kernels.solver import priors
+from .._kernels.solver.regularisation import OptionsRecord
+from .._kernels.solver.sizes import Sizes
 from .._model.layout import Layout
 from .._model.mixture import Mixture, Noise, logarithms
 from .covariance import CovarianceModel
 
-FIRST_NOISE = (
-    0.1  # its weight, in a start that says nothing of it. EM can lower it faster than raise it
-)
+# The noise's weight, in a start that says nothing of it. EM can lower it faster than raise it.
+FIRST_NOISE = 0.1
 
 
 class Conjugate(NamedTuple):
-    """The prior of `solver.informed`."""
+    """The prior of `solver.priors`."""
 
     mean: np.ndarray  # (d,)
     shrinkage: float
@@ -60,21 +60,19 @@ def n_parameters(
     return count - in_covariances * covariances // size
 
 
-class Knowledge(NamedTuple):
+class ModelOptions(NamedTuple):
     size: int
     box: np.ndarray | None = None  # `Noise.bounds`
     prior: Conjugate | None = None
     fixed: Fixed | None = None
 
-    def record(self, layout: Layout, d: int) -> objective.Knowledge:
+    def record(self, covariance: CovarianceModel, d: int) -> OptionsRecord:
         """With room for a repair's mixture, of twice the size."""
-        size, (_, box, prior, fixed) = 2 * self.size, self
-        room = {"counts": size, "means": size * d, "scatters": layout.own.shape(size, d)}
-        record = objective.Knowledge(
-            before=informed.before.address(),
-            after=informed.after.address(),
-            evaluate=informed.evaluate.address(),
-        ).set(stats=model.Stats().set(**{name: np.empty(shape) for name, shape in room.items()}))
+        size, box, prior, fixed = self
+        record = new(OptionsRecord, Sizes(d, 2 * size, 1, covariance.unconstrained))
+        record.before = priors.before.address()
+        record.after = priors.after.address()
+        record.evaluate = priors.evaluate.address()
         if box is not None:
             record.set(has_noise=1, log_widths=Noise(0.0, box).log_widths)
         if prior:

@@ -11,7 +11,7 @@ import numpy as np
 from .._data.sources import ERRORS, INIT_LABELS, LABELS, Block, Source
 from .._kernels.passes import merging, responsibilities
 from .._kernels.passes.plan import Program
-from .._kernels.passes.sweep import Carried, Gaussians, sweep
+from .._kernels.passes.sweep import Gaussians, PassCache, sweep
 from .._model.layout import DIAG, SPHERICAL, Layout
 from .._model.mixture import Mixture
 from .._model.stats import Stats
@@ -31,11 +31,11 @@ class Pass(NamedTuple):
     only_counted: int | None = None
     given: Callable[[Block], np.ndarray] | None = None
     labels: str = INIT_LABELS  # the extra that `read_labels` reads
-    carried: Carried | None = None  # only for a source that is one block
+    cache: PassCache | None = None  # only for a source that is one block
 
 
 def fields_of(block: Block) -> dict[str, Any]:
-    """Those of a `Sweep`, for the extras that E steps read."""
+    """Those of a `RowsRecord`, for the extras that E steps read."""
     fields: dict[str, Any] = {"known": block.extras[LABELS]} if LABELS in block.extras else {}
     if ERRORS in block.extras:
         fields |= {"errors": block.extras[ERRORS], "error_size": block.extras[ERRORS][0].size}
@@ -43,21 +43,18 @@ def fields_of(block: Block) -> dict[str, Any]:
 
 
 def _on_block(task: Pass, block: Block) -> tuple[Stats, bool]:
+    given = fields_of(block)
+    if task.labels in block.extras:
+        given["partition"] = block.extras[task.labels]
+    if task.given:
+        given["responsibilities"] = task.given(block)
+    moments = task.shares, task.about, task.only_counted
     sums = sweep(
-        block.X,
-        block.weights,
-        task.gaussians,
-        task.program,
-        task.carried,
-        about=task.about,
-        shares=task.shares,
-        only_counted=0 if task.only_counted is None else task.only_counted + 1,
-        labels=block.extras.get(task.labels),
-        **fields_of(block),
-        given=task.given and task.given(block),
+        block.X, block.weights, task.gaussians, task.program, task.cache, given, None, *moments
     )
     scatters = sums.scatters if task.layout else np.zeros((len(sums.counts), 1))
-    layout, totals = task.layout or SPHERICAL, (sums.log_likelihood, sums.noise)
+    layout = task.layout or SPHERICAL
+    totals = (sums.log_likelihood, sums.noise)
     return Stats(layout, sums.counts, sums.means, scatters, *totals), sums.inexact
 
 

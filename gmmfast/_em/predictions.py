@@ -29,14 +29,17 @@ class Answer(NamedTuple):
     """The stages that follow the joints."""
 
     stages: tuple[Kernel, ...]
-    per_component: bool = False
-    is_label: bool = False
+    output: str = ""  # the field of `Outputs` that they write
+
+    @property
+    def is_label(self) -> bool:
+        return self.output == "labels"
 
 
-LABELS = Answer((stages.classify, stages.write_labels), is_label=True)
-DENSITIES = Answer((stages.normalise, stages.write_densities))
-PROBABILITIES = Answer((stages.normalise, stages.write_matrix), True)
-JOINTS = Answer((stages.classify, stages.write_matrix), True)  # in bits
+LABELS = Answer((stages.classify, stages.write_labels), "labels")
+DENSITIES = Answer((stages.normalise, stages.write_densities), "log_densities")
+PROBABILITIES = Answer((stages.normalise, stages.write_matrix), "by_component")
+JOINTS = Answer((stages.classify, stages.write_matrix), "by_component")  # in bits
 LIKELIHOOD = Answer((stages.normalise,))
 LABELLED_LIKELIHOOD = Answer((stages.classify,))  # of the rows with their likeliest components
 
@@ -75,14 +78,16 @@ def _programs(query: Query, block: Block, is_single: bool) -> Iterator[Program]:
     if ERRORS in block.extras:
         yield Program(deconvolving(layout, block.extras[ERRORS].ndim).density, steps)
     elif has_gaps:
-        yield Program(layout.row_wise[0], steps)
+        yield Program(layout.row_wise.density, steps)
 
 
 def run(query: Query, program: Program, block: Block, out: np.ndarray | None) -> float:
     """As `on_block`, with this program alone."""
     gaussians = query.mixture.gaussians(query.normalised)._replace(packings=query.packings)
-    into = {"labels" if query.answer.is_label else "out": out, **fields_of(block)}
-    return sweep(block.X, block.weights, gaussians, program, None, **into).log_likelihood
+    into = None if out is None else {query.answer.output: out}
+    return sweep(
+        block.X, block.weights, gaussians, program, None, fields_of(block), into
+    ).log_likelihood
 
 
 def on_block(query: Query, block: Block, out: np.ndarray | None = None) -> float:
@@ -104,7 +109,7 @@ def on_block(query: Query, block: Block, out: np.ndarray | None = None) -> float
 def per_row(data: Source, query: Query, dtype: str = "float64") -> np.ndarray:
     """Of shape (n,), or (n, K) for an answer for each component; any noise comes last."""
     size = len(query.mixture.weights) + (query.mixture.noise is not None)
-    shape = (size,) if query.answer.per_component else ()
+    shape = (size,) if query.answer.output == "by_component" else ()
     output = Output(shape, "int64" if query.answer.is_label else dtype)
     return data.transform(partial(on_block, query), output, sys.maxsize)
 

@@ -41,11 +41,7 @@ class Problem(NamedTuple):
         Its components can be renumbered. And a prior's density is highest where a component is
         empty, so a search under one finds 172, 5 and 1 of the three cultivars' 178 wines.
         """
-        if not (self.source.extras or self.objective.knowledge):
+        if not (self.source.extras or self.objective.options):
             return self
         summary = Summary(bare(self.source)) if self.source.extras else self.summary
         return Problem.of(summary, self.objective.plain())
-
-    def freed(self) -> "Problem":
-        """The same, with a covariance of its own for each component."""
-        return self._replace(objective=self.objective.freed())

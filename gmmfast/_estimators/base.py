@@ -31,11 +31,11 @@ from .._search.stream import Learner
 from . import hooks
 from .inputs.arguments import as_source
 from .inputs.lazy_inputs import is_outside_memory, unwrapped
-from .inputs.settings import Options, Prior, in_use
+from .inputs.settings import OptionMaker, Prior, in_use
 from .reports.progress import listening
 from .scoring import ScoringMixture
 from .storage import attributes
-from .storage.state import Memory
+from .storage.model_state import Memory
 
 _AUTO = StrOptions({"auto"})
 CONSTRAINTS = {
@@ -107,8 +107,8 @@ class MixtureEstimator(ScoringMixture):
     def _objective_for(self, summary: Summary) -> Objective:
         """With whatever it takes from the rows."""
         objective = self._objective(self._regulariser(summary))
-        knowledge = Options(self, summary).knowledge(objective.covariance, self.n_components)
-        return replace(objective, knowledge=knowledge) if knowledge else objective
+        options = OptionMaker(self, summary).make(objective.covariance, self.n_components)
+        return replace(objective, options=options) if options else objective
 
     @contextmanager
     def _settings(self, d: int, has_labels: bool) -> Iterator[Settings]:
@@ -140,7 +140,7 @@ class MixtureEstimator(ScoringMixture):
             n_iter_=len(found.bounds),
             lower_bound_=found.bound,
             lower_bounds_=found.bounds,
-            collapsed_=objective.collapsed(found.stats, found.mixture.held),
+            collapsed_=objective.collapsed(found.stats, found.mixture.floored),
             n_samples_seen_=seen.weight,
         )
         total = found.stats.log_likelihood if found.converged and objective.is_compiled else None

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.mixture import _bayesian_mixture as sklearn_module
 
 from .._data.columns import Summary
-from .._em.bayes import Prior, Variational
+from .._em.bayes import Hyperparameters, Variational
 from .._em.covariance import TYPES
 from .._em.objective import Objective
 from .._em.passes import overall
@@ -135,7 +135,7 @@ covariance_prior_
         return self._objective(floor)
 
     def _objective(self, floor: Floor) -> Variational:
-        prior = Prior(
+        prior = Hyperparameters(
             self.weight_concentration_prior_type == "dirichlet_process",
             self.weight_concentration_prior_,
             self.mean_prior_,

@@ -301,7 +301,9 @@ class GaussianMixture(
             means_init=None,
             precisions_init=None,
         )
-        model.noise, model.prior, model.fixed = mixture.noise and "uniform", None, None
+        model.noise = mixture.noise and "uniform"
+        model.prior = None
+        model.fixed = None
         return model
 
     def sorted(self, by: int | str = 0) -> Self:

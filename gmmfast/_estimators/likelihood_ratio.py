@@ -136,7 +136,9 @@ def likelihood_ratio_test(
             stacklevel=2,
         )
     models = [found[0].set_params(random_state=None) for found in fits]
-    simulated, shaped, step = [], _like(rows, models[0]), max(_BATCH_ELEMENTS // rows.size, 8)
+    simulated = []
+    shaped = _like(rows, models[0])
+    step = max(_BATCH_ELEMENTS // rows.size, 8)
     for first in range(0, n_resamples, step):
         sets = models[0].sample(min(step, n_resamples - first) * len(rows), random)[0]
         simulated.append(_fits(shaped(sets.reshape(-1, *rows.shape)), n_components, settings)[0])

@@ -63,7 +63,8 @@ def _as_rows(values: Any) -> np.ndarray:
 
 
 def _grouped(X: Any, groups: Any, known: np.ndarray | None) -> _Given:
-    X, (names, numbers) = _as_rows(X), numbered(groups, known)
+    X = _as_rows(X)
+    (names, numbers) = numbered(groups, known)
     if numbers.shape != (len(X),) or not len(X):
         raise ValueError(f"groups has shape {numbers.shape}, but there are {len(X)} rows.")
     order, lengths = np.argsort(numbers, kind="stable"), np.bincount(numbers, minlength=len(names))
@@ -149,12 +150,16 @@ class Mixtures(Pickled):
         self, fits: many.Fits, template: GaussianMixture, groups: np.ndarray | None
     ) -> None:
         self._fits, self._template, self.groups_ = fits, template, groups
-        self.status_, self.n_components_ = np.array(STATUSES)[fits.statuses], fits.sizes.copy()
-        self.weights_, self.means_ = fits.weights.copy(), fits.means.copy()
+        self.status_ = np.array(STATUSES)[fits.statuses]
+        self.n_components_ = fits.sizes.copy()
+        self.weights_ = fits.weights.copy()
+        self.means_ = fits.means.copy()
         shape = fits.layout.public_shape(*fits.means.shape[1:])
         self.covariances_ = fits.covariances.reshape(-1, *shape).copy()
-        self.log_likelihoods_, self.criteria_ = fits.log_likelihoods.copy(), fits.criteria
-        self.sizes_, self.n_iter_ = np.array(fits.task.sizes), fits.n_iter.copy()
+        self.log_likelihoods_ = fits.log_likelihoods.copy()
+        self.criteria_ = fits.criteria
+        self.sizes_ = np.array(fits.task.sizes)
+        self.n_iter_ = fits.n_iter.copy()
 
     def _to_plain(self) -> dict[str, Any]:
         return vars(self) | {"_fits": {name: getattr(self._fits, name) for name in _STORED}}
@@ -182,7 +187,8 @@ class Mixtures(Pickled):
         model = copy.copy(self._template)
         model.n_components = int(fits.sizes[i])
         model._store(*fits.one(i), Seen(float(fits.seen[i])), np.float64)
-        model.n_features_in_, model.n_iter_ = fits.d, int(fits.n_iter[i])
+        model.n_features_in_ = fits.d
+        model.n_iter_ = int(fits.n_iter[i])
         return model
 
     def predict(self, datasets: Any, groups: Any = None) -> Any:

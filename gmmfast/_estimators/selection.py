@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._data.columns import Summary
 from .._data.sources import ERRORS, LABELS, Block, Source, counted
 from .._em.covariance import MODELS, TYPES, CovarianceModel
-from .._em.options import Knowledge
+from .._em.options import ModelOptions
 from .._kernels import threads
 from .._search.fit import check_enough
 from .._search.grid import Choice, Grid
@@ -22,7 +22,7 @@ from .._search.memory import check_memory
 from .base import generator, number_or_none
 from .gaussian import GaussianMixture
 from .inputs.arguments import as_source
-from .inputs.settings import Options, Prior, in_use
+from .inputs.settings import OptionMaker, Prior, in_use
 from .reports.progress import bar
 from .storage.storable import Pickled
 
@@ -132,15 +132,15 @@ def _grid(template: GaussianMixture, summary: Summary, choice: Choice) -> Grid:
     data, random = summary.source, generator(template.random_state)
     if not (data.extras or any(in_use(template).values())):
         return Grid(summary, choice, random)
-    options = Options(template, summary)
+    options = OptionMaker(template, summary)
     highest = max(data.map(_highest_label)) if LABELS in data.extras else -1
 
-    def knowledge_for(model: CovarianceModel, size: int) -> Knowledge | None:
+    def options_for(model: CovarianceModel, size: int) -> ModelOptions | None:
         if size <= highest:
             raise ValueError(f"labels name component {highest}.")
-        return options.knowledge(model, size)
+        return options.make(model, size)
 
-    return InformedGrid(knowledge_for, summary, choice, random)
+    return InformedGrid(options_for, summary, choice, random)
 
 
 def choose(

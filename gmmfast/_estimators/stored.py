@@ -16,7 +16,7 @@ from . import hooks
 from .inputs import parameters
 from .storage import attributes
 from .storage.file_format import Saved
-from .storage.state import Memory, memory_of, state_of
+from .storage.model_state import Memory, memory_of, state_of
 from .storage.storable import Storable
 
 _SCALARS = frozenset([int, float, str, bool, type(None)])
@@ -63,7 +63,8 @@ class StoredMixture(Storable, BaseMixture):
 
     def _remember(self, memory: Memory) -> None:
         """Of the parameters that have just been written."""
-        self._memory, self._memory_of = memory, attributes.last_prints(self)
+        self._memory = memory
+        self._memory_of = attributes.last_prints(self)
 
     def _remembered(self) -> Memory:
         """An edit to a parameter outdates the stream's statistics, and the likelihood."""

@@ -3,16 +3,14 @@
 import numpy as np
 
 from . import threads
-from .compiler.jit import Kernel
-from .compiler.records import Integers, Record, fields
-from .compiler.simd import Cell, Int, Pointer, loop, micro
+from .compiler import Integers, Kernel, Record, micro
+from .compiler.simd import Cell, Int, Pointer, loop
 
 _LANES = 32  # on every CPU, so that a pickled digest stays valid
 _PIECE = 1 << 15  # words
 _ODD = 0x2545F4914F6CDD1D
 
 
-@fields
 class Words(Record):
     words: Integers
     size: int
@@ -45,5 +43,5 @@ def digest(array: np.ndarray) -> bytes:
     pieces = -(-size // _PIECE)
     digests = np.empty(pieces * _LANES, np.int64)
     job = Words(size=size).set(words=raw[: 8 * size].view(np.int64), digests=digests)
-    threads.run(mix.address(), job, pieces, 8 * size)
+    threads.run(mix, job, pieces, 8 * size)
     return digests.tobytes() + raw[8 * size :].tobytes()

@@ -10,24 +10,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from llvmlite import ir
 from numpy.polynomial import Chebyshev, Polynomial
 
-from .compiler.simd import (
-    F32,
-    F64,
-    I32,
-    Cell,
-    Int,
-    Pointer,
-    Value,
-    current,
-    loop,
-    maximum,
-    micro,
-    table,
-    when,
-)
+from .compiler import micro
+from .compiler.simd import F32, F64, Cell, Int, Pointer, Value, loop, maximum, table, when
 
 LN2 = math.log(2)
 _MANTISSA, _BIAS = {32: 23, 64: 52}, {32: 127, 64: 1023}
@@ -89,8 +75,7 @@ def _swapped(a: Value, b: Value, step: int) -> tuple[Value, Value]:
     """Exchange the lanes of `a` whose number has this bit with the lanes of `b` that lack it."""
     count = a.kind.count
     low = [i + (count - step if i & step else 0) for i in range(count)]
-    masks = (ir.VectorType(I32, count)([i + shift for i in low]) for shift in (0, step))
-    first, second = (Value(current().shuffle_vector(a.llvm, b.llvm, mask)) for mask in masks)
+    first, second = (a.shuffled(b, [i + shift for i in low]) for shift in (0, step))
     return first, second
 
 

@@ -1,15 +1,14 @@
 """Routines on vectors of doubles, and a table that sums by key."""
 
-from .compiler.records import Doubles, Integers, Record, fields
-from .compiler.routines import routine
-from .compiler.simd import Int, Pointer, Value, loop
-from .compiler.workspace import Blueprint, Place
+from .compiler import Doubles, Integers, Record, array, constant, micro, routine
+from .compiler.simd import Int, Pointer, loop, wrapped
 from .elementary import add_multiple, dot, fill
 
 LONG = 1 << 14  # elements that take as long as waking the threads
 
 
-def _products(out: Pointer, a: Pointer, b: Pointer | Value, n: Int) -> None:
+@micro
+def _products(out: Pointer, a: Pointer, b: Pointer | float, n: Int) -> None:
     whole = n - n % out.lanes
     for start, stop, lanes in (0, whole, out.lanes), (whole, n, 1):
         for i in loop(start, stop, lanes):
@@ -18,7 +17,7 @@ def _products(out: Pointer, a: Pointer, b: Pointer | Value, n: Int) -> None:
 
 @routine
 def scale(out: Doubles, source: Doubles, factor: float, n: int) -> None:
-    _products(out, source, factor, n)  # type: ignore[arg-type]
+    _products(out, source, factor, n)
 
 
 @routine
@@ -92,27 +91,32 @@ def ranked(values: Doubles, n: int, rank: int) -> float:
     return values[rank]
 
 
-@fields
-class Table(Record):
-    """Two sums for each key, listed in the order in which the keys came."""
+class SumsByKey(Record):
+    """Two sums for each key, in the order in which the keys came. It is sized by the most keys."""
 
     size: int
-    mask: int  # one less than the number of slots: a power of two, and twice the room for keys
-    slots: Integers  # one more than the entry in each, or zero
-    keys: Integers
-    weights: Doubles
-    values: Doubles
+    mask: int = constant(lambda keys: (2 << keys.bit_length()) - 1)
+    slots: Integers = array(lambda keys: 2 << keys.bit_length())  # one more than an entry, or zero
+    keys: Integers = array(int)
+    weights: Doubles = array(int)
+    values: Doubles = array(int)
 
 
 @routine
-def clear(table: Table) -> None:
-    put(table.slots.cast(table.weights.element), 0.0, table.mask + 1)
+def clear(table: SumsByKey) -> None:
+    fill(table.slots, table.mask + 1, 0)
     table.size = 0
 
 
 @routine
-def tally(table: Table, key: int, weight: float, value: float) -> None:
-    slot = ((key ^ (key >> 32)) * 0x2545F4914F6CDD1D >> 32) & table.mask
+def mixed(key: int) -> int:
+    """A hash."""
+    return wrapped((key ^ (key >> 29)) * 0x2545F4914F6CDD1D)
+
+
+@routine
+def tally(table: SumsByKey, key: int, weight: float, value: float) -> None:
+    slot = mixed(key) >> 32 & table.mask
     while table.slots[slot] and table.keys[table.slots[slot] - 1] != key:
         slot = (slot + 1) & table.mask
     if not table.slots[slot]:
@@ -122,9 +126,3 @@ def tally(table: Table, key: int, weight: float, value: float) -> None:
     entry = table.slots[slot] - 1
     table.weights[entry] += weight
     table.values[entry] += value
-
-
-def lay_out_table(blueprint: Blueprint, keys: int) -> Place:
-    slots = 2 << keys.bit_length()
-    arrays = {name: blueprint.array(keys) for name in ("keys", "weights", "values")}
-    return blueprint.record(Table, mask=slots - 1, slots=blueprint.array(slots), **arrays)

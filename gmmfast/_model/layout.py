@@ -57,11 +57,13 @@ class Layout:
         return FULL if self.is_square else DIAG
 
     @property
-    def row_wise(self) -> tuple[Density, Moments]:
+    def row_wise(self) -> gaps.RowWiseStages:
         """The stages for rows with gaps."""
-        if self.is_square:
-            return gaps.FULL_DENSITY, gaps.FULL_MOMENTS
-        return gaps.DIAGONAL_DENSITY, gaps.DIAGONAL_MOMENTS
+        return gaps.FULL_STAGES if self.is_square else gaps.DIAGONAL_STAGES
+
+    @property
+    def diagonal(self) -> "Layout":
+        return DIAG
 
     @property
     def update(self) -> Kernel:

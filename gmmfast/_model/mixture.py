@@ -65,7 +65,7 @@ class Mixture(NamedTuple):
     factors: np.ndarray  # upper triangular U, with U U' = inverse(covariance)
     log_weights: np.ndarray  # (K,): the E step's constants; log(weights), except for Bayes
     is_estimate: bool = False  # an M step made these covariances, so they are regularised
-    held: float = math.inf  # how much it mattered, at most: trace(precision @ what was added)
+    floored: float = math.inf  # how much it mattered, at most: trace(precision @ what was added)
     axes: np.ndarray | None = None  # of a model with constrained ones, for the next M step
     posterior: Posterior | None = None
     noise: Noise | None = None  # its weight and the others sum to one
@@ -80,7 +80,8 @@ class Mixture(NamedTuple):
     @classmethod
     def around(cls, centres: np.ndarray, scales: np.ndarray | None = None) -> "Mixture":
         """Its joints, not normalised, are in proportion to minus squared distances in `scales`."""
-        ones, layout = np.ones(len(centres)), SPHERICAL if scales is None else DIAG
+        ones = np.ones(len(centres))
+        layout = SPHERICAL if scales is None else DIAG
         factors = ones[:, None] if scales is None else np.ones(centres.shape) / scales
         return cls(layout, ones, centres, factors**-2, factors, np.zeros(len(centres)))
 

@@ -60,8 +60,10 @@ def sample(
     """Independent rows (n, d) and their components (n,), with -1 for noise."""
     if mixture.noise:
         X, labels = sample(mixture._replace(noise=None), n, random)
-        is_noise, (low, high) = random.random_sample(n) < mixture.noise.weight, mixture.noise.bounds
-        X[is_noise], labels[is_noise] = random.uniform(low, high, X[is_noise].shape), -1
+        is_noise = random.random_sample(n) < mixture.noise.weight
+        (low, high) = mixture.noise.bounds
+        X[is_noise] = random.uniform(low, high, X[is_noise].shape)
+        labels[is_noise] = -1
         return X, labels
     n_components, d = mixture.means.shape
     labels = random.choice(n_components, n, p=mixture.weights / mixture.weights.sum())

@@ -104,7 +104,8 @@ class Stats(NamedTuple):
 
     def widened(self, layout: Layout) -> "Stats":
         """In a layout by column, as if the rows had no more structure than this one shows."""
-        own, (size, d) = self.shared_out(), self.means.shape
+        own = self.shared_out()
+        (size, d) = self.means.shape
         if own.layout is layout:
             return own
         scatters = (

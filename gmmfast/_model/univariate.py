@@ -30,7 +30,9 @@ def cdf(mixture: Mixture, x: np.ndarray) -> np.ndarray:
 def ppf(mixture: Mixture, q: np.ndarray) -> np.ndarray:
     """Each is solved in its own tail, where the probabilities keep their digits."""
     x, is_inner = np.array(ndtri(q)), (q > 0) & (q < 1)  # right already at 0, 1 and NaN
-    q, sds, reach = q[is_inner], mixture.deviations(), np.abs(x[is_inner]) + 1
+    q = q[is_inner]
+    sds = mixture.deviations()
+    reach = np.abs(x[is_inner]) + 1
     edges = np.append(mixture.means, mixture.noise.bounds if mixture.noise else [])
     x[is_inner] = find_root(
         lambda x, sign, tail: _tail(mixture, x, sign) / tail - 1,

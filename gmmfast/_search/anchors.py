@@ -66,9 +66,11 @@ def _spread_out(stats: Stats, clusters: Mixture, fixed: Fixed) -> Stats:
 
 def starts(problem: Problem, found: Stats) -> list[Stats]:
     """From the clusters that were found; from the labelled rows; and from a ladder of spreads."""
-    free, fixed = ranking.searched(problem).objective.freed(), problem.objective.fixed
+    free, fixed = ranking.searched(problem).objective.unconstrained, problem.objective.fixed
     stats, size = found.shared_out(), len(found.counts)
-    clusters, costs, labelled = free.update(stats), np.zeros((size, size)), None
+    clusters = free.update(stats)
+    costs = np.zeros((size, size))
+    labelled = None
     if fixed:
         costs += _costs_of_fixing(clusters, stats.counts, fixed)
     if LABELS in problem.source.extras:

@@ -44,7 +44,8 @@ def clusters(data: Source, query: Query, n_clusters: int) -> np.ndarray:
     owners = np.arange(size)
     for _ in range(size - n_clusters):
         a, b = max(gains, key=lambda pair: (is_empty[pair[0]] != is_empty[pair[1]], gains[pair]))
-        owners[owners == b], logs[a] = a, np.logaddexp(logs[a], logs[b])
+        owners[owners == b] = a
+        logs[a] = np.logaddexp(logs[a], logs[b])
         is_empty[a] &= is_empty[b]
         gains = {
             (i, j): _log_gain(logs[i], logs[j]) if a in (i, j) else gain

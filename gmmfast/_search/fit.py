@@ -79,7 +79,8 @@ def _unfitted(mixture: Mixture, data: Source) -> Fit:
 
 
 def _first_stats(problem: Problem, settings: Settings, random: np.random.RandomState) -> Stats:
-    (method, _, means, _), size = settings.start, settings.n_components
+    (method, _, means, _) = settings.start
+    size = settings.n_components
     stops_early = settings.tol is not None or settings.max_iter < SETTLING_STEPS
     if method == "labels":
         stats = starts.from_labels(problem.summary.complete, size, problem.objective.layout)
@@ -103,7 +104,8 @@ def _first_stats(problem: Problem, settings: Settings, random: np.random.RandomS
 
 def _begin(problem: Problem, settings: Settings, random: np.random.RandomState) -> Fit | Stats:
     """The first mixture, as a fit of no iterations; or statistics that EM can start from."""
-    (_, weights, means, covariances), objective = settings.start, problem.objective
+    (_, weights, means, covariances) = settings.start
+    objective = problem.objective
     if weights is not None and means is not None and covariances is not None:
         found = Mixture.build(objective.layout, weights, means, covariances)
         return _unfitted(objective.imposed(found), problem.source)

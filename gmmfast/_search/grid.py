@@ -24,23 +24,23 @@ from .._model.mixture import Mixture
 from .._model.stats import Stats
 from . import ranking
 from .fit import Settings, converge
-from .race import Candidate, Effort, Race, partitions_of
+from .race import Candidate, Race, Schedule, partitions_of
 from .subsample import subsample
 
 T = TypeVar("T")
 U = TypeVar("U")
 # One step from each start, and a short run from the best: the leaders then rank as they end.
-_SCREENING = Effort(
+_SCREENING = Schedule(
     n_views=0, trial_steps=1, settling_steps=0, repairs=0, final_steps=15, final_tol=2e-3
 )
-_RESTART = Effort(final_steps=SETTLING_STEPS)
+_RESTART = Schedule(final_steps=SETTLING_STEPS)
 _FROM_STARTS = _RESTART._replace(n_views=0)
 _BORROWED = 2  # solutions of other models that screening also tries
 _LEADERS, _ROUNDS = 4, 3  # cells that get a thorough fit together; most times that happens
 _RESTARTS = 2  # one search finds the stamps data's best four components 3 times in 4
 _OUT_OF_REACH = 10.0  # behind the leader, after a search: decisive, by Kass and Raftery (1995)
 _SLOW_AXES = 64  # columns, from which a cell that must find axes takes ten times as long as VVV
-UNEARNED = "collapsed: it leads only by components on few rows, or narrower than the rounding"
+COLLAPSED = "collapsed: it leads only by components on few rows, or narrower than the rounding"
 TOO_FEW = "undetermined: too many parameters for so few values"
 TOO_FEW_ROWS = "undetermined: too few rows to give each component its covariance"
 HOPELESS = "out of reach: by VVV's likelihood, it cannot pay for its parameters"
@@ -49,12 +49,12 @@ SINGULAR = "failed: a covariance is singular"
 Key = tuple[CovarianceModel, int]
 
 
-class Cell(NamedTuple):
+class GridCell(NamedTuple):
     fit: Fit | None
     reason: str  # why it cannot win, or ""
     log_likelihood: float = math.nan
     value: float = math.inf  # of the criterion
-    rank: float = math.inf  # the same, with the likelihood that the fit has earned
+    rank: float = math.inf  # the same, with the adjusted likelihood
     is_screened: bool = False  # it had a short run only
     is_searched: bool = False  # that came after the search of a plain fit
 
@@ -65,10 +65,10 @@ def _canonical_name(model: CovarianceModel, n_components: int, d: int) -> str:
     return name[0] if d == 1 else name
 
 
-def _best(runs: Race, effort: Effort, starts: list[Stats], restarts: int) -> Candidate:
-    best = runs.read(runs.run(effort, starts))
+def _best(runs: Race, schedule: Schedule, starts: list[Stats], restarts: int) -> Candidate:
+    best = runs.read(runs.run(schedule, starts))
     for _ in range(restarts):
-        if (record := runs.run(_RESTART)).earned > best.earned + 1e-4:
+        if (record := runs.run(_RESTART)).adjusted > best.adjusted + 1e-4:
             best = runs.read(record)
     return best
 
@@ -100,7 +100,7 @@ class Grid:
         self.problems = {m: Problem.of(summary, Objective(m, floors[m.layout])) for m in used}
         self.searched = {m: ranking.searched(problem) for m, problem in self.problems.items()}
         self.summary = summary
-        self.cells: dict[Key, Cell] = {}
+        self.cells: dict[Key, GridCell] = {}
         self.solutions: dict[Key, Stats] = {}  # on the sample, in the widest layout
 
     def _equivalents(self, size: int) -> dict[CovarianceModel, CovarianceModel]:
@@ -117,9 +117,7 @@ class Grid:
         return np.array([hash((self.seed, *key)) % 2**53 / 2**53])
 
     def _race(self, problem: Problem, size: int, *key: int) -> Race:
-        runs = Race(problem, self.sample, size)
-        runs.seed(self._uniforms(size, *key))
-        return runs
+        return Race(problem, self.sample, size, self._uniforms(size, *key))
 
     def objective(self, model: CovarianceModel, size: int) -> Objective:
         return self.problems[self.equivalents[size][model]].objective
@@ -139,10 +137,12 @@ class Grid:
     def _is_slow(self, key: Key) -> bool:
         return key[0].has_axes and self.data.d >= _SLOW_AXES
 
-    def _is_hopeless(self, key: Key, row: dict[Key, Cell]) -> bool:
+    def _is_hopeless(self, key: Key, row: dict[Key, GridCell]) -> bool:
         """VVV holds every model. So a cell is less likely than VVV's by at least what chance gives
         the parameters that it lacks: one each on the criterion's scale, by Wilks's theorem."""
-        (model, size), d, free = key, self.data.d, TYPES["VVV"]
+        (model, size) = key
+        d = self.data.d
+        free = TYPES["VVV"]
         if (known := row.get((free, size))) is None or known.fit is None:
             return False
         lacking = free.n_parameters(size, d) - model.n_parameters(size, d)
@@ -150,18 +150,20 @@ class Grid:
         least = known.rank - saved - self._penalty(free, size) + self._penalty(model, size)
         return least > min(cell.rank for cell in row.values()) + _OUT_OF_REACH
 
-    def _cell(self, model: CovarianceModel, fit: Fit, total: float, unearned: float) -> Cell:
-        size, weight, scored = len(fit.mixture.weights), self.data.survey.weight, total
+    def _cell(self, model: CovarianceModel, fit: Fit, total: float, optimism: float) -> GridCell:
+        size = len(fit.mixture.weights)
+        weight = self.data.survey.weight
+        scored = total
         if (answer := predictions.answer_for(self.criterion)) is not predictions.LIKELIHOOD:
             scored = predictions.total(self.data, predictions.Query(fit.mixture, answer))
         value = predictions.criterion(
             self.criterion, scored, weight, self.n_parameters(model, size)
         )
-        return Cell(
-            fit, "", total, value, value + 2 * max(unearned, 0.0) + self._penalty(model, size)
+        return GridCell(
+            fit, "", total, value, value + 2 * max(optimism, 0.0) + self._penalty(model, size)
         )
 
-    def _fitted(self, model: CovarianceModel, start: Mixture, is_screened: bool) -> Cell:
+    def _fitted(self, model: CovarianceModel, start: Mixture, is_screened: bool) -> GridCell:
         """On all the rows, and under the user's regulariser."""
         problem = self.problems[model]
         start = start._replace(is_estimate=problem.objective.regulariser.clamps)
@@ -177,33 +179,37 @@ class Grid:
                     self.data, predictions.Query(fit.mixture, predictions.LIKELIHOOD)
                 )
         except IllDefinedError:
-            return Cell(None, SINGULAR)
-        return self._cell(model, fit, total, ranking.unearned_by(self.searched[model], fit))
+            return GridCell(None, SINGULAR)
+        return self._cell(model, fit, total, ranking.optimism_of(self.searched[model], fit))
 
-    def _screened(self, model: CovarianceModel, candidate: Candidate) -> Cell:
-        (fit, earned), weight = candidate, self.data.survey.weight
+    def _screened(self, model: CovarianceModel, candidate: Candidate) -> GridCell:
+        (fit, adjusted) = candidate
+        weight = self.data.survey.weight
         if self.sample.draws is None and self.problems[model].objective.regulariser.clamps:
-            cell = self._cell(model, fit, fit.bound * weight, (fit.bound - earned) * weight)
+            cell = self._cell(model, fit, fit.bound * weight, (fit.bound - adjusted) * weight)
         else:
             cell = self._fitted(model, fit.mixture, True)
         return cell._replace(is_screened=cell.fit is not None)
 
-    def _screen_row(self, size: int) -> tuple[dict[Key, Cell], dict[Key, Stats]]:
+    def _screen_row(self, size: int) -> tuple[dict[Key, GridCell], dict[Key, Stats]]:
         """Every model at one size, each also trying the best solutions of the models before it.
         The leader and the freest model then get the search of a plain fit."""
         keys = [(model, size) for model in dict.fromkeys(self.equivalents[size].values())]
-        cells = {key: Cell(None, reason) for key in keys if (reason := self._undetermined(*key))}
+        cells = {
+            key: GridCell(None, reason) for key in keys if (reason := self._undetermined(*key))
+        }
         keys = sorted((key for key in keys if key not in cells), key=self._is_slow)
         found: dict[Key, Candidate] = {}
         solutions: dict[Key, Stats] = {}
 
-        def enter(key: Key, effort: Effort, tried: list[Stats], restarts: int = 0) -> None:
+        def enter(key: Key, schedule: Schedule, tried: list[Stats], restarts: int = 0) -> None:
             runs = self._race(self.searched[key[0]], size, 0)
-            candidate = _best(runs, effort, tried, restarts)
-            if key not in found or candidate.earned > found[key].earned:
-                cells[key], found[key] = self._screened(key[0], candidate), candidate
+            candidate = _best(runs, schedule, tried, restarts)
+            if key not in found or candidate.adjusted > found[key].adjusted:
+                cells[key] = self._screened(key[0], candidate)
+                found[key] = candidate
                 solutions[key] = candidate.fit.stats.widened(self.layout)
-            cells[key] = cells[key]._replace(is_searched=effort is not _SCREENING)
+            cells[key] = cells[key]._replace(is_searched=schedule is not _SCREENING)
 
         if self._searches_at_once(size):
             for key in keys:
@@ -214,7 +220,7 @@ class Grid:
         starts = partitions_of(self.summary, self.layout, self.sample, size, self._uniforms(size))
         for key in keys:
             if self._is_slow(key) and self._is_hopeless(key, cells):
-                cells[key] = Cell(None, HOPELESS)
+                cells[key] = GridCell(None, HOPELESS)
                 continue
             leaders = sorted(found, key=lambda k: cells[k].rank)[:_BORROWED]
             enter(key, _SCREENING, starts + [solutions[k] for k in leaders])
@@ -224,9 +230,10 @@ class Grid:
             enter(key, _FROM_STARTS, starts)
         return cells, solutions
 
-    def _thorough(self, key: Key) -> tuple[Cell, Stats]:
+    def _thorough(self, key: Key) -> tuple[GridCell, Stats]:
         """Restarts, the solutions of the cells around it, repairs, and EM to the end."""
-        (model, size), own = key, self.cells[key].fit
+        (model, size) = key
+        own = self.cells[key].fit
         assert own is not None
         if self._searches_at_once(size):
             return self._fitted(model, own.mixture, False), self.solutions[key]
@@ -250,7 +257,7 @@ class Grid:
         workers = min(threads.available(), len(items)) if is_shared else 1
         return threads.each(function, items, workers) if workers > 1 else map(function, items)
 
-    def fit(self, report: Callable[[int], None]) -> dict[Key, Cell]:
+    def fit(self, report: Callable[[int], None]) -> dict[Key, GridCell]:
         """Every cell, best first. `report` hears how many more have been fitted."""
         for row, solutions in self._each(self._screen_row, self.possible[::-1]):
             self.cells |= row
@@ -271,7 +278,7 @@ class Grid:
                 break
             for key, result in zip(leaders, list(self._each(self._thorough, leaders)), strict=True):
                 self.cells[key], self.solutions[key] = result
-        missing = Cell(None, "failed: more components than rows")
+        missing = GridCell(None, "failed: more components than rows")
         table = {
             (model, size): self.cells.get((self.equivalents[size][model], size), missing)
             for size in self.sizes
@@ -280,5 +287,5 @@ class Grid:
         winner = min(table.values(), key=lambda cell: cell.rank)
         for key, cell in table.items():
             if cell.value < winner.value:
-                table[key] = cell._replace(reason=UNEARNED)
+                table[key] = cell._replace(reason=COLLAPSED)
         return dict(sorted(table.items(), key=lambda item: (bool(item[1].reason), item[1].value)))

@@ -1,86 +1,40 @@
 """Greedy k-means++ and Lloyd's algorithm, drawing the random numbers that scikit-learn draws."""
 
-import ctypes
 import math
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
 from .._data import sampling
 from .._data.sources import Block, Rows, Source
 from .._em import passes
-from .._em.exchange import Builder
 from .._kernels import threads
-from .._kernels.compiler.workspace import Blueprint, Place
+from .._kernels.compiler import new
 from .._kernels.passes import centroids, responsibilities
-from .._kernels.passes.plan import Program, Shape, plan_for, size_class
+from .._kernels.passes.plan import Program, size_class
 from .._kernels.passes.sweep import sweep
-from .._kernels.passes.tiles import Sweep
-from .._kernels.solver import accumulation as estep
 from .._kernels.solver import lloyd as compiled
-from .._kernels.threads.team import Team
+from .._kernels.solver.sizes import Sizes
 from .._model.layout import SPHERICAL
 from .._model.mixture import Mixture
 from .._model.stats import Stats
 
 _SEEDING_BYTES = 256 << 20  # seeding keeps distances for each row, so it samples above this
-_POTENTIALS = Program(SPHERICAL.density, (), centroids.POTENTIALS)
 _TALLY = Program(SPHERICAL.density, (responsibilities.classify,), centroids.TALLY)
-_ASSIGN = responsibilities.classify, responsibilities.write_labels, responsibilities.write_peaks
-_LABELLED_TALLY = _TALLY._replace(stages=_ASSIGN)
-
-
-def lay_out(build: Builder, n: int, size: int, random: Place) -> Place:
-    """A `KMeans`, for up to n float64 rows."""
-    d, trials = build.d, compiled.n_trials(size)
-    tried, centres = build.array(trials * d), build.array(size * d)
-
-    def sweep(count: int, program: Program, means: Place, **values: float) -> Place:
-        arrays = build.arrays(count, "factors", "log_weights", "counts")
-        shape, results = Shape(n, d, count, np.dtype(float)), build.array(count * d)
-        return build.sweep(
-            shape, program, means=means, about=means, new_means=results, **arrays | values
-        )
-
-    near = plan_for(Shape(n, d, size, np.dtype(float)), _LABELLED_TALLY).near
-    return build.record(
-        compiled.KMeans,
-        seeding=sweep(
-            trials, _POTENTIALS, tried, given=build.array(n), out=build.array(trials * n)
-        ),
-        tallying=sweep(
-            size, _LABELLED_TALLY, centres, near=near, **build.arrays(n, "labels", "out")
-        ),
-        random=random,
-        size=size,
-        centres=centres,
-        tried=tried,
-        sums=build.array(n),
-    )
-
-
-@lru_cache(maxsize=256)
-def _blueprint(n: int, d: int, size: int, workers: int) -> tuple[Blueprint, Place]:
-    build = Builder(d, workers)
-    return build.blueprint, lay_out(build, n, size, build.record(compiled.Random))
 
 
 def _in_memory(rows: Rows, size: int, random: np.random.RandomState, max_iter: int) -> np.ndarray:
-    work, record = rows.n * _TALLY.row_work(size, rows.d), estep.Rows()
-    blueprint, place = _blueprint(
-        size_class(rows.n), rows.d, size, threads.workers_for(rows.n, work)
+    work = rows.n * compiled.TALLY.row_work(size, rows.d)
+    job = new(
+        compiled.KMeans,
+        Sizes(rows.d, size, threads.workers_for(rows.n, work), n=size_class(rows.n)),
     )
-    space, uniforms = blueprint.build(), random.random_sample(compiled.n_uniforms(size))
-    job = space.record(compiled.KMeans, space.base + place)
-    generator = space.record(compiled.Random, job.random).set(given=uniforms, n_given=len(uniforms))
-    estep.set_rows(record, rows.X, rows.weights, rows.survey.weight)
-    team = space.record(Team, space.record(Sweep, job.seeding).team)
-    arguments = space.base + place, ctypes.addressof(record), max_iter
-    threads.launch(team, work * (10 + max_iter), compiled.cluster.address(), *arguments)
+    job.rows.point_at(rows.X, rows.weights, rows.survey.weight)
+    job.random.given = random.random_sample(compiled.n_uniforms(size))
+    threads.launch(compiled.cluster, work * (10 + max_iter), job, max_iter)
     if not job.is_finite:
         raise ValueError(passes.OVERFLOW)
-    assert generator.used == len(uniforms)
-    return space.at(job.centres, size, rows.d).copy()
+    return job.centres.copy()
 
 
 def kmeans(
@@ -96,8 +50,8 @@ def kmeans(
 def assign(centres: Mixture, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest centre, and its squared distance times a constant."""
     labels, peaks = np.empty(len(X), np.int64), np.empty(len(X))
-    program = Program(centres.layout.density, _ASSIGN)
-    sweep(X, None, centres.gaussians(False), program, labels=labels, out=peaks)
+    program = Program(centres.layout.density, compiled.ASSIGN)
+    sweep(X, None, centres.gaussians(False), program, out={"labels": labels, "peaks": peaks})
     return labels, np.negative(peaks, out=peaks)
 
 

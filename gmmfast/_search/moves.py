@@ -10,7 +10,7 @@ from .._data.sources import Source
 from .._em.loop import Fit
 from .._em.problem import Problem
 from .._kernels.passes.plan import Program
-from .._kernels.passes.responsibilities import TOP_TWO
+from .._kernels.passes.responsibilities import top_two
 from .._kernels.passes.sweep import sweep
 from .._kernels.solver.rotations import eigen
 from .._model.mixture import Mixture
@@ -27,7 +27,9 @@ def principal_axes(mixture: Mixture) -> np.ndarray:
     axes = np.sqrt(mixture.variances()) * np.ones(d)
     if not layout.is_square:
         return axes * np.random.RandomState(0).choice([-1, 1], axes.shape) / np.sqrt(d)
-    values, vectors = eigen(mixture.covariances / layout.outer(axes))
+    values, vectors = map(
+        np.array, zip(*map(eigen, mixture.covariances / layout.outer(axes)), strict=True)
+    )
     return axes * vectors[:, 0] * np.sqrt(values[:, :1])
 
 
@@ -49,12 +51,16 @@ def split(stats: Stats, parents: np.ndarray, axes: np.ndarray) -> Stats:
 
 def _parted(problem: Problem, fit: Fit) -> Stats:
     """Components that coincide are a saddle, which EM leaves slowly or never: push them apart."""
-    mixture, stats, pairs, means = fit.mixture, fit.stats, fit.coincident, fit.mixture.means
-    (firsts, seconds), order = np.transpose(pairs), np.arange(len(means))
+    mixture = fit.mixture
+    stats = fit.stats
+    pairs = fit.coincident
+    means = fit.mixture.means
+    (firsts, seconds) = np.transpose(pairs)
+    order = np.arange(len(means))
     if stats.layout.is_shared:
         stats = problem.estep.accumulate(mixture, stats.layout.own)
     both = stats.take(firsts).merge(stats.take(seconds))
-    axes = principal_axes(ranking.searched(problem).objective.freed().update(both))
+    axes = principal_axes(ranking.searched(problem).objective.unconstrained.update(both))
     order[np.append(firsts, seconds)] = len(order) + np.arange(2 * len(pairs))
     return (
         stats.joined(split(both, np.arange(len(pairs)), axes)).take(order).narrowed(mixture.layout)
@@ -66,8 +72,14 @@ def _merges(data: Source, fit: Fit) -> Iterator[Stats]:
     stats, sample = fit.stats, sampling.draw(data, 4096, 0)
     counts, size = stats.counts * (sample.survey.weight / data.survey.weight), len(stats.counts)
     pairs, entropies = np.empty(sample.n, np.int64), np.empty(sample.n)
-    program = Program(stats.layout.density, TOP_TWO)
-    sweep(sample.X, None, fit.mixture.gaussians(), program, labels=pairs, out=entropies)
+    program = Program(stats.layout.density, (top_two,))
+    sweep(
+        sample.X,
+        None,
+        fit.mixture.gaussians(),
+        program,
+        out={"pairs": pairs, "entropies": entropies},
+    )
     entropy = np.bincount(pairs, entropies * sample.whole.counts(), size * size).reshape(size, size)
     # The entropy between two components, over what it would be if they were the same.
     both = counts[:, None] + counts

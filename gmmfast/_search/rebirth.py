@@ -9,7 +9,7 @@ from .._data.sources import Rows
 from .._em import predictions
 from .._em.objective import Objective
 from .._em.problem import Problem
-from .._kernels.solver.regularisation import LEAST_SHARE
+from .._kernels.solver.model import LEAST_SHARE
 from .._model import queries
 from .._model.layout import IllDefinedError
 from .._model.mixture import Mixture
@@ -50,7 +50,7 @@ def _densities(rows: Rows, mixture: Mixture) -> np.ndarray:
 
 
 def _free(objective: Objective) -> Objective:
-    return objective.searched(objective.regulariser._replace(clamps=True)).freed()
+    return objective.searched(objective.regulariser._replace(clamps=True)).unconstrained
 
 
 def with_births(problem: Problem, old: Stats, rows: Rows) -> Stats | None:
@@ -73,7 +73,9 @@ def _birth(
     """On the row that is least likely from `start`. Returns the earlier rows' statistics, and those
     of all."""
     accumulate, free = problem.estep.accumulate, problem.objective
-    (unborn, d), weights, mixture = start.means.shape, rows.whole.counts(), free.update(start)
+    (unborn, d) = start.means.shape
+    weights = rows.whole.counts()
+    mixture = free.update(start)
     before, row_weight = free.update(earlier.merge(accumulate(mixture))), weights.mean()
     every = np.append(np.arange(unborn), start.counts.argmax())
     stats, old = start.take(every), earlier.take(every)

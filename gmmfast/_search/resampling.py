@@ -11,17 +11,15 @@ from scipy.optimize import linear_sum_assignment
 from .._data import sampling
 from .._data.sources import Rows
 from .._em import loop, predictions
-from .._em.exchange import Builder, Solver
+from .._em.exchange import load_mixture
 from .._em.loop import Stopping
 from .._em.passes import fields_of
 from .._em.problem import Problem
 from .._kernels import threads
-from .._kernels.passes.plan import Program, Shape, size_class
-from .._kernels.passes.sweep import rows_of
-from .._kernels.passes.tiles import Sweep
-from .._kernels.solver import accumulation as estep
-from .._kernels.solver import iteration as compiled
-from .._kernels.solver import refits
+from .._kernels.compiler import new
+from .._kernels.passes.plan import Program, size_class
+from .._kernels.solver import iteration, refits
+from .._kernels.solver.sizes import Sizes
 from .._model.layout import IllDefinedError
 from .._model.mixture import Mixture
 
@@ -33,7 +31,7 @@ class Draws(NamedTuple):
     """m fits, under the names that `solver.refits` has for them."""
 
     converged: np.ndarray
-    held: np.ndarray
+    floored: np.ndarray
     noise: np.ndarray
     weights: np.ndarray
     means: np.ndarray
@@ -58,53 +56,34 @@ def _one_by_one(
         with suppress(IllDefinedError):
             resample = problem.on(Rows(rows.X, weights, rows.whole.extras, rows.names))
             found, _, _, out.converged[i], _ = loop.run(resample, start, stopping)
-            out.held[i], out.noise[i] = found.held, found.noise.weight if found.noise else 0
+            out.floored[i] = found.floored
+            out.noise[i] = found.noise.weight if found.noise else 0
             out.weights[i], out.means[i], out.covariances[i] = found[1:4]
 
 
 def _side_by_side(
     problem: Problem, rows: Rows, start: Mixture, stopping: Stopping, counts: np.ndarray, out: Draws
 ) -> None:
-    objective, (size, d), layout = problem.objective, start.means.shape, start.layout
+    objective = problem.objective
+    (size, d) = start.means.shape
+    layout = start.layout
     program: Program = problem.estep.program(problem.estep.stages, layout, layout.by_column)[0]
     program = program._replace(prunes=False)  # bounds would carry over from a worker's last fit
     work = 10 * len(counts) * (rows.n * program.row_work(size, d) + objective.work(size, d))
     workers, covariance = threads.workers_for(len(counts), work), objective.covariance
-    build = Builder(d, workers, is_shared=False)
-    shape = Shape(size_class(rows.n), d, size, rows.dtype)
-    runs = [
-        build.run(
-            covariance,
-            size,
-            True,
-            objective=build.objective(covariance, build.scratch(covariance, size)),
-            estep=build.estep(shape, program, layout),
-        )
-        for _ in range(workers)
-    ]
-    root = build.record(
-        refits.Refits,
-        team=build.team,
-        runs=build.blueprint.table(list(runs)),
-        take_step=compiled.take_step.address(),
-        start=build.mixture(covariance, size),
-    )
-    solver, alive = Solver(build.blueprint, root, layout, d), []
-    for place in runs:
-        run = solver.record(compiled.Run, solver.space.base + place)
-        passes = solver.record(estep.EStep, run.estep).set(weight=rows.survey.weight)
-        solver.load_objective(run.objective, objective.options)
-        alive.append(solver.record(Sweep, passes.sweep).set(n=rows.n, **fields_of(rows.whole)))
-        rows_of(alive[-1], rows.X, None)
-    job = solver.record(refits.Refits, solver.root)
+    job = new(refits.Refits, Sizes(d, size, workers, covariance, size_class(rows.n), program))
+    for run in job.runs:
+        objective.load(run.objective)
+        run.rows.point_at(rows.X, None, rows.survey.weight).set(**fields_of(rows.whole))
     job.set(counts=counts, tol=stopping.tol, max_iter=stopping.max_iter, **out._asdict())
-    solver.load_mixture(job.start, start)
-    solver.share(refits.refit, job.team, len(counts), work)
+    load_mixture(job.start, start)
+    threads.run(refits.refit, job, len(counts), work)
 
 
 def _align(draws: Draws, to: Mixture) -> None:
     """Renumber each draw so that its components' rows are likeliest under their namesakes."""
-    layout, (size, d) = to.layout, to.means.shape
+    layout = to.layout
+    (size, d) = to.means.shape
     precisions = np.broadcast_to(layout.squared(to.factors), layout.own.shape(size, d))
     gaps = draws.means[:, None] - to.means[:, None]  # (m, the fit's K, the draw's K, d)
     if layout.is_square:
@@ -141,7 +120,7 @@ def _is_sound(problem: Problem, start: Mixture, draws: Draws) -> np.ndarray:
     )
     least = (max(needed, 1) - 0.5) / weight
     has_run_out = ((draws.weights < least) & (start.weights >= least)).any(1)
-    return (draws.converged > 0) & ~has_run_out & ~(draws.held > start.held + 0.5)
+    return (draws.converged > 0) & ~has_run_out & ~(draws.floored > start.floored + 0.5)
 
 
 def resampled(
@@ -153,11 +132,13 @@ def resampled(
     random: np.random.Generator,
 ) -> tuple[Mixture, Draws]:
     """The fit, run to convergence, and the sound ones of m draws. `rows` are the problem's."""
-    (size, d), weight, refit = fitted.means.shape, rows.survey.weight, _one_by_one
+    (size, d) = fitted.means.shape
+    weight = rows.survey.weight
+    refit = _one_by_one
     if rows.n * d <= _SIDE_BY_SIDE_UP_TO:
         rows, refit = sampling.everything(rows), _side_by_side
     # A fit that stops early stays near its start, which would understate every error.
-    tol = compiled.tolerance(rows.size, problem.objective.n_parameters(size, d)) / 10
+    tol = iteration.tolerance(rows.size, problem.objective.n_parameters(size, d)) / 10
     stopping = Stopping(tol, min(max_iter, 1 << 62))
     start = loop.run(problem, problem.objective.imposed(fitted), stopping).mixture
     run: Refit = partial(refit, problem, rows, start, stopping)
@@ -167,7 +148,10 @@ def resampled(
     small = _rows_of_small_components(rows, start)
     for first in range(0, m, step):
         batch = draws.take(slice(first, first + step))
-        run(counts := random.multinomial(total, shares, len(batch.held)) * (weight / total), batch)
+        run(
+            counts := random.multinomial(total, shares, len(batch.floored)) * (weight / total),
+            batch,
+        )
         for own in small:
             batch.converged[~counts[:, own].any(1)] = 0
         if not problem.is_anchored:

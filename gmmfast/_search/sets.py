@@ -1,7 +1,6 @@
-"""A default fit for each of many data sets. `solver.many` makes them; this lays out the work."""
+"""A default fit for each of many data sets. `solver.batches` makes them."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,23 +9,17 @@ from .._data.sources import row_weight
 from .._em import regulariser
 from .._em.covariance import CovarianceModel
 from .._em.estep import PLAIN, RowWise, Tiled
-from .._em.exchange import Builder, Options, Solver
 from .._em.loop import Fit
 from .._em.objective import Objective
+from .._em.predictions import LABELS
 from .._kernels import threads
-from .._kernels.compiler.workspace import Blueprint, Place
-from .._kernels.passes import responsibilities
-from .._kernels.passes.plan import Program, Shape, size_class
-from .._kernels.solver import accumulation as estep
-from .._kernels.solver import batches as many
-from .._kernels.solver import candidates as compiled
-from .._kernels.solver import iteration as loop
-from .._kernels.solver import model, partitions, repair
-from .._kernels.solver import optimism as earned
-from .._kernels.solver import scales as columns
+from .._kernels.compiler import new
+from .._kernels.passes.plan import Program, size_class
+from .._kernels.solver import batches
 from .._kernels.solver.cholesky import Floor
 from .._kernels.solver.lloyd import n_uniforms
-from .._model.layout import Layout
+from .._kernels.solver.model import MixtureRecord, StatsRecord
+from .._kernels.solver.sizes import Sizes
 from .._model.mixture import Mixture
 from .._model.stats import Stats
 from . import race
@@ -58,7 +51,8 @@ class Sets(NamedTuple):
         is_kept = ~np.isnan(X).all(1) if weights is None else ~np.isnan(X).all(1) & (weights > 0)
         if not is_kept.all():
             starts = np.append(0, np.cumsum(is_kept))[starts]
-            X, weights = X[is_kept], None if weights is None else weights[is_kept]
+            X = X[is_kept]
+            weights = None if weights is None else weights[is_kept]
         if weights is not None:
             kept, lengths = Sets(X, weights, starts), np.diff(starts)
             typical = kept.sums(weights / np.repeat(kept.sums(weights), lengths) * weights)
@@ -78,32 +72,30 @@ class Fits:
     """Of m sets, with room for the largest size. An unused component has weight zero, and NaN."""
 
     def __init__(self, task: Task, m: int, d: int) -> None:
-        self.task, self.layout, self.d, room = task, task.covariance.layout, d, task.sizes[-1]
+        self.task = task
+        self.layout = task.covariance.layout
+        self.d = d
+        room = task.sizes[-1]
         self.sizes, self.n_iter = np.zeros((2, m), np.int64)
-        self.statuses, self.seen = np.full(m, many.EMPTY), np.zeros(m)
+        self.statuses = np.full(m, batches.EMPTY)
+        self.seen = np.zeros(m)
         self.weights, self.log_weights, self.counts = np.zeros((3, m, room))
-        self.means, self.floors = np.full((m, room, d), np.nan), np.zeros((m, d))
+        self.means = np.full((m, room, d), np.nan)
+        self.floors = np.zeros((m, d))
         self.covariances, self.factors, self.scatters = np.full(
             (3, m, *self.layout.shape(room, d)), np.nan
         )
         self.log_likelihoods = np.full(m, np.nan)
         self.criteria = np.full((m, len(task.sizes)), np.nan)
 
-    def stack(self, sets: Sets) -> many.Stack:
-        mixtures = model.Mixture().set(
+    def stack(self, sets: Sets) -> batches.Stack:
+        mixtures = MixtureRecord(
             weights=self.weights, log_weights=self.log_weights, means=self.means
         )
         mixtures.set(covariances=self.covariances, factors=self.factors)
-        stats = model.Stats().set(counts=self.counts, scatters=self.scatters)
-        stack = many.Stack(room=self.task.sizes[-1], weighted=sets.weights is not None)
-        return stack.set(
-            X=sets.X,
-            weights=sets.weights,
-            starts=sets.starts,
-            sizes=self.sizes,
-            mixtures=mixtures,
-            stats=stats,
-        )
+        stats = StatsRecord(counts=self.counts, scatters=self.scatters)
+        stack = batches.Stack(sizes=self.sizes, mixtures=mixtures, stats=stats, **sets._asdict())
+        return stack.set(room=self.task.sizes[-1], weighted=sets.weights is not None)
 
     def floor(self, values: np.ndarray) -> Floor:
         is_automatic = self.task.reg_covar is None
@@ -130,31 +122,6 @@ class Fits:
         return fit, Objective(self.task.covariance, self.floor(self.floors[i]))
 
 
-@lru_cache(maxsize=64)
-def _blueprint(course: race.Course, workers: int) -> tuple[Blueprint, Place]:
-    (n, d, *_), fitters = course.shape, []
-    build = Builder(d, workers, is_shared=False)
-    for _ in range(workers):
-        rows, described = build.record(estep.Rows), columns.lay_out_columns(build.blueprint, d)
-        scratch = race.lay_out_scratch(build, course)
-        measurement = columns.lay_out_measurement(build.blueprint, n, d, rows, described)
-        runs = race.lay_out(build, course, rows, described, scratch)
-        objective = build.objective(course.covariance, scratch)
-        fitters.append(
-            build.record(many.Fitter, measurement=measurement, race=runs, objective=objective)
-        )
-    return build.blueprint, build.record(
-        many.Batch,
-        team=build.team,
-        pitch=n,
-        fitters=build.blueprint.table(list(fitters)),
-        measure=columns.measure.address(),
-        search=compiled.search.address(),
-        take_step=loop.take_step.address(),
-        rank=earned.rank_once.address(),
-    )
-
-
 def _batches(sets: Sets) -> Iterator[tuple[int, bool, np.ndarray]]:
     """A size class, whether there are gaps, and sets of that kind. The kind alone decides the order
     of a set's sums, so no other set can change its answer."""
@@ -179,76 +146,49 @@ def _ordered(sets: Sets, members: np.ndarray, n: int) -> np.ndarray:
 
 
 def fit(given: Sets, task: Task, random: np.random.RandomState) -> Fits:
-    sets, d, room = given.counted(), given.X.shape[1], task.sizes[-1]
+    sets = given.counted()
+    d = given.X.shape[1]
+    room = task.sizes[-1]
     fits = Fits(task, len(sets.starts) - 1, d)
     uniforms = random.random_sample(n_uniforms(room))
     fits.seen[:] = np.diff(sets.starts) if sets.weights is None else sets.sums(sets.weights)
     stack, final = fits.stack(sets), Objective(task.covariance, fits.floor(np.zeros(d)))
     searched = final.searched(Floor(final.regulariser.floor, regulariser.ridge_for(d, False), True))
     for n, has_gaps, members in _batches(sets):
-        shape, kind = Shape(n, d, room, sets.X.dtype), RowWise if has_gaps else Tiled
-        course = race.Course(task.covariance, shape, kind, PLAIN, prunes=False)
-        work = len(members) * len(task.sizes) * race.PASSES * course.work(final)
-        workers = threads.workers_for(len(members), work)
-        solver = Solver(*_blueprint(course, workers), fits.layout, d)
-        job = solver.record(many.Batch, solver.root)
-        for address in solver.at(job.fitters, workers, dtype=np.int64).tolist():
-            _prepare(
-                solver, solver.record(many.Fitter, address), final.options, searched.options, n
-            )
+        sizes, work = race.race_sizes(final, RowWise if has_gaps else Tiled, PLAIN, (n, d, room), 0)
+        work *= len(members) * len(task.sizes) * race.PASSES
+        job = new(batches.Batch, sizes._replace(workers=threads.workers_for(len(members), work)))
+        for fitter in job.fitters:
+            final.load(fitter.objective)
+            race.load(fitter.race, searched, None, n <= size_class(ALL_ROWS_UP_TO))
         job.set(stack=stack, sets=members, ordered=_ordered(sets, members, n), uniforms=uniforms)
         job.set(
             sizes=np.array(task.sizes),
             n_sizes=len(task.sizes),
             max_iter=min(task.max_iter, 1 << 62),
         )
-        job.set(criterion=many.CRITERIA.index(task.criterion), reg_covar=task.reg_covar)
+        job.set(criterion=batches.CRITERIA.index(task.criterion), reg_covar=task.reg_covar or 0.0)
         job.set(statuses=fits.statuses, n_iter=fits.n_iter, log_likelihoods=fits.log_likelihoods)
         job.set(criteria=fits.criteria, floors=fits.floors)
-        solver.share(many.fit_set, job.team, len(members), work)
+        threads.run(batches.fit_set, job, len(members), work)
     return fits
-
-
-def _prepare(
-    solver: Solver, fitter: many.Fitter, final: Options, searched: Options, n: int
-) -> None:
-    runs = solver.record(compiled.Race, fitter.race)
-    solver.record(partitions.Partitioner, runs.partitioner).is_whole = n <= size_class(
-        ALL_ROWS_UP_TO
-    )
-    solver.load_objective(fitter.objective, final)
-    for address in runs.ranking, solver.record(repair.Repair, runs.repair).ranking:
-        solver.load_objective(solver.record(earned.Ranking, address).objective, searched)
-
-
-def _labelling(layout: Layout, shape: Shape, program: Program, workers: int) -> Solver:
-    build = Builder(shape.d, workers, is_shared=False)
-    sweeps = build.blueprint.table(
-        [build.sweep(shape, program, normalised=1) for _ in range(workers)]
-    )
-    rows = build.blueprint.table([build.record(estep.Rows) for _ in range(workers)])
-    place = build.record(
-        many.Labelling, team=build.team, form=build.form(layout), sweeps=sweeps, rows=rows
-    )
-    return Solver(build.blueprint, place, layout, shape.d)
 
 
 def labels(fits: Fits, sets: Sets) -> np.ndarray:
     """(N,): each row's likeliest component in its set's fit, or -1 if that has none."""
-    found, has_gaps, stack = np.full(len(sets.X), -1), sets.has_gaps(), fits.stack(sets)
-    shape = Shape(256, fits.d, fits.task.sizes[-1], sets.X.dtype)  # a pass takes any number of rows
-    for density, is_of_kind in (
-        (fits.layout.density, ~has_gaps),
-        (fits.layout.row_wise[0], has_gaps),
-    ):
+    found = np.full(len(sets.X), -1)
+    has_gaps = sets.has_gaps()
+    stack = fits.stack(sets)
+    size, layout = fits.task.sizes[-1], fits.layout
+    for density, is_of_kind in (layout.density, ~has_gaps), (layout.row_wise.density, has_gaps):
         if len(members := np.flatnonzero(is_of_kind & (fits.sizes > 0))):
-            program = Program(density, (responsibilities.classify, responsibilities.write_labels))
-            work = len(sets.X) * program.row_work(shape.n_components, shape.d)
-            solver = _labelling(
-                fits.layout, shape, program, threads.workers_for(len(members), work)
+            program = Program(density, LABELS.stages)
+            work = len(sets.X) * program.row_work(size, fits.d)
+            workers = threads.workers_for(len(members), work)
+            # A pass takes any number of rows.
+            job = new(
+                batches.Labelling, Sizes(fits.d, size, workers, fits.task.covariance, 256, program)
             )
-            job = solver.record(many.Labelling, solver.root).set(
-                stack=stack, sets=members, labels=found
-            )
-            solver.share(many.label_set, job.team, len(members), work)
+            job.set(stack=stack, sets=members, labels=found)
+            threads.run(batches.label_set, job, len(members), work)
     return found

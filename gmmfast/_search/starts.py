@@ -108,7 +108,9 @@ def around_means(problem: Problem, means: np.ndarray) -> Stats:
     Every component also gets a row's worth of the pooled scatter, so that a mean with few rows
     near it can still gain some.
     """
-    (estep, objective, summary), data, options = problem, problem.source, []
+    (estep, objective, summary) = problem
+    data = problem.source
+    options = []
     for scales in None, summary.columns.units:
         stats = passes.nearest_stats(
             summary.complete, Mixture.around(means, scales), objective.layout

@@ -96,10 +96,8 @@ class Learner(NamedTuple):
             sampling.everything(batch) if survey.rows <= enough else sampling.draw(batch, enough, 0)
         )
         weights = new.whole.counts() * (survey.weight / new.whole.counts().sum())
-        earlier, kept = (
-            kept,
-            kept.extended(new.X, weights, stream.seen.decay(survey, self.half_life)),
-        )
+        earlier = kept
+        kept = kept.extended(new.X, weights, stream.seen.decay(survey, self.half_life))
         is_enough = kept.n >= enough or survey.rows > enough
         if not (is_enough or kept.n >= 2 * kept.searched):
             return stream._replace(warm_up=kept), mixture

@@ -13,8 +13,14 @@ from .._model.mixture import Mixture
 from . import kmeans
 
 ALL_ROWS_UP_TO = 10_000  # below this a sample saves little, and k-means is scikit-learn's
-_PILOT_ROWS = 2048
+_LEAST_ROWS, _PILOT_ROWS, _PILOT_STEPS = 4096, 2048, 3
 _MOST_ELEMENTS = 1 << 22  # 32 MiB
+_ROWS_PER_COMPONENT = 300  # with 100, the quality benchmark's grid goes from 0 nats to 6.9
+_ROWS_PER_COLUMN = 30  # of a full covariance; or one for each of its parameters, if that is more
+_FEWEST_PER_COMPONENT = 8  # whatever the memory
+_WORTH_DRAWING = 1.5  # times the sample's size, in rows: from fewer, drawing costs what it saves
+_USUAL_SHARE = 0.995  # of the pilot's rows, which are near enough to a centre to need no boost
+_MOST_BOOST = 4096  # bounds the sample's size
 
 
 def _boost(
@@ -24,7 +30,7 @@ def _boost(
     distances = kmeans.assign(centres, block.X)[1]
     if np.isnan(distances.sum()):
         distances = kmeans.assign(centres, np.where(np.isnan(block.X), middles, block.X))[1]
-    distances = np.minimum(distances * (1 / far), 100, out=distances)
+    distances = np.minimum(distances * (1 / far), _MOST_BOOST, out=distances)
     distances *= distances
     distances *= distances
     distances += 1
@@ -36,6 +42,12 @@ class Sample(NamedTuple):
     draws: np.ndarray | None = None  # (n,): the observations in each row; None if they are all
 
 
+def _sample_size(n_components: int, d: int, layout: Layout) -> int:
+    for_covariance = max(_ROWS_PER_COLUMN, d // 2) * d if layout.is_square else 0
+    wanted = min(max(_ROWS_PER_COMPONENT, for_covariance) * n_components, _MOST_ELEMENTS // d)
+    return max(_LEAST_ROWS, wanted, _FEWEST_PER_COMPONENT * n_components)
+
+
 def subsample(
     summary: Summary, n_components: int, layout: Layout, random: np.random.RandomState
 ) -> Sample:
@@ -43,23 +55,21 @@ def subsample(
 
     k-means on a uniform pilot sample says which rows are unusual. One pass then draws those more
     often, with less weight each. On a uniform sample, the benchmark's rare goes from 0 nats to 116.
-    With 100 rows for each component, and not 300, grid goes from 0 to 6.9.
     """
     data = summary.source
     seed = int(random.randint(2**31 - 1)) if data.size > ALL_ROWS_UP_TO else 0
-    per_component = max(300, max(30, data.d // 2) * data.d * layout.is_square)
-    size = max(4096, min(per_component * n_components, _MOST_ELEMENTS // data.d), 8 * n_components)
-    if data.size <= max(ALL_ROWS_UP_TO, 1.5 * size):
+    size = _sample_size(n_components, data.d, layout)
+    if data.size <= max(ALL_ROWS_UP_TO, _WORTH_DRAWING * size):
         return Sample(sampling.everything(data))
     described = summary.columns
     middles, scales = described.middles, described.units
     pilot = sampling.draw(summary.complete, max(_PILOT_ROWS, 4 * n_components), seed)
     standard = Rows((pilot.X - middles) / scales, pilot.weights)
-    centres = kmeans.kmeans(standard, n_components, np.random.RandomState(seed), max_iter=3)
+    centres = kmeans.kmeans(standard, n_components, np.random.RandomState(seed), _PILOT_STEPS)
     around = Mixture.around(centres * scales + middles, scales)
     distances, weights = kmeans.assign(around, pilot.X)[1], pilot.whole.counts()
-    far = max(np.quantile(np.repeat(distances, weights.astype(int)), 0.995), 1e-12)
-    most = min(2 * data.size / size, 4096)  # every row twice over; a bound on the sample's size
+    far = max(np.quantile(np.repeat(distances, weights.astype(int)), _USUAL_SHARE), 1e-12)
+    most = min(2 * data.size / size, _MOST_BOOST)  # every row twice over
     boost = partial(_boost, around, middles, far, most)
     rows, times = sampling.draw_boosted(data, size, seed + 1, boost)
     in_data = rows.whole.counts() * (data.survey.weight / size / described.repeats)

@@ -34,7 +34,9 @@ class Groups(NamedTuple):
 
     def stand_ins(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Rows with each group's mean and, if they are enough, its covariance; and weights."""
-        stats, random, parts = self.stats, np.random.RandomState(seed), []
+        stats = self.stats
+        random = np.random.RandomState(seed)
+        parts = []
         sizes = np.ceil(stats.counts / stats.weight * self.n).astype(int)
         covariances = stats.scatters / stats.layout.each(stats.counts)
         for size, mean, covariance in zip(sizes, stats.means, covariances, strict=True):

@@ -50,11 +50,13 @@ class View:
     def __init__(self, model: Any, X: Any, sample_weight: Any, columns: Any, default: int) -> None:
         """Without `columns`, it takes the first few."""
         self.model = model = own(model)
-        self.whole, self.names = attributes.read(model), column_names(model)
+        self.whole = attributes.read(model)
+        self.names = column_names(model)
         weights, first = self.whole.weights, range(min(len(self.names), default))
         self.columns = column_positions(model, first if columns is None else columns)
         self.shown = np.flatnonzero(model._in_use())
-        self.colours, self.rows = _colours.palette(len(weights)), None
+        self.colours = _colours.palette(len(weights))
+        self.rows = None
         self.collapsed = np.array(getattr(model, "collapsed_", 0 * weights), bool)
         if X is not None:
             most = _HISTOGRAM_ROWS if len(self.columns) == 1 else _POINTS

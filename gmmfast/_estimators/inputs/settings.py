@@ -13,7 +13,7 @@ from ..._data.lazy import lazy
 from ..._em import defaults, passes, regulariser
 from ..._em.covariance import TYPES, CovarianceModel
 from ..._em.objective import Objective, obeys
-from ..._em.options import Conjugate, Fixed, Knowledge
+from ..._em.options import Conjugate, Fixed, ModelOptions
 from ..._em.problem import Problem
 from ..._model.layout import Layout
 from ..._model.mixture import Mixture
@@ -89,7 +89,8 @@ def _by_component(
     given: Mapping[str, Any], name: str, shape: tuple[int, ...], layout: Layout
 ) -> Mapping[int, Any]:
     """From a mapping, a whole array, or one value for all."""
-    (size, d), values = shape, given.get(name, {})
+    (size, d) = shape
+    values = given.get(name, {})
     ndim = {"weights": 0, "means": 1, "covariances": len(layout.own.public_shape(1, d)) - 1}[name]
     if isinstance(values, Mapping):
         if wrong := [k for k in values if not (isinstance(k, Integral) and 0 <= int(k) < size)]:
@@ -106,7 +107,8 @@ def _by_component(
 
 
 def _check_weights(weights: np.ndarray, has_noise: bool) -> None:
-    total, is_whole = np.nansum(weights), not (has_noise or np.isnan(weights).any())
+    total = np.nansum(weights)
+    is_whole = not (has_noise or np.isnan(weights).any())
     if (weights <= 0).any() or not (abs(total - 1) < 1e-6 if is_whole else total < 1 - 1e-9):
         wanted = (
             "one"
@@ -126,7 +128,8 @@ def fixed_values(
     """For means of this shape."""
     if unknown := [name for name in given if name not in FIXABLE]:
         raise ValueError(f"fixed takes {', '.join(map(repr, FIXABLE))}, not {unknown[0]!r}.")
-    (size, d), layout = shape, model.layout
+    (size, d) = shape
+    layout = model.layout
     fixed, weights = Fixed.none(layout, size, d), given.get("weights", {})
     if is_equal := isinstance(weights, str):
         if weights != "equal":
@@ -138,7 +141,7 @@ def fixed_values(
     for k, value in _by_component(given, "means", shape, layout).items():
         fixed.means[k] = _vector(value, d, "fixed means")
     covariances = _by_component(given, "covariances", shape, layout)
-    if model.freed() != model and 0 < len(covariances) < size:
+    if model.unconstrained != model and 0 < len(covariances) < size:
         raise ValueError(
             f"The covariances of a {model.name} model share parts, so fixed covariances must be "
             f"given for every component. covariance_type={layout.own.name!r} can fix some."
@@ -147,10 +150,8 @@ def fixed_values(
         k: _matrix(value, layout, d, "fixed covariances") for k, value in covariances.items()
     }
     for k, (matrix, factor) in matrices.items():
-        fixed.covariances[k * (not layout.is_shared)], fixed.factors[k * (not layout.is_shared)] = (
-            matrix,
-            factor,
-        )
+        fixed.covariances[k * (not layout.is_shared)] = matrix
+        fixed.factors[k * (not layout.is_shared)] = factor
     if len(matrices) == size:
         whole = Mixture.build(layout, np.ones(size), np.zeros(shape), fixed.covariances)
         is_tied = all(np.array_equal(matrix, fixed.covariances) for matrix, _ in matrices.values())
@@ -161,7 +162,9 @@ def fixed_values(
 
 def renumbered(given: Mapping[str, Any], mixture: Mixture, order: np.ndarray) -> dict[str, Any]:
     """The setting `fixed`, once the components are taken in this order."""
-    shape, places, result = mixture.means.shape, np.argsort(order).tolist(), dict(given)
+    shape = mixture.means.shape
+    places = np.argsort(order).tolist()
+    result = dict(given)
     for name, values in given.items():
         if not isinstance(values, str):
             own = _by_component(given, name, shape, mixture.layout)
@@ -169,7 +172,7 @@ def renumbered(given: Mapping[str, Any], mixture: Mixture, order: np.ndarray) ->
     return result
 
 
-class Options:
+class OptionMaker:
     """An estimator's, for some rows."""
 
     def __init__(self, model: Any, summary: Summary) -> None:
@@ -186,18 +189,19 @@ class Options:
         """The rows as one component; without the clutter, which would set a prior's scale."""
         if not self.noise:
             return passes.overall(self.summary.complete, layout)
-        floor, knowledge = regulariser.automatic(self.summary, layout), Knowledge(size, self._box)
-        problem = Problem.of(
-            self.summary, Objective(TYPES[layout.name], floor, knowledge=knowledge)
-        )
+        floor, options = regulariser.automatic(self.summary, layout), ModelOptions(size, self._box)
+        problem = Problem.of(self.summary, Objective(TYPES[layout.name], floor, options=options))
         return race.automatic(problem.plain(), size, np.random.RandomState(0), False).pooled()
 
-    def knowledge(self, model: CovarianceModel, size: int) -> Knowledge | None:
+    def make(self, model: CovarianceModel, size: int) -> ModelOptions | None:
         if not (self.noise or self.prior or self.fixed):
             return None
         if self.noise is True:
             raise ValueError("noise must be 'uniform' or a density, not True.")
-        data, layout, prior, fixed = self.summary.source, model.layout, None, None
+        data = self.summary.source
+        layout = model.layout
+        prior = None
+        fixed = None
         if self.fixed:
             means = self.fixed.get("means")
             for values in means.values() if isinstance(means, Mapping) else [means]:
@@ -208,7 +212,7 @@ class Options:
             check_order(given.mean, data.names, "The prior's mean")
             check_order(given.scale, data.names, "The prior's scale")
             prior = _conjugate(given, self._whole(layout.by_column, size), layout, size)
-        return Knowledge(size, self._box if self.noise else None, prior, fixed)
+        return ModelOptions(size, self._box if self.noise else None, prior, fixed)
 
 
 def in_use(model: Any) -> dict[str, bool]:

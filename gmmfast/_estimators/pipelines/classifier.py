@@ -85,14 +85,17 @@ class MixtureClassifier(ClassifierMixin, MixtureUser):
             check_classification_targets(y)
             fit.check_observed(data)
             weights = data.whole.counts() / row_weight(data.survey.typical)
-            X, y, weights = data.X[weights > 0], y[weights > 0], weights[weights > 0]
+            X = data.X[weights > 0]
+            y = y[weights > 0]
+            weights = weights[weights > 0]
             ranges = np.nanmax(X, 0) - np.nanmin(X, 0)
             if not len(columns := np.flatnonzero(ranges)):
                 raise ValueError(
                     "Every column of X is constant, so nothing tells the classes apart."
                 )
             self.classes_, labels = np.unique(y, return_inverse=True)
-            self.class_prior_, self.columns_ = np.bincount(labels, weights) / weights.sum(), columns
+            self.class_prior_ = np.bincount(labels, weights) / weights.sum()
+            self.columns_ = columns
             names = None if data.names is None else np.asarray(data.names)[columns].tolist()
             classes = [
                 Rows(

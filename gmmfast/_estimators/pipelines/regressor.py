@@ -65,7 +65,8 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
             data = self._rows(X, sample_weight, reset=True)
             options = {"multi_output": True, "y_numeric": True, "ensure_all_finite": False}
             y = as_floats(check_X_y(data.X, frames.as_array(y), estimator=self, **options)[1])
-            self._target_shape, names = y.shape[1:], None
+            self._target_shape = y.shape[1:]
+            names = None
             if data.names is not None:
                 names = [
                     *data.names,

@@ -29,8 +29,10 @@ class Bootstrap(Printed):
     """
 
     def __init__(self, mixture: Mixture, names: list[str], found: Draws, m: int) -> None:
-        self._components, self._names = components_of(mixture), names
-        self.n_resamples, self.n_failed = m, m - len(found.weights)
+        self._components = components_of(mixture)
+        self._names = names
+        self.n_resamples = m
+        self.n_failed = m - len(found.weights)
         shape = mixture.layout.public_shape(*mixture.means.shape)
         self.draws = {
             "weights": found.weights,

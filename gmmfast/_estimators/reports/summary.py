@@ -48,7 +48,9 @@ class MixtureSummary(Printed):
         ]
 
     def _parts(self) -> list[str | Cells]:
-        shown, rows, notes = self._components, self._rows, list[str]()
+        shown = self._components
+        rows = self._rows
+        notes = list[str]()
         leading: dict[str, Any] = {"weight": [f"{weight:.3f}" for weight in shown["weights"]]}
         if rows is not None:
             leading["rows"] = [f"{count:,.0f}" for count in rows]

@@ -78,7 +78,8 @@ def by_component(
     spreads: np.ndarray,
 ) -> list[str | Cells]:
     """A line for each of the heaviest components: its `leading` values, then its first columns."""
-    means, (size, d) = components["means"], spreads.shape
+    means = components["means"]
+    (size, d) = spreads.shape
     shown = np.sort(np.argsort(-components["weights"], kind="stable")[:_MOST_COMPONENTS])
     columns = [["component", *map(str, shown)]]
     columns += ([name, *(str(values[k]) for k in shown)] for name, values in leading.items())

@@ -39,7 +39,8 @@ class Watch:
     model's own attributes alone."""
 
     def __init__(self, prints: dict[str, tuple[Any, ...]], newer: str | None) -> None:
-        self.reading, self.touched = Reading(prints, newer), FORMS[1]
+        self.reading = Reading(prints, newer)
+        self.touched = FORMS[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A deep copy leaves out what was built from the parameters."""

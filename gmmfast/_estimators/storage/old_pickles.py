@@ -78,7 +78,8 @@ def migrated(pickled: dict[str, Any]) -> dict[str, Any]:
     if "_fits" in plain:
         plain["_fits"] = vars(plain["_fits"])
     if mixture := plain.pop("_mixture", None):
-        (weights, means, covariances), noise = mixture[1:4], mixture[10]
+        (weights, means, covariances) = mixture[1:4]
+        noise = mixture[10]
         variances = covariances.diagonal(0, 1, 2) if covariances.ndim == 3 else covariances
         deviations = np.broadcast_to(np.sqrt(variances), means.shape)
         plain["_components"] = {"weights": weights, "means": means, "deviations": deviations}

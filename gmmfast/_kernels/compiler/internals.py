@@ -6,21 +6,7 @@ from contextlib import contextmanager
 import numba
 
 NEWEST_TESTED = "0.68"
-__all__ = [
-    "AbstractTemplate",
-    "AttributeTemplate",
-    "caching",
-    "cgutils",
-    "compiler_lock",
-    "config",
-    "get_host_cpu_features",
-    "infer_getattr",
-    "infer_global",
-    "lower_builtin",
-    "lower_getattr_generic",
-    "lower_setattr_generic",
-    "parallel",
-]
+__all__ = ["caching", "compiler_lock", "config", "get_host_cpu_features", "parallel"]
 
 
 @contextmanager
@@ -36,16 +22,9 @@ def relied_on() -> Iterator[None]:
 
 
 with relied_on():
-    from numba.core import caching, cgutils, config
+    from numba.core import caching, config
     from numba.core.codegen import get_host_cpu_features
     from numba.core.compiler_lock import global_compiler_lock as compiler_lock
-    from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
-    from numba.core.typing.templates import (
-        AbstractTemplate,
-        AttributeTemplate,
-        infer_getattr,
-        infer_global,
-    )
     from numba.np.ufunc import parallel
 
     _ = parallel._is_initialized, config.reload_config, config.CPU_NAME, config.CPU_FEATURES

@@ -3,20 +3,19 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial, wraps
 from types import FunctionType
 from typing import Any
 
 import numba
+from numba.extending import intrinsic
 
-from . import cache
+from . import cache, simd, symbols
 from .internals import compiler_lock, config, relied_on
-from .records import numba_type
 from .routines import invoke
-from .simd import micro
 
-# No fastmath: it would break the NaN checks. No reference counts: kernels allocate nothing.
-_SERIAL = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# No reference counts: kernels allocate nothing.
+_SERIAL = {"_nrt": False, "nogil": True, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+_WORDS = (numba.int64,) * 3
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would wait for that thread's lock for ever.
@@ -31,17 +30,30 @@ if hasattr(os, "register_at_fork"):
 def _enabled() -> Iterator[None]:
     """Kernels have no Python form, so `NUMBA_DISABLE_JIT` cannot apply to them."""
     config.reload_config()  # now, or compiling would do it and undo this
-    before, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    before = config.DISABLE_JIT
+    config.DISABLE_JIT = 0
     try:
         yield
     finally:
         config.DISABLE_JIT = before
 
 
-def compiled(
-    function: Any, signature: tuple[Any, ...], variant: str, **options: Any
-) -> tuple[int, Any]:
-    """The address of one signature's code, and the Numba dispatcher that owns it.
+def as_intrinsic(emit: Callable[..., None]) -> Any:
+    """For ``@njit`` code to call on three integers, whose LLVM values `emit` gets."""
+
+    def typed(typing_context: Any, first: Any, second: Any, third: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, words: Any) -> Any:
+            with simd.emitting(builder):
+                emit(*words)
+            return context.get_dummy_value()
+
+        return numba.void(*_WORDS), lower
+
+    return intrinsic(typed)
+
+
+def compiled(function: Any, name: str, **options: Any) -> tuple[int, Any]:
+    """The address of the code for a function of three integers, and the dispatcher that owns it.
 
     Each variant has a name, and so cache files, of its own: processes that save different
     signatures under one name can corrupt the index.
@@ -49,10 +61,11 @@ def compiled(
     named = FunctionType(function.__code__, function.__globals__)
     with compiler_lock, _enabled():
         with relied_on():
-            named.__qualname__ = f"{function.__name__}_{variant}_{cache.digest()}"
+            named.__qualname__ = f"{name}_{cache.digest()}"
             dispatcher = numba.njit(**_SERIAL | options)(named)
-            _, dispatcher._cache = dispatcher._cache, cache.Cache(named)
-        dispatcher.compile(signature)
+            _ = dispatcher._cache
+            dispatcher._cache = cache.Cache(named)
+        dispatcher.compile(_WORDS)
     dispatcher.disable_compile()
     with relied_on():
         (result,) = dispatcher.overloads.values()
@@ -63,13 +76,16 @@ _KERNELS: dict[str, "Kernel"] = {}
 
 
 class Kernel:
-    """Decorates a serial ``@njit`` function of records and integers, which is called by address.
+    """Decorates a routine of up to three records and integers, to be called by address.
 
-    It must not raise: it reports through its records.
+    It is a serial ``@njit`` function, which cannot raise: it reports through its records. A
+    micro-kernel can be one too, with `fixed` as its settings at compile time.
     """
 
-    def __init__(self, function: Callable[..., None]) -> None:
-        self.function, self.name = function, f"{function.__module__}.{function.__name__}"
+    def __init__(self, function: Callable[..., None], **fixed: object) -> None:
+        self.function, self.fixed = function, fixed
+        module = function.__module__.rpartition(".")[2]
+        self.name = "_".join([module, function.__name__, *map(str, fixed.values())])
         self.variants: dict[tuple[str, str], tuple[int, Any]] = {}
         _KERNELS[self.name] = self
 
@@ -86,39 +102,29 @@ class Kernel:
         return self.variants[real, stored][0]
 
     def _compile(self, real: str, stored: str) -> tuple[int, Any]:
-        signature = tuple(
-            numba_type(kind, real, stored)
-            for name, kind in self.function.__annotations__.items()
-            if name != "return"
-        )
-        return compiled(self.function, signature, f"{real}_{stored}", no_cpython_wrapper=True)
+        def emit(*words: Any) -> None:
+            symbols.DTYPES.update(real=real, stored=stored)
+            kinds = [
+                v
+                for k, v in self.function.__annotations__.items()
+                if k not in ("return", *self.fixed)
+            ]
+            given = map(symbols.symbol, words, map(symbols.kind_for, kinds))
+            if self.function in simd.MICRO_KERNELS:
+                self.function(*given, **self.fixed)
+            else:
+                invoke(self.function, *given)
+
+        wrapper = FunctionType(_wrapper.__code__, globals() | {"_body": as_intrinsic(emit)})
+        return compiled(wrapper, f"{self.name}_{real}_{stored}")
 
 
 def _named(name: str) -> Kernel:
     return _KERNELS[name]
 
 
-def _body(first: object, second: object, third: object) -> None:
-    """Stands for the micro-kernel of an `emitted` kernel."""
+_body: Any = None  # each kernel's copy of the wrapper has its own
 
 
-def _wrapper(first: object, second: object, third: object) -> None:
+def _wrapper(first: int, second: int, third: int) -> None:
     _body(first, second, third)
-
-
-def emitted(emit: Callable[..., None], *kinds: type, **fixed: object) -> Kernel:
-    """A kernel that is one micro-kernel, with these settings at compile time."""
-
-    def body(*symbols: object) -> None:
-        emit(*symbols[: len(kinds)], **fixed)
-
-    name = "_".join([emit.__module__.rpartition(".")[2], emit.__name__, *map(str, fixed.values())])
-    function = FunctionType(_wrapper.__code__, globals() | {"_body": micro(body)}, name)
-    function.__annotations__ = dict(zip("abc", (*kinds, int, int), strict=False))
-    return Kernel(function)
-
-
-def routine_kernel(function: Callable[..., None]) -> Kernel:
-    """Decorates a routine of up to three records and integers, to make it a kernel."""
-    kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
-    return emitted(wraps(function)(partial(invoke, function)), *kinds)

@@ -1,85 +1,163 @@
-"""Working memory: one allocation, laid out once for each shape of job.
+"""The one allocator. `new` makes a record, and all that its fields declare, in one allocation.
 
-A `Blueprint` lists arrays, and records that point to them and to each other. A `Workspace` is an
-instance of it. Nothing else computes an offset, so a size is written in one place.
+A field declares itself by `array`, `constant`, `part`, `parts` or `shared`. They take *terms*,
+which are read from a hashable object of sizes: the name of one of its attributes, a function of it,
+or a plain value. An array or a record that declares nothing is lent by whoever uses the record.
 """
 
-import ctypes
+import math
 import struct
-from typing import Any, TypeVar
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from .records import Record
+from .records import Record, data_address
 
 R = TypeVar("R", bound=Record)
+Term = str | int | Callable[[Any], Any] | None
 _LINE = 64  # bytes in a cache line, to which everything is aligned
 _WORTH_SKIPPING = 1 << 15  # bytes that take as long to zero as a NumPy call takes
 GAP = 0  # bytes to leave after each array: tests put canaries there
 
 
-class Place(int):
+class _Place(int):
     """An offset in bytes: arrays lie above zero, and what has initial values below."""
 
 
+class _Site(NamedTuple):
+    """A field that is being laid out."""
+
+    blueprint: "Blueprint"
+    name: str
+    kind: Any
+    sizes: Any
+    earlier: dict[str, Any]  # the fields so far, of its record and of those that enclose that
+
+    def read(self, term: Term) -> Any:
+        if isinstance(term, str):
+            return getattr(self.sizes, term)
+        return term(self.sizes) if callable(term) else term
+
+    def record(self, kind: type[Record], term: Term) -> int:
+        sizes = self.sizes if term is None else self.read(term)
+        return 0 if sizes is None else self.blueprint.record(kind, sizes, self.earlier)
+
+
+def array(*shape: Term, is_zeroed: bool = True) -> Any:
+    """An array of its own. A term can give several axes; one that is False leaves it empty.
+
+    Zeroing a large array that is written first would be waste.
+    """
+
+    def make(site: _Site) -> int:
+        terms = [site.read(term) for term in shape]
+        axes = tuple(int(n) for term in terms for n in (term if type(term) is tuple else [term]))
+        dtype = get_args(site.kind)[1]
+        dtype = np.dtype(site.sizes.real if dtype == "real" else dtype)
+        return site.blueprint.array(axes, dtype, is_zeroed)
+
+    return make
+
+
+def constant(term: Term = None) -> Any:
+    """A number, or a list of them for an array. By default, the size that has the field's name."""
+
+    def make(site: _Site) -> Any:
+        value = site.read(term or site.name)
+        return site.kind(value) if site.kind in (int, float) else site.blueprint.table(value)
+
+    return make
+
+
+def part(sizes: Term = None) -> Any:
+    """A record of its own, with the same sizes or with others. If those are None, so is it."""
+    return lambda site: site.record(site.kind, sizes)
+
+
+def parts(count: Term, sizes: Term = None) -> Any:
+    """A list of such records."""
+    return lambda site: site.blueprint.table(
+        [site.record(get_args(site.kind)[0], sizes) for _ in range(site.read(count))]
+    )
+
+
+def shared(sizes: Term = None) -> Any:
+    """The record that an enclosing one has under the same name; failing that, a `part`."""
+    return lambda site: site.earlier.get(site.name) or site.record(site.kind, sizes)
+
+
 class Blueprint:
-    def __init__(self) -> None:
+    """Where everything lies, for one kind of record and its sizes."""
+
+    def __init__(self, kind: type[Record], sizes: Any) -> None:
         self.size = 0
-        self.arrays: list[tuple[int, int]] = []  # the start and end of each
-        self._unset: list[tuple[int, int]] = []
+        self.arrays: dict[int, tuple[tuple[int, ...], np.dtype]] = {}  # and tables, by their place
+        self.unset: list[tuple[int, int]] = []  # the start and end of what is not zeroed
         self._words: list[int] = []
-        self._template = self._relocated = np.empty(0, np.int64)
+        self.root = self.record(kind, sizes, {})
+        self.template = np.array(self._words, np.int64)
+        self.is_place = np.array([isinstance(word, _Place) for word in self._words], np.int64)
 
-    def array(self, size: int, dtype: str = "float64", is_zeroed: bool = True) -> Place:
-        """Room for `size` elements. Zeroing a large array that is written first would be waste."""
-        start, end = self.size, self.size + size * np.dtype(dtype).itemsize
-        self.size = -(-(end + GAP) // _LINE) * _LINE
-        self.arrays.append((start, end))
-        if not is_zeroed and end - start > _WORTH_SKIPPING:
-            self._unset.append((start, self.size))
-        return Place(start)
+    def array(self, shape: tuple[int, ...], dtype: np.dtype, is_zeroed: bool) -> _Place:
+        start, length = self.size, math.prod(shape) * dtype.itemsize
+        self.size = -(-(start + max(length + GAP, 1)) // _LINE) * _LINE
+        self.arrays[start] = shape, dtype
+        if not is_zeroed and length > _WORTH_SKIPPING:
+            self.unset.append((start, self.size))
+        return _Place(start)
 
-    def table(self, words: list[int]) -> Place:
-        """Integers or places."""
-        self._words[:0] = words + [0] * (-len(words) % (_LINE // 8))
-        return Place(-8 * len(self._words))
+    def table(self, values: list[Any]) -> _Place:
+        """Of integers, floats or places."""
+        words = [
+            struct.unpack("q", struct.pack("d", v))[0] if type(v) is float else v for v in values
+        ]
+        self._words[:0] = words + [0] * (8 - len(words) % 8)
+        self.arrays[-8 * len(self._words)] = (len(words),), np.dtype(np.int64)
+        return _Place(-8 * len(self._words))
 
-    def record(self, kind: type[Record], **values: float) -> Place:
-        words: list[Any] = []
-        for name, field in kind.__annotations__.items():
-            value = values.pop(name, 0)
-            is_float = field is float
-            words.append(struct.unpack("q", struct.pack("d", value))[0] if is_float else value)
-        if values:
-            raise TypeError(f"{kind.__name__} has no field {next(iter(values))!r}.")
-        return self.table(words)
-
-    def build(self) -> "Workspace":
-        if len(self._template) != len(self._words):
-            self._relocated = np.array([isinstance(word, Place) for word in self._words], np.int64)
-            self._template = np.array(self._words, np.int64)
-        space, start = Workspace(self._template, self._relocated, self.size), 0
-        for end, after in [*self._unset, (self.size, 0)]:
-            space.memory[space.zero + start : space.zero + end], start = 0, after
-        return space
+    def record(self, kind: type[Record], sizes: Any, enclosing: dict[str, Any]) -> _Place:
+        fields: dict[str, Any] = {}
+        for name, make in kind.declared.items():
+            fields[name] = make(_Site(self, name, kind.kinds[name], sizes, enclosing | fields))
+        return self.table([fields.get(name, 0) for name in kind.kinds])
 
 
 class Workspace:
-    def __init__(self, template: np.ndarray, relocated: np.ndarray, size: int) -> None:
-        self.memory = np.empty(template.nbytes + size + _LINE, np.uint8)
-        self._buffer = self.memory.data
-        self._start = start = ctypes.addressof(ctypes.c_char.from_buffer(self._buffer))
-        self.zero = -start % _LINE + template.nbytes  # where offsets count from
-        self.base = start + self.zero
-        words = self.view(-template.nbytes, template.shape, np.int64)
-        np.add(np.multiply(relocated, self.base, words), template, words)
+    """An instance of a blueprint. Its records keep it alive, and it keeps what was lent to them."""
 
-    def view(self, place: int, shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
-        return np.ndarray(shape, dtype, self._buffer, self.zero + place)
+    def __init__(self, blueprint: Blueprint) -> None:
+        below = blueprint.template.nbytes
+        self.memory = np.empty(below + blueprint.size + _LINE, np.uint8)
+        self.arrays = blueprint.arrays
+        self.lent: dict[tuple[int, str], Any] = {}
+        self.zero = zero = -data_address(self.memory) % _LINE + below  # where places count from
+        self.base = data_address(self.memory) + zero
+        words = self.memory[zero - below : zero].view(np.int64)
+        np.add(np.multiply(blueprint.is_place, self.base, words), blueprint.template, words)
+        start = 0
+        for end, after in [*blueprint.unset, (blueprint.size, 0)]:
+            self.memory[zero + start : zero + end] = 0
+            start = after
 
-    def at(self, address: Any, *shape: int, dtype: type = np.float64) -> np.ndarray:
-        """The array that a record's field points to."""
-        return np.ndarray(shape, dtype, self._buffer, address - self._start)
+    def find(self, kind: Any, address: int) -> Any:
+        """A view of the array, the record or the list of records there."""
+        if isinstance(kind, type(Record)):
+            record = kind.from_address(address)
+            record.space = self
+            return record
+        place = address - self.base
+        found = np.ndarray(*self.arrays[place], self.memory, self.zero + place)
+        if kind.__origin__ is list:
+            return [self.find(kind.__args__[0], each) for each in found.tolist()]
+        return found
 
-    def record(self, kind: type[R], address: Any) -> R:
-        return kind.from_buffer(self._buffer, address - self._start)
+
+blueprint_for = lru_cache(maxsize=2048)(Blueprint)
+
+
+def new(kind: type[R], sizes: Any) -> R:
+    blueprint = blueprint_for(kind, sizes)
+    space = Workspace(blueprint)
+    return space.find(kind, space.base + blueprint.root)

@@ -1,7 +1,7 @@
 """Stages of k-means++ and Lloyd's algorithm. Distances come from the spherical density stage."""
 
-from ..compiler.jit import Kernel, routine_kernel
-from ..compiler.simd import I64, Cell, Int, Value, loop, micro, minimum, where
+from ..compiler import Kernel, micro
+from ..compiler.simd import I64, Cell, Int, Value, loop, minimum, where
 from ..compiler.target import PACKET_REGISTERS
 from .moments import Moments
 from .tiles import COUNT, FIRSTS, MEANS, SLAB_HEADER, Sweep, Tile
@@ -9,7 +9,10 @@ from .tiles import COUNT, FIRSTS, MEANS, SLAB_HEADER, Sweep, Tile
 
 @micro
 def _tally(job: Sweep, tile: Tile) -> None:
-    d, wide, size, packet = job.d, job.wide, job.component_size, tile.x.packet
+    d = job.d
+    wide = job.wide
+    size = job.component_size
+    packet = tile.x.packet
     for s in loop(0, tile.rows):
         k, weight = tile.label[s].to(I64), tile.weight[s]
         sums, centre = tile.sums + SLAB_HEADER + k * size, job.centres + k * wide
@@ -22,7 +25,10 @@ def _tally(job: Sweep, tile: Tile) -> None:
 @micro
 def _tally_cluster(job: Sweep, tile: Tile, k: Int) -> None:
     """With rows as lanes, and every other cluster's masked."""
-    d, x, packet, masked = job.d, tile.x, tile.x.packet, tile.kept
+    d = job.d
+    x = tile.x
+    packet = tile.x.packet
+    masked = tile.kept
     sums, count = tile.sums + SLAB_HEADER + k * job.component_size, Cell(x.splat(0, packet))
     for s in loop(0, tile.padded, packet):
         weight = where(tile.label.load(s, packet).equals(k), tile.weight.load(s, packet), 0.0)
@@ -36,7 +42,7 @@ def _tally_cluster(job: Sweep, tile: Tile, k: Int) -> None:
         sums[FIRSTS + j] += total.fold()
 
 
-@routine_kernel
+@Kernel
 def tally(job: Sweep, tile: Tile) -> None:
     """Add each row to the count and first moments of its label. A row at a time, each addition
     waits for the last, which is slower for fewer clusters than a register has lanes."""
@@ -50,7 +56,7 @@ def tally(job: Sweep, tile: Tile) -> None:
 @micro
 def _potential(job: Sweep, tile: Tile, k: Int) -> Value:
     joint, weight = tile.joint + k * job.pitch, tile.weight
-    closest, out = job.given + tile.first, job.out + k * job.n + tile.first
+    closest, out = job.out.closest + tile.first, job.out.potentials + k * job.rows.n + tile.first
     lanes = closest.lanes
     whole, partial = tile.rows - tile.rows % lanes, Cell(closest.splat(0, lanes))
     for s in loop(0, whole, lanes):
@@ -66,7 +72,7 @@ def _potential(job: Sweep, tile: Tile, k: Int) -> Value:
 
 @Kernel
 def potentials(job: Sweep, tile: Tile) -> None:
-    """out[k, i] = min(given[i], -weight_i joint[k, i]); count k is its sum over i."""
+    """potentials[k, i] = min(closest[i], -weight_i joint[k, i]); count k is its sum over i."""
     for k in range(job.n_components):
         tile.sums[SLAB_HEADER + k * job.component_size + COUNT] += _potential(job, tile, k)
 

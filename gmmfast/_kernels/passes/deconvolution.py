@@ -11,13 +11,13 @@ error: its 1 / D is zero. Where C and S are both diagonal, so is everything else
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from ..compiler.jit import Kernel, emitted, routine_kernel
+from ..compiler import Kernel, micro
 from ..compiler.simd import Cell, Int, Value, loop, maximum, when, where
 from ..compiler.target import PACKET_REGISTERS, REGISTER_BYTES
 from ..elementary import LN2, Lanes, add_multiple, add_to, dot, fill, log2
-from .densities import Density, Needs
+from .densities import Costs, Density
+from .gaps import RowWiseStages
 from .moments import Moments
 from .tiles import COUNT, DIAGONAL, FIRSTS, FULL, KEPT, SLAB_HEADER, Sweep, Tile, row_number
 
@@ -30,11 +30,8 @@ def _scratch(d: Int, square: Int) -> dict[str, Int]:
     return sums | {"lower": square, "inverse": square, "scaled": d, "u": d, "moments": 2 * d}
 
 
-def _room(full: bool, d: int, size: int, pitch: int) -> dict[str, int]:
-    """`by_row` holds the errors, and `distances` each 1 / D, since dividing is half the work."""
-    square = d * d if full else d
-    lanes = _WIDTH * sum(_scratch(d, square).values())
-    return {"by_row": square * pitch, "distances": size * d * pitch, "lanes": lanes}
+def _lane_size(d: int, square: int) -> int:
+    return _WIDTH * sum(_scratch(d, square).values())
 
 
 def _work(full: bool, d: int, size: int) -> int:
@@ -45,18 +42,22 @@ class _Packet:
     """Symbols for component k on the packet from row s."""
 
     def __init__(self, job: Sweep, tile: Tile, k: Int, s: Int, full: bool) -> None:
-        self.d, self.full, start = job.d, full, tile.lanes
+        self.d = job.d
+        self.full = full
+        start = tile.lanes
         self.square = self.d * self.d if full else self.d
         panel = job.panels + k * job.panel_size
         self.constant, self.mean, self.covariance = panel, panel + 1, panel + 1 + self.d
         self.x = Lanes(tile.x + s * self.d, _WIDTH)
-        self.errors = Lanes(tile.by_row + s * self.square, _WIDTH)
-        self.reciprocals = Lanes(tile.distances + (k * job.pitch + s) * self.d, _WIDTH)
+        self.errors = Lanes(tile.errors + s * self.square, _WIDTH)
+        # Each 1 / D is kept, since dividing is half the work.
+        self.reciprocals = Lanes(tile.reciprocals + (k * job.pitch + s) * self.d, _WIDTH)
         self.joint = Lanes(tile.joint + k * job.pitch + s, _WIDTH)
         self.weight = Lanes(tile.weight + s, _WIDTH)
         self._arrays: dict[str, Lanes] = {}
         for name, size in _scratch(self.d, self.square).items():
-            self._arrays[name], start = Lanes(start, _WIDTH), start + size * _WIDTH
+            self._arrays[name] = Lanes(start, _WIDTH)
+            start = start + size * _WIDTH
 
     def __getattr__(self, name: str) -> Lanes:
         return self._arrays[name]
@@ -79,7 +80,8 @@ class _Packet:
             scaled = Cell(self.errors[self.at(i, j)] + self.covariance[self.at(i, j)])
             for p in loop(0, j):
                 scaled -= self.scaled[p] * self.lower[self.at(j, p)]
-            self.scaled[j], multiple = scaled, scaled * self.reciprocals[j]
+            self.scaled[j] = scaled
+            multiple = scaled * self.reciprocals[j]
             self.lower[self.at(i, j)] = multiple
             y -= multiple * self.u[j]
             pivot -= multiple * scaled
@@ -104,26 +106,29 @@ class _Packet:
             self.u[i], self.inverse[self.at(i, i)] = u, diagonal
 
 
-@routine_kernel
+@Kernel
 def _prepare(job: Sweep, k: int, worker: int) -> None:
     """A panel is log2 of the weight, the mean, and C."""
     d, panel, step = job.d, job.panels + k * job.panel_size, job.diagonal_stride
     given, covariance = job.covariances + k * job.factor_stride, panel + 1 + d
-    is_full, panel[0] = job.panel_size > 1 + 2 * d, job.log_weights[k] / LN2
+    is_full = job.panel_size > 1 + 2 * d
+    panel[0] = job.log_weights[k] / LN2
     for i in range(d):
         panel[1 + i] = job.means[k * d + i] - job.origin[i]
-        for j in range(d * is_full):
+        for j in range(d if is_full else 0):
             covariance[i * d + j] = given[i * d + j] if step > 1 else 0.0
-        covariance[i * (1 + d * is_full)] = given[i * step]
+        covariance[i * (d + 1) if is_full else i] = given[i * step]
 
 
 def _pack_errors(job: Sweep, tile: Tile, full: bool) -> None:
     """The lower triangles. Those of gaps, and of rows with no weight, are zero."""
-    d, size, square = job.d, job.error_size, job.d * job.d if full else job.d
-    fill(tile.by_row, tile.padded * square, 0.0)
+    d = job.d
+    size = job.rows.error_size
+    square = job.d * job.d if full else job.d
+    fill(tile.errors, tile.padded * square, 0.0)
     for s in loop(0, tile.rows):
-        given = job.errors + row_number(job, tile, s) * size
-        out = tile.by_row + (s - s % _WIDTH) * square + s % _WIDTH
+        given = job.rows.errors + row_number(job, tile, s) * size
+        out = tile.errors + (s - s % _WIDTH) * square + s % _WIDTH
         with when(tile.weight[s] > 0.0):
             for i in loop(0, d):
                 for j in loop(where(size > d, 0, i), i + 1):
@@ -133,13 +138,16 @@ def _pack_errors(job: Sweep, tile: Tile, full: bool) -> None:
                     )
 
 
+@micro
 def _joints(job: Sweep, tile: Tile, full: bool) -> None:
     _pack_errors(job, tile, full)
     for s in loop(0, tile.padded, _WIDTH):
         for k in loop(0, where(job.team.is_stopped > 0, 0, job.n_components)):
             c = _Packet(job, tile, k, s, full)
             # The determinant is kept as a mantissa and an exponent, so one logarithm serves.
-            distance, mantissa, bits = c.splat(0), c.splat(1), c.splat(0)
+            distance = c.splat(0)
+            mantissa = c.splat(1)
+            bits = c.splat(0)
             for i in loop(0, c.d):
                 is_seen, pivot = c.eliminate(i)
                 pivot = maximum(pivot, c.covariance[c.at(i, i)] * 1e-16)
@@ -152,6 +160,7 @@ def _joints(job: Sweep, tile: Tile, full: bool) -> None:
             c.joint[0] = constant - distance * (0.5 / LN2)
 
 
+@micro
 def _moments(job: Sweep, tile: Tile, full: bool) -> None:
     for k in loop(tile.low, where(job.team.is_stopped > 0, 0, tile.high)):
         own, sums = _Packet(job, tile, k, 0, full), tile.sums + SLAB_HEADER + k * job.component_size
@@ -174,23 +183,28 @@ def _moments(job: Sweep, tile: Tile, full: bool) -> None:
                 sums[FIRSTS + job.wide + at] += own.seconds[own.at(i, j)].fold()
 
 
-@routine_kernel
+@Kernel
 def _finish(job: Sweep, k: int, worker: int) -> None:
     """Leave the true values' moments about the centre in the first slab. With g = C sum(r u), and
     s = mean - centre, they are N s + g and N (C + s s') + C sum(r (...)) C + s g' + g s'."""
-    d, wide, is_full = job.d, job.wide, job.order == FULL
+    d = job.d
+    wide = job.wide
+    is_full = job.order == FULL
     sums, panel = job.sums + SLAB_HEADER + k * job.component_size, job.panels + k * job.panel_size
     for slab in range(1, job.slabs):
         add_to(sums, sums + slab * job.slab_size, job.component_size)
         fill(sums + slab * job.slab_size, job.component_size, 0.0)
-    count, firsts, seconds, C = sums[COUNT], sums + FIRSTS, sums + FIRSTS + wide, panel + 1 + d
+    count = sums[COUNT]
+    firsts = sums + FIRSTS
+    seconds = sums + FIRSTS + wide
+    C = panel + 1 + d
     shift, g, product = panel + 1, job.new_means + k * d, job.scatters + k * d * d  # as scratch
     for i in range(d):
         shift[i] -= job.centres[k * wide + i]
         g[i] = dot(C + i * d, firsts, d) if is_full else C[i] * firsts[i]
-        for j in range(i * is_full):
+        for j in range(i if is_full else 0):
             seconds[j * wide + i] = seconds[i * wide + j]
-    for i in range(d * is_full):
+    for i in range(d if is_full else 0):
         fill(product + i * d, d, 0.0)
         for j in range(d):
             add_multiple(product + i * d, seconds + j * wide, C[i * d + j], d)
@@ -203,8 +217,9 @@ def _finish(job: Sweep, k: int, worker: int) -> None:
             seconds[at] = count * C[i * d + j if is_full else i] + spread + moved
 
 
+@micro
 def _impute(job: Sweep, tile: Tile, full: bool) -> None:
-    """Into out (n, 2, d): the true values' means and variances, by the law of total variance."""
+    """The true values' means and variances, by the law of total variance."""
     d = job.d
     for s in loop(0, tile.padded, _WIDTH):
         own = _Packet(job, tile, 0, s, full)
@@ -227,7 +242,7 @@ def _impute(job: Sweep, tile: Tile, full: bool) -> None:
                     term = where(power > 0, maximum(variance, 0.0) + gap * gap, value)
                     c.moments[power * d + i] += c.joint[0] * c.weight[0] * term
         for row in loop(s, where(tile.rows < s + _WIDTH, tile.rows, s + _WIDTH)):
-            out = job.out + (tile.first + row) * 2 * d
+            out = job.out.imputed + (tile.first + row) * 2 * d
             for j in loop(0, d):
                 out[j] = own.moments.lane(j, row - s)[0] + job.origin[j]
                 out[d + j] = own.moments.lane(d + j, row - s)[0]
@@ -241,19 +256,12 @@ def _full_size(d: int) -> int:
     return 1 + d + d * d
 
 
-class Stages(NamedTuple):
-    density: Density
-    moments: Moments
-    impute: Kernel
-
-
-def _stages(full: bool) -> Stages:
-    joints, moments, impute = (
-        emitted(f, Sweep, Tile, full=full) for f in (_joints, _moments, _impute)
-    )
-    size, needs = _full_size if full else _diagonal_size, Needs(_room, _work, full)
+def _stages(full: bool) -> RowWiseStages:
+    joints, moments, impute = (Kernel(f, full=full) for f in (_joints, _moments, _impute))
+    size = _full_size if full else _diagonal_size
+    costs = Costs(_lane_size, _work, full, True)
     sums = Moments(moments, FULL if full else DIAGONAL, is_tiled=False, finish=_finish)
-    return Stages(Density(_prepare, joints, size, full, needs=needs), sums, impute)
+    return RowWiseStages(Density(_prepare, joints, size, full, costs=costs), sums, impute)
 
 
 DIAGONAL_STAGES, FULL_STAGES = _stages(False), _stages(True)

@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..compiler.jit import Kernel, routine_kernel
-from ..compiler.simd import F64, Cell, Int, Pointer, Value, cases, equal, loop, maximum, micro, when
+from ..compiler import Kernel, micro
+from ..compiler.simd import F64, Cell, Int, Pointer, Value, cases, equal, loop, maximum, when
 from ..compiler.target import PACKET_REGISTERS, REGISTER_BYTES, REGISTERS
 from ..elementary import LN2, add_multiple, dot, fill
 from .tiles import SPHERICAL, Sweep, Tile
@@ -120,7 +120,9 @@ def _whiten_tile(x: Pointer, padded: Int, d: Int, panel: Pointer, out: Pointer) 
 @micro
 def _diagonal_joints(job: Sweep, x: Pointer, rows: Int, out: Pointer, a: Int, b: Int) -> None:
     """Of two components, which may be one. A panel is c_k, then (scale, shift) for each feature."""
-    d, packet, panels = job.d, x.packet, [job.panels + k * job.panel_size for k in (a, b)]
+    d = job.d
+    packet = x.packet
+    panels = [job.panels + k * job.panel_size for k in (a, b)]
     parts = range(0, packet, x.lanes)  # whole packets spill with 16 registers, at half the speed
     for s in loop(0, rows, packet):
         joints = [[Cell(x.splat(panel[0], x.lanes)) for _ in parts] for panel in panels]
@@ -141,10 +143,18 @@ def _round_joint(job: Sweep, tile: Tile, x: Pointer) -> None:
 
     For means near the origin the distance is |x|^2 - 2 x.mean + |mean|^2, at half the work.
     """
-    d, pitch, packet, lanes = job.d, job.pitch, x.packet, x.lanes
+    d = job.d
+    pitch = job.pitch
+    packet = x.packet
+    lanes = x.lanes
     active, count = tile.active, tile.n_active
-    joint, spare, norms, padded = tile.joint, tile.distances, tile.mass, tile.padded
-    panels, size, keeps_distances = job.panels, job.panel_size, equal(job.order, SPHERICAL)
+    joint = tile.joint
+    spare = tile.distances
+    norms = tile.mass
+    padded = tile.padded
+    panels = job.panels
+    size = job.panel_size
+    keeps_distances = equal(job.order, SPHERICAL)
 
     def finish(k: Int, s: Int, distance: Value) -> None:
         with when(keeps_distances):
@@ -231,7 +241,7 @@ def _from_mean(job: Sweep, x: Pointer, rows: Int, k: Int, out: Pointer) -> None:
             out.store(at, x.load(at, packet) - offset)
 
 
-@routine_kernel
+@Kernel
 def prepare_full(job: Sweep, k: int, worker: int) -> None:
     d = job.d
     factor = job.factors + k * job.factor_stride
@@ -270,7 +280,7 @@ def full_by_row(job: Sweep, tile: Tile) -> None:
             )
 
 
-@routine_kernel
+@Kernel
 def prepare_tied(job: Sweep, k: int, worker: int) -> None:
     """Spherical panels of the whitened means; the one triangle follows the last of them."""
     d, panel = job.d, job.panels + k * job.panel_size
@@ -301,7 +311,7 @@ def tied(job: Sweep, tile: Tile) -> None:
             _full_joint(x, tile.padded, job.d, constant, triangle, tile.joint + k * job.pitch)
 
 
-@routine_kernel
+@Kernel
 def prepare_diagonal(job: Sweep, k: int, worker: int) -> None:
     d, panel = job.d, job.panels + k * job.panel_size
     _set_constant(job, k, job.factors + k * d, 1)
@@ -313,11 +323,15 @@ def prepare_diagonal(job: Sweep, k: int, worker: int) -> None:
 @Kernel
 def diagonal(job: Sweep, tile: Tile) -> None:
     """With so few multiply-adds to a load, the rows must stay in the first-level cache."""
-    d, strip, count = job.d, max(_STRIP_PACKETS // job.d, 1) * job.packet, tile.n_active
+    d = job.d
+    strip = max(_STRIP_PACKETS // job.d, 1) * job.packet
+    count = tile.n_active
     for s in range(0, tile.padded, strip):
         rows, at = min(strip, tile.padded - s), 0
         while at < count:
-            x, k, other = tile.x + s * d, tile.active[at], tile.active[min(at + 1, count - 1)]
+            x = tile.x + s * d
+            k = tile.active[at]
+            other = tile.active[min(at + 1, count - 1)]
             if job.is_far[k]:
                 _from_mean(job, x, rows, k, tile.work)
                 x = tile.work
@@ -327,7 +341,7 @@ def diagonal(job: Sweep, tile: Tile) -> None:
             at += 1 + (other != k)
 
 
-@routine_kernel
+@Kernel
 def prepare_spherical(job: Sweep, k: int, worker: int) -> None:
     d, panel = job.d, job.panels + k * job.panel_size
     _set_constant(job, k, job.factors + k, 0)
@@ -342,12 +356,13 @@ def spherical(job: Sweep, tile: Tile) -> None:
     _round_joint(job, tile, tile.x)
 
 
-class Needs(NamedTuple):
+class Costs(NamedTuple):
     """Of stages that take rows with gaps, and so have methods of their own."""
 
-    room: Callable[[bool, int, int, int], dict[str, int]]  # in a `Tile`, from d, K and the pitch
-    work: Callable[[bool, int, int], int]  # multiply-adds for a row, from d and K
-    is_full: bool  # the first argument of both
+    lane_size: Callable[[int, int], int]  # of `Tile.lanes`, from d and the elements in a matrix
+    work: Callable[[bool, int, int], int]  # multiply-adds for a row, from `is_full`, d and K
+    is_full: bool
+    has_errors: bool = False
 
 
 class Density(NamedTuple):
@@ -360,7 +375,7 @@ class Density(NamedTuple):
     has_triangle: bool = False  # one follows the panels, and costs d^2 for all
     group: int = 1  # components whose panels are interleaved
     is_round: bool = False  # a factor is one number
-    needs: Needs | None = None
+    costs: Costs | None = None
 
     def factors(self, size: int, d: int) -> tuple[int, int]:
         """The elements in a factor, and how many factors a mixture has."""

@@ -2,15 +2,19 @@
 
 import math
 
-from ..compiler.jit import emitted, routine_kernel
+from ..compiler import Kernel, micro
 from ..compiler.simd import I64, Cell, loop, when, where
 from ..elementary import LN2, dot, fill
 from .responsibilities import normalise_tile
 from .tiles import NOISE, Sweep, Tile
 
 
+@micro
 def _leave_out_gaps(job: Sweep, tile: Tile) -> None:
-    d, x, packet, joint = job.d, tile.x, tile.x.packet, tile.joint + job.n_components * job.pitch
+    d = job.d
+    x = tile.x
+    packet = tile.x.packet
+    joint = tile.joint + job.n_components * job.pitch
     for s in loop(0, tile.padded, packet):
         total = Cell(joint.load(s, packet))
         for j in loop(0, d):
@@ -19,7 +23,7 @@ def _leave_out_gaps(job: Sweep, tile: Tile) -> None:
         joint.store(s, total)
 
 
-@routine_kernel
+@Kernel
 def add_noise(job: Sweep, tile: Tile) -> None:
     """As one more joint, which the moments do not see. It is uniform in the observed columns."""
     size, joint = job.n_components, math.log(job.noise) / LN2
@@ -32,19 +36,21 @@ def add_noise(job: Sweep, tile: Tile) -> None:
     tile.n_active += 1
 
 
-@routine_kernel
+@Kernel
 def normalise_with_noise(job: Sweep, tile: Tile) -> None:
     normalise_tile(job, tile)
     tile.sums[NOISE] += dot(tile.joint + job.n_components * job.pitch, tile.weight, tile.padded)
 
 
-def _restrict(job: Sweep, tile: Tile) -> None:
+@Kernel
+@micro
+def restrict(job: Sweep, tile: Tile) -> None:
     """A row of known component has no other. A register of unknown rows is left alone."""
     joint = tile.joint
     lanes = tile.joint.lanes
     pitch = job.pitch
     count = tile.n_active
-    known = job.known + tile.first
+    known = job.rows.known + tile.first
     whole = tile.rows - tile.rows % lanes
     for start, stop, width in (0, whole, lanes), (whole, tile.rows, 1):
         for s in loop(start, stop, width):
@@ -55,6 +61,3 @@ def _restrict(job: Sweep, tile: Tile) -> None:
                     joint.store(
                         k * pitch + s, where((labels < 0) | labels.equals(k), values, -math.inf)
                     )
-
-
-restrict = emitted(_restrict, Sweep, Tile)

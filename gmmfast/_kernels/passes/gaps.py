@@ -11,18 +11,25 @@ They run in float64, between the same `pack`, `normalise` and `merge` as the til
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from ..compiler.jit import Kernel, emitted
+from ..compiler import Kernel, micro
 from ..compiler.simd import Cell, Int, Pointer, Value, loop, minimum, when, where
 from ..compiler.target import REGISTER_BYTES
 from ..elementary import LN2, Lanes, fill, log2
-from .densities import Density, Needs
+from .densities import Costs, Density
 from .moments import Moments
 from .tiles import COUNT, DIAGONAL, FIRSTS, FULL, SLAB_HEADER, Sweep, Tile
 
 WIDTH = 2 * REGISTER_BYTES // 8  # components in a group: two registers of float64
 _LOG2_2PI = math.log2(2 * math.pi)
+
+
+class RowWiseStages(NamedTuple):
+    density: Density
+    moments: Moments
+    impute: Kernel
 
 
 def _panel(d: Int, square: Int) -> dict[str, Int]:
@@ -43,8 +50,8 @@ def _full_size(d: int) -> int:
     return sum(_panel(d, d * d).values())
 
 
-def _room(full: bool, d: int, size: int, pitch: int) -> dict[str, int]:
-    return {"missing": d + 1, "lanes": WIDTH * sum(_scratch(d, d * d if full else d).values())}
+def _lane_size(d: int, square: int) -> int:
+    return WIDTH * sum(_scratch(d, square).values())
 
 
 def _work(full: bool, d: int, size: int) -> int:
@@ -67,7 +74,8 @@ class _Group:
 
     def _name(self, start: Pointer, sizes: dict[str, Int]) -> None:
         for name, size in sizes.items():
-            self._arrays[name], start = Lanes(start, WIDTH), start + size * WIDTH
+            self._arrays[name] = Lanes(start, WIDTH)
+            start = start + size * WIDTH
 
     def __getattr__(self, name: str) -> Lanes:
         return self._arrays[name]
@@ -82,9 +90,12 @@ class _Group:
         return total
 
 
+@micro
 def _prepare(job: Sweep, k: Int, full: bool) -> None:
     """Fill component k's lane. Lanes past the last component are computed on, and never read."""
-    c, lane, d = _Group(job, None, k - k % WIDTH, full), k % WIDTH, job.d
+    c = _Group(job, None, k - k % WIDTH, full)
+    lane = k % WIDTH
+    d = job.d
     given, step = job.factors + k * job.factor_stride, job.diagonal_stride
     constant = Cell(job.log_weights[k] / LN2 - given.scalar(d) * (_LOG2_2PI / 2))
     for i in loop(0, d):
@@ -96,7 +107,8 @@ def _prepare(job: Sweep, k: Int, full: bool) -> None:
         c.precision.lane(at, lane)[0] = given[i * step] * given[i * step]
         with when(step > 1) if full else when(False):  # U is a matrix
             for j in loop(0, i + 1):
-                c.factor.lane(i * d + j, lane)[0], product = given[j * d + i], Cell(given.scalar(0))
+                c.factor.lane(i * d + j, lane)[0] = given[j * d + i]
+                product = Cell(given.scalar(0))
                 for p in loop(i, d):
                     product += given[i * d + p] * given[j * d + p]
                 c.precision.lane(i * d + j, lane)[0] = c.precision.lane(j * d + i, lane)[0] = (
@@ -110,12 +122,14 @@ def _invert(matrix: Lanes, m: Int, log_det: Cell) -> None:
     for p in loop(0, m):
         pivot = matrix[p * m + p]
         log_det += log2(pivot)
-        matrix[p * m + p], reciprocal = 1.0, 1.0 / pivot
+        matrix[p * m + p] = 1.0
+        reciprocal = 1.0 / pivot
         for b in loop(0, m):
             matrix[p * m + b] *= reciprocal
         for a in loop(0, m):
             with when((a < p) | (a > p)):
-                multiple, matrix[a * m + p] = matrix[a * m + p], 0.0
+                multiple = matrix[a * m + p]
+                matrix[a * m + p] = 0.0
                 for b in loop(0, m):
                     matrix[a * m + b] -= multiple * matrix[p * m + b]
 
@@ -130,10 +144,15 @@ def _rows_in_pairs(d: Int) -> Iterator[list[Int]]:
 
 def _complete(c: _Group, tile: Tile, s: Int) -> tuple[Int, Value]:
     """Fill in delta and C for row s. Returns the number of gaps, and log2 det P[M, M]."""
-    d, missing, log_det, m, packet = c.d, c.missing, c.zero(), Cell(0), tile.x.packet
+    d = c.d
+    missing = c.missing
+    log_det = c.zero()
+    m = Cell(0)
+    packet = tile.x.packet
     row = tile.x + (s - s % packet) * d + s % packet
     for j in loop(0, d):
-        missing[m], value = j, row[j * packet]
+        missing[m] = j
+        value = row[j * packet]
         m += 1 - value.equals(value).to(m.kind, signed=False)
         c.delta[j] = value - c.mean[j]
     m.set(where(c.job.team.is_stopped > 0, 0, m))  # a tile can take seconds, at m^3 a row
@@ -154,13 +173,15 @@ def _complete(c: _Group, tile: Tile, s: Int) -> tuple[Int, Value]:
     return m, log_det
 
 
+@micro
 def _joints(job: Sweep, tile: Tile, full: bool) -> None:
     d = job.d
     for first in loop(0, job.n_components, WIDTH):
         c = _Group(job, tile, first, full)
         for s in loop(0, tile.padded):
             with when(s < tile.rows):  # the padding repeats the last row
-                (m, log_det), distance = _complete(c, tile, s), c.zero()
+                (m, log_det) = _complete(c, tile, s)
+                distance = c.zero()
                 for rows in _rows_in_pairs(d):
                     ys = [c.zero() for _ in rows]
                     for j in loop(0, rows[-1] + 1) if full else [None]:
@@ -178,6 +199,7 @@ def _joints(job: Sweep, tile: Tile, full: bool) -> None:
                 tile.joint[(first + lane) * job.pitch + s] = c.r.lane(0, lane)[0]
 
 
+@micro
 def _moments(job: Sweep, tile: Tile, full: bool) -> None:
     """Expected moments about the centres, given the observed values."""
     d = job.d
@@ -217,15 +239,16 @@ def _moments(job: Sweep, tile: Tile, full: bool) -> None:
                     sums[FIRSTS + job.wide + at] += c.seconds.lane(source, lane)[0]
 
 
+@micro
 def _impute(job: Sweep, tile: Tile, full: bool) -> None:
-    """Add to out (n, 2, d) the mean, less the origin, and then the variance of each gap, by the
+    """Add to `imputed` the mean, less the origin, and then the variance of each gap, by the
     laws of total expectation and total variance."""
     d = job.d
     for power in loop(0, 2):
         for first in loop(0, job.n_components, WIDTH):
             c = _Group(job, tile, first, full)
             for s in loop(0, tile.rows):
-                m, out = _complete(c, tile, s)[0], job.out + (tile.first + s) * 2 * d
+                m, out = _complete(c, tile, s)[0], job.out.imputed + (tile.first + s) * 2 * d
                 for a in loop(0, m):
                     j = c.missing[a]
                     c.r[0] = value = c.mean[j] + c.delta[j]
@@ -238,21 +261,17 @@ def _impute(job: Sweep, tile: Tile, full: bool) -> None:
                         out[power * d + j] += r * c.r.lane(0, lane)[0]
     for s in loop(tile.first, tile.first + tile.rows):
         for j in loop(0, d):
-            job.out[s * 2 * d + j] += job.origin[j]
+            job.out.imputed[s * 2 * d + j] += job.origin[j]
 
 
-def _variants(emit: Callable[..., None], second: type) -> list[Kernel]:
-    """A stage's kernels for diagonal matrices and for full ones."""
-    return [emitted(emit, Sweep, second, full=full) for full in (False, True)]
+def _stages(full: bool) -> RowWiseStages:
+    prepare, joints, moments, impute = (
+        Kernel(f, full=full) for f in (_prepare, _joints, _moments, _impute)
+    )
+    size = _full_size if full else _diagonal_size
+    costs = Costs(_lane_size, _work, full)
+    density = Density(prepare, joints, size, full, group=WIDTH, costs=costs)
+    return RowWiseStages(density, Moments(moments, FULL if full else DIAGONAL, False), impute)
 
 
-_PREPARE, _JOINTS = _variants(_prepare, int), _variants(_joints, Tile)
-_MOMENTS = _variants(_moments, Tile)
-DIAGONAL_IMPUTE, FULL_IMPUTE = _variants(_impute, Tile)
-_NEEDS = [Needs(_room, _work, full) for full in (False, True)]
-DIAGONAL_DENSITY = Density(
-    _PREPARE[0], _JOINTS[0], _diagonal_size, False, group=WIDTH, needs=_NEEDS[0]
-)
-FULL_DENSITY = Density(_PREPARE[1], _JOINTS[1], _full_size, True, group=WIDTH, needs=_NEEDS[1])
-DIAGONAL_MOMENTS = Moments(_MOMENTS[0], DIAGONAL, False)
-FULL_MOMENTS = Moments(_MOMENTS[1], FULL, False)
+DIAGONAL_STAGES, FULL_STAGES = _stages(False), _stages(True)

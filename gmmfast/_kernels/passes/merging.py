@@ -1,6 +1,6 @@
 """The end of a pass: the slabs' sums, added in order and turned into statistics."""
 
-from ..compiler.jit import Kernel, routine_kernel
+from ..compiler import Kernel
 from ..elementary import LN2, add_to, epsilon
 from .tiles import (
     COUNT,
@@ -26,11 +26,13 @@ LEAST_KEPT_32, LEAST_KEPT_64 = 1e-2, 1e-5
 def merge_likelihood(job: Sweep, item: int, worker: int) -> None:
     job.log_likelihood, job.noise_count, job.inexact = 0.0, 0.0, 0
     for slab in range(job.slabs):
-        job.log_likelihood += job.sums[slab * job.slab_size + LIKELIHOOD] * LN2
-        job.noise_count += job.sums[slab * job.slab_size + NOISE]
+        header = job.sums + slab * job.slab_size
+        header[LIKELIHOOD] *= LN2
+        job.log_likelihood += header[LIKELIHOOD]
+        job.noise_count += header[NOISE]
 
 
-@routine_kernel
+@Kernel
 def merge(job: Sweep, k: int, worker: int) -> None:
     """Add component k's slabs in order, and move its moments from the centre to their own mean.
 
@@ -43,7 +45,7 @@ def merge(job: Sweep, k: int, worker: int) -> None:
         add_to(sums, sums + slab * job.slab_size, job.component_size)
     count, steps, seconds = sums[COUNT], sums + FIRSTS, sums + FIRSTS + wide
     job.counts[k] = count
-    if count < STARVED * job.shares[k] * (job.n - sums[KEPT]):
+    if count < STARVED * job.shares[k] * (job.rows.n - sums[KEPT]):
         job.inexact = 1
     eps = epsilon(job.centres)
     least_kept = LEAST_KEPT_32 if eps > 1e-10 else LEAST_KEPT_64

@@ -15,25 +15,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
 
-from ..compiler.jit import Kernel, routine_kernel
-from ..compiler.routines import invoke, routine
-from ..compiler.simd import (
-    I32,
-    I64,
-    Cell,
-    Int,
-    Pointer,
-    Value,
-    cases,
-    equal,
-    loop,
-    micro,
-    minimum,
-    when,
-    where,
-)
+from ..compiler import Kernel, micro, routine
+from ..compiler.routines import invoke
+from ..compiler.simd import I64, Cell, Int, Pointer, Value, cases, equal, loop, minimum, when, where
 from ..compiler.target import REGISTERS
 from ..elementary import epsilon, folded, transposed
 from .tiles import (
@@ -66,7 +51,7 @@ class _Component:
         self.r, self.centre = tile.joint + k * job.pitch, job.centres + k * job.wide
         self.sums = tile.sums + SLAB_HEADER + k * job.component_size
         self.firsts, self.seconds = self.sums + FIRSTS, self.sums + FIRSTS + job.wide
-        self.kept_r, self.kept_at = tile.kept, tile.kept_at.cast(I32)
+        self.kept_r, self.kept_at = tile.kept, tile.kept_at
         self.masks = tile.masks
 
     def zeros(self, count: int, lanes: int) -> list[Cell]:
@@ -79,15 +64,19 @@ def _weigh(job: Sweep, tile: Tile, k: Int) -> Int:
 
     What is dropped sums to less than epsilon times the component's expected mass.
     """
-    c, weight, packet = _Component(job, tile, k, MEANS), tile.weight, tile.x.packet
+    c = _Component(job, tile, k, MEANS)
+    weight = tile.weight
+    packet = tile.x.packet
     cutoff = where(equal(job.only_counted, k + 1), math.inf, job.shares[k] * epsilon(c.x) * 0.5)
-    (count,), kept, masks = c.zeros(1, packet), Cell(0), c.masks.cast(ir.IntType(packet))
+    (count,) = c.zeros(1, packet)
+    kept = Cell(0)
     c.masks[(c.padded - 1) // 64] = 0
     for s in loop(0, c.padded, packet):
         r = c.r.load(s, packet) * weight.load(s, packet)
         c.r.store(s, r)
         count += r
-        masks[s // packet] = mask = (r > cutoff).bitmask()
+        mask = (r > cutoff).bitmask()
+        c.masks.cast(mask.kind)[s // packet] = mask
         kept += mask.to(I64, signed=False).apply("ctpop")
     c.sums[COUNT] = c.sums[COUNT] + count.fold()
     c.sums[KEPT] = c.sums[KEPT] + kept
@@ -127,7 +116,8 @@ def _diagonal_block(c: _Component, j: Int, width: int) -> None:
 
 def _cross_block(c: _Component, i: Int, j: Int, width: int) -> None:
     """Second moments of the block at i, which is in `work`, with features j to j + width."""
-    lanes, packet = c.x.lanes * (2 if width == 1 else 1), c.x.packet
+    lanes = c.x.lanes * (2 if width == 1 else 1)
+    packet = c.x.packet
     sums = [c.zeros(width, lanes) for _ in range(BLOCK)]
     centre = [c.centre[j + b] for b in range(width)]
     for s in loop(0, c.padded, packet):
@@ -157,6 +147,7 @@ def _dense(c: _Component) -> None:
                 _cross_block(c, i, j, BLOCK)
 
 
+@micro
 def _transpose(job: Sweep, tile: Tile) -> None:
     """by_row[s, j] = x[s // packet, j, s % packet]; past d, whatever follows."""
     x = tile.x
@@ -180,7 +171,7 @@ def _transpose_once(job: Sweep, tile: Tile) -> None:
         tile.is_transposed = 1
 
 
-TRANSPOSE = routine_kernel(_transpose_once)
+TRANSPOSE = Kernel(_transpose_once)
 
 
 def _list_kept(c: _Component) -> None:
@@ -315,7 +306,9 @@ def _shared(job: Sweep, tile: Tile, count: Int) -> None:
 def _shared_by_row(job: Sweep, tile: Tile, count: Int, order: int) -> None:
     """The same below full order, with features as lanes. Nothing is folded, which saves a fifth
     of a pass in float32 at K = 512. It needs 32 registers."""
-    lanes, wide, powers = tile.x.lanes, job.wide, range(1 + (order == DIAGONAL))
+    lanes = tile.x.lanes
+    wide = job.wide
+    powers = range(1 + (order == DIAGONAL))
     for j in loop(0, job.d, 3 * lanes):
         for registers in cases(minimum((job.d - j + lanes - 1) // lanes, 3), (1, 2, 3)):
             places = [p * wide + j + b * lanes for p in powers for b in range(registers)]
@@ -336,6 +329,7 @@ def _shared_by_row(job: Sweep, tile: Tile, count: Int, order: int) -> None:
                         out.increase(place, total)
 
 
+@micro
 def _moments(job: Sweep, tile: Tile, order: int) -> None:
     """Give each component's moments to the cheapest of the three forms."""
     # Folding a dense sum's lanes costs as much as three more registers of rows.
@@ -374,16 +368,6 @@ def _first_moments(job: Sweep, tile: Tile) -> None:
 
 
 @micro
-def _diagonal_moments(job: Sweep, tile: Tile) -> None:
-    _moments(job, tile, DIAGONAL)
-
-
-@micro
-def _full_moments(job: Sweep, tile: Tile) -> None:
-    _moments(job, tile, FULL)
-
-
-@micro
 def _weighted_sum(r: Pointer, values: Pointer, padded: Int) -> Value:
     total = Cell(r.splat(0, r.packet))
     for s in loop(0, padded, r.packet):
@@ -403,16 +387,6 @@ def first(job: Sweep, tile: Tile) -> None:
             tile.sums[SLAB_HEADER + k * job.component_size + TRACE] += trace
 
 
-@Kernel
-def diagonal(job: Sweep, tile: Tile) -> None:
-    _diagonal_moments(job, tile)
-
-
-@Kernel
-def full(job: Sweep, tile: Tile) -> None:
-    _full_moments(job, tile)
-
-
 class Moments(NamedTuple):
     """A stage that adds to the slab's sums, and the order of what it adds."""
 
@@ -424,4 +398,5 @@ class Moments(NamedTuple):
 
 
 MEAN_MOMENTS, SPHERICAL_MOMENTS = Moments(first, MEANS), Moments(first, SPHERICAL)
-DIAGONAL_MOMENTS, FULL_MOMENTS = Moments(diagonal, DIAGONAL), Moments(full, FULL)
+DIAGONAL_MOMENTS = Moments(Kernel(_moments, order=DIAGONAL), DIAGONAL)
+FULL_MOMENTS = Moments(Kernel(_moments, order=FULL), FULL)

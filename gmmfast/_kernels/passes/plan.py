@@ -1,23 +1,23 @@
 """The geometry of a pass. It follows from the shapes and never from the threads, because it fixes
-the order of every sum. Only `Plan.lay_out` knows the workers."""
+the order of every sum. Only `PassSizes` knows the workers."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..compiler.jit import Kernel
+from ..compiler import Kernel
 from ..compiler.target import PACKET_REGISTERS, REGISTER_BYTES, REGISTERS
-from ..compiler.workspace import Blueprint, Place
+from ..compiler.workspace import Blueprint
 from ..threads import WORK_PER_THREAD
 from . import densities, merging, moments, slabs, tiles
 from .densities import Density
 from .moments import Moments
 from .pruning import drift, joints, ordering
-from .pruning.state import CHUNK, Room
+from .pruning_state import Pruning, PruningSizes
 from .slabs import EACH_COMPONENT, EACH_SLAB, ONCE
-from .tiles import DIAGONAL, FULL, SPHERICAL
+from .tiles import DIAGONAL, FULL
 
 _MOST_SLABS = 256  # four for each of 64 cores
 _SUMS_BYTES = 48 << 20  # for all slabs' partial sums, unless 2 slabs need more
@@ -28,8 +28,6 @@ _TILE_BYTES = 256 << 10  # of joints, or of rows: inside a second-level cache
 _PRUNING_BYTES = 64 << 20  # or a quarter of the input, if that is more
 # Second moments about a point this many sd away lose 3 digits of 16, or 2 of 7.
 _NEAR = {"float64": 32.0, "float32": 8.0}
-PACKED = ("origin", "centres", "is_near", "is_far", "offsets", "panels")
-_WRITTEN_FIRST = ("joint", "distances", "x", "by_row", "work")
 
 
 class Program(NamedTuple):
@@ -43,9 +41,10 @@ class Program(NamedTuple):
 
     def row_work(self, n_components: int, d: int) -> int:
         """Rough multiply-adds for one row."""
-        density, is_full = self.density, bool(self.moments and self.moments.order == FULL)
-        if density and (needs := density.needs):
-            return needs.work(needs.is_full, d, n_components)
+        density = self.density
+        is_full = bool(self.moments and self.moments.order == FULL)
+        if density and (costs := density.costs):
+            return costs.work(costs.is_full, d, n_components)
         square = d * d * (is_full or bool(density and density.is_square))
         once = d * d * bool(density and density.has_triangle)
         return n_components * (square + 4 * d + 24) + 4 * d + once
@@ -56,64 +55,6 @@ class Shape(NamedTuple):
     d: int
     n_components: int
     stored: np.dtype
-
-
-class Plan(NamedTuple):
-    """The fields of a `Sweep` that follow from its shape, and the sizes of its working memory."""
-
-    geometry: dict[str, float]
-    tables: dict[str, list[int]]
-    steps: list[tuple[int, int, int]]  # see `slabs.run_pass`
-    packed: dict[str, int]  # reals in each field of `PACKED`
-    scratch: dict[str, int]  # reals in each array of a `Tile`
-    program: Program
-    work: float
-    pieces: int  # that threads can work on at once
-    sums_size: int
-    near: float
-    room: Room | None
-
-    def _arrays(self, blueprint: Blueprint, sizes: dict[str, int]) -> dict[str, Place]:
-        real = self.program.real
-        return {
-            k: blueprint.array(size, real, k not in _WRITTEN_FIRST) for k, size in sizes.items()
-        }
-
-    def _lay_out_waves(self, blueprint: Blueprint, own: list[dict[str, Place]]) -> Place:
-        """A wave has a tile for each worker; two if they are small, which levels the loads."""
-        sums, (plain, _, ordered, _) = self.program.moments, self.tables["cuts"]
-        count = _round_up(
-            len(own) * (1 + (sum(self.scratch.values()) < 1 << 17)), max(plain, ordered)
-        )
-        held = [self._arrays(blueprint, self.scratch) for _ in range(2 * count)]
-        header = partial(blueprint.array, tiles.SLAB_HEADER)
-        return blueprint.record(
-            slabs.Waves,
-            held=blueprint.table([blueprint.record(tiles.Tile, sums=header(), **a) for a in held]),
-            n_held=count,
-            views=blueprint.table([blueprint.record(tiles.Tile, **arrays) for arrays in own]),
-            transpose=moments.TRANSPOSE.address(self.program.real) if sums and sums.is_tiled else 0,
-        )
-
-    def lay_out(self, blueprint: Blueprint, workers: int, **values: float) -> Place:
-        """A `Sweep`, with these further fields."""
-        own, steps = [self._arrays(blueprint, self.scratch) for _ in range(workers)], self.steps
-        cuts, team = self.tables["cuts"], min(workers, self.pieces)
-        if self.pieces > cuts[2] and not all(slabs.are_enough(each, team) for each in cuts[::2]):
-            values["waves"] = self._lay_out_waves(blueprint, own)
-            in_waves = slabs.sweep_in_waves.address(), ONCE, 0
-            steps = [in_waves if step[1] == EACH_SLAB else step for step in steps]
-        tables: dict[str, list[int]] = self.tables | {
-            "steps": [word for step in steps for word in step],
-            "tiles": [blueprint.record(tiles.Tile, **arrays) for arrays in own],
-        }
-        return blueprint.record(
-            tiles.Sweep,
-            sums=blueprint.array(self.sums_size, is_zeroed=False),
-            n_steps=len(steps),
-            **{name: blueprint.table(words) for name, words in tables.items()},
-            **self._arrays(blueprint, self.packed) | self.geometry | values,
-        )
 
 
 def _round_up(value: int, multiple: int) -> int:
@@ -127,26 +68,27 @@ def _count_slabs(most: int, work: int, slab_size: int) -> int:
     return 1 << max(most, 1).bit_length() - 1
 
 
-@lru_cache(maxsize=1024)
-def room_to_prune(shape: Shape, program: Program) -> Room | None:
+def pruning_sizes(shape: Shape, program: Program) -> PruningSizes | None:
     """With the shortest tiles that are worth having and that fit the memory. None where pruning
     could not pay for gathering the rows, or for following the factors."""
-    (n, d, size, stored), density = shape, program.density
-    if not (program.prunes and density and not density.needs and size >= 8):
+    (n, d, size, stored) = shape
+    density = program.density
+    if not (program.prunes and density and not density.costs and size >= 8):
         return None
     # In multiply-adds: gathering a row costs 1000, and 60 a value if they lie apart. Short tiles
     # cost a pair a tenth more, and 50.
     work = Program(density, ()).row_work(size, d)
     ordered = 1.1 * work + 50 * size
-    room = Room(n, d, size, *density.factors(size, d), (work - 1000) / ordered, 60 * d / ordered)
+    room = PruningSizes(
+        n, d, size, *density.factors(size, d), (work - 1000) / ordered, 60 * d / ordered
+    )
     # Below 0.35, too little is left to gain to be worth a first fit's compiling.
     if room.worth_keeping < 0.35 or not max(2048, 64 * room.cell // d) <= n < 2**31:
         return None
     most = program.prunes * max(_PRUNING_BYTES, n * d * stored.itemsize / 5)  # n may be rounded up
     rooms = (room._replace(tile_rows=64 << i) for i in range(5))
-    return next(
-        (r for r in rooms if r.tile_rows >= min(n / size / 8, 256) and r.n_bytes <= most), None
-    )
+    rooms = (room for room in rooms if room.tile_rows >= min(n / size / 8, 256))
+    return next((room for room in rooms if Blueprint(Pruning, room).size <= most), None)
 
 
 def _dense_share(order: int, d: int, lanes: int) -> float:
@@ -160,127 +102,161 @@ def _dense_share(order: int, d: int, lanes: int) -> float:
     return dense / (stairs + 3.5 * registers + 11)
 
 
-def _scratch(shape: Shape, program: Program, wide: int, pitch: int) -> dict[str, int]:
-    """Reals in each array of a `Tile`."""
-    (_, d, size, _), density, sums = shape, program.density, program.moments
-    itemsize, needs = np.dtype(program.real).itemsize, density and density.needs
-    lanes, doubles = REGISTER_BYTES // itemsize, 8 // itemsize
-    sizes = dict.fromkeys(["weight", "peak", "mass", "label", "kept", "kept_at"], pitch) | {
-        "masks": (pitch // 64 + 1) * doubles,
-        "active": (size + 1) * doubles,
-        "chosen": (size // CHUNK + 1) * doubles,
-        "joint": (size + 1) * pitch,
-        "distances": size * pitch * bool(sums and sums.order == SPHERICAL),
-        "sharing": size,
-        "is_dense": size,
-        "x": wide * pitch + PACKET_REGISTERS * lanes**2,  # a transpose reads a register past d
-        "by_row": wide * pitch,
-        "work": wide * pitch,
-    }
-    return sizes | needs.room(needs.is_full, d, size, pitch) if needs else sizes
+class Plan:
+    """The sizes of a `Tile`, and those of a `Sweep` that no thread count changes. Making one
+    compiles whichever of its kernels are new."""
+
+    def __init__(self, shape: Shape, program: Program) -> None:
+        n, self.d, self.K, stored = shape
+        self.program, self.real, self.item_bytes = program, program.real, stored.itemsize
+        self.order = program.moments.order if program.moments else tiles.MEANS
+        self.work = n * program.row_work(self.K, self.d)
+        self.prunable = pruning_sizes(shape, program)
+        self._cut_rows(n)
+        self._size_densities()
+        self._choose_moments()
+        self._list_kernels(n, stored)
+
+    def _cut_rows(self, n: int) -> None:
+        d = self.d
+        size = self.K
+        has_sums = bool(self.program.moments)
+        itemsize = np.dtype(self.real).itemsize
+        self.lanes = REGISTER_BYTES // itemsize
+        self.packet = PACKET_REGISTERS * self.lanes
+        self.wide = wide = _round_up(d, max(self.lanes, moments.GRAM_ROWS))  # d, in whole blocks
+        rows = min(max(_TILE_BYTES // itemsize // max(d, size), 128), 512)
+        # On few rows, clearing a large tile would cost more than it saves.
+        self.tile_rows = rows = min(rows // 64 * 64, _round_up(min(n, max(n // 8, 256)), 64))
+        seconds = {FULL: wide * wide, DIAGONAL: wide}.get(self.order, 0)
+        self.component_size = tiles.FIRSTS + wide + seconds if has_sums else 0  # of a slab's sums
+        self.slab_size = _round_up(tiles.SLAB_HEADER + size * self.component_size, 8)
+        most = n // (512 if self.order == FULL and n >= 1024 else 128)
+        self.slabs = count = _count_slabs(most, self.work, self.slab_size)
+        self.cuts = [count, rows] * 2  # slabs and tile rows: as the rows lie, and once ordered
+        if room := self.prunable:  # a pruned pass has about an eighth of the work
+            self.cuts[2] = _count_slabs(min(count, room.tiles), self.work // 8, self.slab_size)
+            self.cuts[3] = room.tile_rows
+        # Between a tile's per-row arrays. A power of two would map them all to one cache set.
+        self.pitch = max(self.cuts[1::2]) + 64 // itemsize
+        has_long_tiles = has_sums and rows * self.work >= n * _SLAB_WORK
+        self.pieces = max(count, n // rows) if has_long_tiles else count  # for threads to take
+        # Bytes of the next tile to fetch for each vector of exponentials.
+        self.prefetch_step = min(64, self.packet * d * self.item_bytes // size // 2 + 1)
+        # log2 of the least responsibility. Moments must keep r * delta^2 from being subnormal.
+        self.floor = round(np.finfo(self.real).minexp * (0.45 if has_sums else 0.98))
+
+    def _size_densities(self) -> None:
+        d, density = self.d, self.program.density
+        self.panel_size = self.panels_size = self.lane_size = self.error_cell = 0
+        self.takes_gaps = bool(density and density.costs)
+        if density:
+            self.panel_size = density.panel_size(d)
+            self.panels_size = _round_up(self.K, density.group) * self.panel_size
+            self.panels_size += densities.triangle_size(d) if density.has_triangle else 0
+        if density and (costs := density.costs):
+            cell = d * d if costs.is_full else d
+            self.lane_size = costs.lane_size(d, cell)
+            self.error_cell = cell if costs.has_errors else 0
+
+    def _choose_moments(self) -> None:
+        d = self.d
+        size = self.K
+        is_full = self.order == FULL
+        density, sums = self.program.density, self.program.moments
+        # Forming a product costs what sharing it saves on 4 to 12 components, for d of 3 to 48.
+        self.fewest_sharing = 4 if not is_full else 8 if d <= 16 else 12
+        shares = bool(sums and sums.is_tiled) and size >= self.fewest_sharing
+        shares = shares and d > 2 and (d <= 48 or not is_full)
+        self.products = (
+            moments.product_table(self.order, d if shares else 0, self.wide).ravel().tolist()
+        )
+        self.n_products = len(self.products) // 3
+        self.usual_near = _NEAR[self.real] if shares else 0.0
+        # A call takes the moments of a group. They can be divided at any grain, and no bit changes.
+        self.group = self.grain = _SHARING_GROUP if shares and sums and sums.is_divisible else size
+        if sums and sums.is_divisible and not shares:
+            self.grain = density.group if density else 1
+        # Instructions for each sum: padding and squares, or forming products and folding lanes.
+        by_column = d * (1.05 + 4 * self.lanes / self.tile_rows)
+        self.shares_by_row = not is_full and REGISTERS >= 32 and 1.1 * self.wide < by_column
+        self.dense_share = _dense_share(self.order, d, self.lanes) * 384 / (384 + 3 * self.lanes)
+
+    def _list_kernels(self, n: int, stored: np.dtype) -> None:
+        (density, stages, sums, real, _) = self.program
+        room = self.prunable
+        first = density and density.stage
+        if first is densities.full and n <= 2 and self.d >= 64 and real == "float64":
+            first = densities.full_by_row  # three times as fast at d = 256
+        self.density = first.address(real) if first else 0
+        self.moments = sums.stage.address(real) if sums else 0
+        self.stages = [tiles.pack.address(real, stored.name)]
+        self.stages += [
+            each.address(real) for each in (joints.joints if room else first, *stages) if each
+        ]
+        is_large = self.panels_size > 5000
+        self.in_slabs = [  # see `slabs.run_pass`
+            (tiles.place_origin.address(real), ONCE, 0),
+            (density.prepare.address(real) if density else 0, EACH_COMPONENT, is_large),
+            (drift.drift.address(real) if room else 0, EACH_COMPONENT, is_large),
+            (slabs.SWEEP_SLAB.address(), EACH_SLAB, self.work >= 2 * WORK_PER_THREAD),
+            (merging.merge_likelihood.address(), ONCE, 0),
+            (sums.finish.address() if sums and sums.finish else 0, EACH_COMPONENT, is_large),
+            (
+                merging.merge.address(real) if sums else 0,
+                EACH_COMPONENT,
+                self.slabs * self.slab_size > 20_000,
+            ),
+            (ordering.review.address() if room else 0, ONCE, 0),
+        ]
 
 
-def _packed(shape: Shape, program: Program, wide: int) -> dict[str, int]:
-    (_, d, size, _), density, panels = shape, program.density, 0
-    if density:
-        panels = _round_up(size, density.group) * density.panel_size(d)
-        panels += densities.triangle_size(d) * density.has_triangle
-    offsets = (size + 1) * d * 8 // np.dtype(program.real).itemsize
-    return dict(zip(PACKED, (d, size * wide, size, size, offsets, panels), strict=True))
+plan_for = lru_cache(maxsize=1024)(Plan)
 
 
-@lru_cache(maxsize=1024)
-def plan_for(shape: Shape, program: Program) -> Plan:
-    """Lay out a pass, and compile whichever of its kernels are new."""
-    (n, d, size, stored), (density, stages, sums, real, _) = shape, program
-    itemsize, order = np.dtype(real).itemsize, sums.order if sums else tiles.MEANS
-    lanes, is_full, room = REGISTER_BYTES // itemsize, order == FULL, room_to_prune(shape, program)
-    packet, wide = PACKET_REGISTERS * lanes, _round_up(d, max(lanes, moments.GRAM_ROWS))
-    tile_rows = min(max(_TILE_BYTES // itemsize // max(d, size), 128), 512)
-    # On few rows, clearing a large tile would cost more than it saves.
-    tile_rows = min(tile_rows // 64 * 64, _round_up(min(n, max(n // 8, 256)), 64))
+class PassSizes(NamedTuple):
+    """The sizes of a `Sweep`: a plan, and what follows from the workers."""
 
-    work = n * program.row_work(size, d)
-    seconds = wide * wide if is_full else wide * (order == DIAGONAL)
-    component_size = tiles.FIRSTS + wide + seconds if sums else 0
-    slab_size = _round_up(tiles.SLAB_HEADER + size * component_size, 8)
-    count = _count_slabs(n // (512 if is_full and n >= 1024 else 128), work, slab_size)
-    cuts = [count, tile_rows] * 2
-    if room:  # a pruned pass has about an eighth of the work
-        cuts[2:] = _count_slabs(min(count, room.tiles), work // 8, slab_size), room.tile_rows
-    # A power of two would map all components to one cache set.
-    pitch = max(cuts[1::2]) + 64 // itemsize
+    plan: Plan
+    workers: int
+    packs: bool = True  # otherwise it is lent a packed mixture
+    owns_pruning: bool = True
 
-    # Forming a product costs what sharing it saves on 4 to 12 components, for d of 3 to 48.
-    fewest_sharing = 4 if not is_full else 8 if d <= 16 else 12
-    shares = bool(sums and sums.is_tiled) and size >= fewest_sharing
-    shares = shares and d > 2 and (d <= 48 or not is_full)
-    products = moments.product_table(order, d * shares, wide)
-    group = grain = size
-    if sums and sums.is_divisible:
-        group, grain = (_SHARING_GROUP,) * 2 if shares else (size, density.group if density else 1)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.plan, name)
 
-    # Instructions for each sum: padding and squares, or forming the products and folding the lanes.
-    by_row, by_column = 1.1 * wide, d * (1.05 + 4 * lanes / tile_rows)
+    @property
+    def pruning(self) -> PruningSizes | None:
+        room = self.plan.prunable
+        return room._replace(workers=self.workers) if room and self.owns_pruning else None
 
-    first = density and density.stage
-    if first is densities.full and n <= 2 and d >= 64 and real == "float64":
-        first = densities.full_by_row  # three times as fast at d = 256
-    calls = [stage.address(real) for stage in (joints.joints if room else first, *stages) if stage]
-    calls.insert(0, tiles.pack.address(real, stored.name))
-    geometry = {
-        "n_stages": len(calls),
-        "moments": sums.stage.address(real) if sums else 0,
-        "density": first.address(real) if first else 0,
-        "n": n,
-        "d": d,
-        "n_components": size,
-        "takes_gaps": bool(density and density.needs),
-        "wide": wide,
-        "packet": packet,
-        "slabs": count,
-        "tile_rows": tile_rows,
-        "group": group,
-        "grain": grain,
-        "pitch": pitch,
-        "panel_size": density.panel_size(d) if density else 0,
-        "slab_size": slab_size,
-        "component_size": component_size,
-        "order": order,
-        "dense_share": _dense_share(order, d, lanes) * 384 / (384 + 3 * lanes),
-        "shares_by_row": not is_full and REGISTERS >= 32 and by_row < by_column,
-        "prefetch_step": min(64, packet * d * stored.itemsize // size // 2 + 1),
-        "n_products": len(products),
-        "fewest_sharing": fewest_sharing,
-        # Outputs keep every normal number. Moments must keep r * delta^2 from being subnormal.
-        "floor": round(np.finfo(real).minexp * (0.45 if sums else 0.98)),
-    }
-    packed = _packed(shape, program, wide)
-    is_large = packed["panels"] > 5000
-    steps = [
-        (tiles.place_origin.address(real), ONCE, 0),
-        (density.prepare.address(real) if density else 0, EACH_COMPONENT, is_large),
-        *([(drift.drift.address(real), EACH_COMPONENT, is_large)] if room else []),
-        (slabs.SWEEP_SLAB.address(), EACH_SLAB, work >= 2 * WORK_PER_THREAD),
-        (merging.merge_likelihood.address(), ONCE, 0),
-        *([(sums.finish.address(), EACH_COMPONENT, is_large)] if sums and sums.finish else []),
-        (merging.merge.address(real) if sums else 0, EACH_COMPONENT, count * slab_size > 20_000),
-        *([(ordering.review.address(), ONCE, 0)] if room else []),
-    ]
-    has_long_tiles = sums and tile_rows * work >= n * _SLAB_WORK
-    return Plan(
-        geometry,
-        {"stages": calls, "products": products.ravel().tolist(), "cuts": cuts},
-        steps,
-        packed,
-        _scratch(shape, program, wide, pitch),
-        program,
-        work,
-        max(count, n // tile_rows) if has_long_tiles else count,
-        count * slab_size,
-        _NEAR[real] * shares,
-        room,
-    )
+    @property
+    def waves(self) -> "PassSizes | None":
+        """None where whole slabs keep the workers busy."""
+        cuts, busy = self.plan.cuts, min(self.workers, self.plan.pieces)
+        are_few = self.plan.pieces > cuts[2] and not all(
+            slabs.are_enough(n, busy) for n in cuts[::2]
+        )
+        return self if are_few else None
+
+    @property
+    def n_held(self) -> int:
+        """A wave has a tile for each worker; two if they are small, which levels the loads."""
+        is_small = (self.K + 3 * self.wide) * self.pitch < 1 << 17
+        return _round_up(self.workers * (2 if is_small else 1), max(self.cuts[::2]))
+
+    @property
+    def transpose(self) -> int:
+        sums = self.plan.program.moments
+        return moments.TRANSPOSE.address(self.real) if sums and sums.is_tiled else 0
+
+    @property
+    def steps(self) -> list[int]:
+        steps = self.plan.in_slabs
+        if self.waves:
+            in_waves = slabs.sweep_in_waves.address(), ONCE, 0
+            steps = [in_waves if step[1] == EACH_SLAB else step for step in steps]
+        return [word for step in steps for word in step]
 
 
 def size_class(n: int) -> int:

@@ -4,21 +4,8 @@ import math
 import operator
 from collections.abc import Callable
 
-from ..compiler.jit import Kernel, routine_kernel
-from ..compiler.routines import routine
-from ..compiler.simd import (
-    F64,
-    Cell,
-    Int,
-    Pointer,
-    Value,
-    loop,
-    maximum,
-    micro,
-    prefetch,
-    when,
-    where,
-)
+from ..compiler import Kernel, micro, routine
+from ..compiler.simd import F64, Cell, Int, Pointer, Value, loop, maximum, prefetch, when, where
 from ..compiler.target import REGISTERS
 from ..elementary import LN2, exp2_above, fill, log2
 from .tiles import LIKELIHOOD, Sweep, Tile, row_number
@@ -29,8 +16,14 @@ NOISE_ROW = -1.0
 @micro
 def _exponentiate(job: Sweep, tile: Tile) -> None:
     """peak = max over k of joint; joint = 2**(joint - peak); mass = sum over k of joint."""
-    joint, peaks, masses, packet = tile.joint, tile.peak, tile.mass, tile.joint.packet
-    pitch, active, count, padded = job.pitch, tile.active, tile.n_active, tile.padded
+    joint = tile.joint
+    peaks = tile.peak
+    masses = tile.mass
+    packet = tile.joint.packet
+    pitch = job.pitch
+    active = tile.active
+    count = tile.n_active
+    padded = tile.padded
     exp2 = exp2_above(joint.scalar(job.floor))
     for s in loop(0, padded, packet):
         peak = Cell(joint.load(active[0] * pitch + s, packet))
@@ -39,7 +32,9 @@ def _exponentiate(job: Sweep, tile: Tile) -> None:
         peaks.store(s, peak)
     # The arithmetic below leaves the memory bus idle, so it fetches the next tile's rows.
     is_in_turn = 1 - job.is_ordered
-    ahead = Cell(job.address + tile.ahead * job.row_bytes * is_in_turn)
+    ahead = Cell(
+        job.rows.X.address + tile.ahead * job.rows.row_stride * job.item_bytes * is_in_turn
+    )
     step = job.prefetch_step * is_in_turn
 
     def take(first: Int, stop: Int, width: int) -> None:
@@ -67,7 +62,10 @@ def _log_likelihood(tile: Tile, uniform: Int) -> Value:
 
     With `uniform` weights the masses, each between 1 and K, share one logarithm a lane.
     """
-    width, weight, peak, mass = 2 * tile.sums.lanes, tile.weight, tile.peak, tile.mass
+    width = 2 * tile.sums.lanes
+    weight = tile.weight
+    peak = tile.peak
+    mass = tile.mass
     total, product = Cell(tile.sums.splat(0, width)), Cell(tile.sums.splat(1, width))
     with when(uniform > 0):
         for s in loop(0, tile.padded, width):
@@ -98,12 +96,12 @@ def normalise_tile(job: Sweep, tile: Tile) -> None:
     """Leave joint[k] * weight as the weighted responsibility, and add the log-likelihood."""
     _exponentiate(job, tile)
     # Ordered tiles can be so long that the product of their masses would overflow.
-    uniform = job.weighted == 0 and job.is_ordered == 0 and tile.rows == tile.padded
+    uniform = job.rows.weighted == 0 and job.is_ordered == 0 and tile.rows == tile.padded
     tile.sums[LIKELIHOOD] += _log_likelihood(tile, uniform)
     _divide_weights(tile)
 
 
-normalise = routine_kernel(normalise_tile)
+normalise = Kernel(normalise_tile)
 
 
 @micro
@@ -134,10 +132,10 @@ def classify(job: Sweep, tile: Tile) -> None:
 @Kernel
 def read_labels(job: Sweep, tile: Tile) -> None:
     for s in range(tile.rows):
-        tile.label[s] = job.labels[tile.first + s]
+        tile.label[s] = job.rows.partition[tile.first + s]
 
 
-@routine_kernel
+@Kernel
 def harden(job: Sweep, tile: Tile) -> None:
     """Responsibilities of one for each row's label, unless that is -1."""
     fill(tile.joint, job.n_components * job.pitch, 0.0)
@@ -148,9 +146,8 @@ def harden(job: Sweep, tile: Tile) -> None:
 
 @Kernel
 def read_responsibilities(job: Sweep, tile: Tile) -> None:
-    """From `given`, of shape (n, K)."""
     for s in range(tile.padded):
-        row = job.given + row_number(job, tile, s) * job.n_components
+        row = job.rows.responsibilities + row_number(job, tile, s) * job.n_components
         for k in range(job.n_components):
             tile.joint[k * job.pitch + s] = row[k]
 
@@ -163,12 +160,12 @@ def _copy(source: Pointer, count: Int, out: Pointer) -> None:
 
 @Kernel
 def write_labels(job: Sweep, tile: Tile) -> None:
-    _copy(tile.label, tile.rows, job.labels + tile.first)
+    _copy(tile.label, tile.rows, job.out.labels + tile.first)
 
 
 @Kernel
 def write_peaks(job: Sweep, tile: Tile) -> None:
-    _copy(tile.peak, tile.rows, job.out + tile.first)
+    _copy(tile.peak, tile.rows, job.out.peaks + tile.first)
 
 
 @micro
@@ -178,17 +175,22 @@ def _log_density(tile: Tile) -> None:
 
 @Kernel
 def write_densities(job: Sweep, tile: Tile) -> None:
-    """out[i] = log p(x_i), after `normalise`."""
+    """log p(x_i), after `normalise`."""
     _log_density(tile)
-    _copy(tile.peak, tile.rows, job.out + tile.first)
+    _copy(tile.peak, tile.rows, job.out.log_densities + tile.first)
 
 
+@Kernel
 @micro
-def _write_matrix(job: Sweep, tile: Tile) -> None:
-    joint, pitch, n_components, lanes = tile.joint, job.pitch, tile.n_active, tile.joint.lanes
+def write_matrix(job: Sweep, tile: Tile) -> None:
+    """The responsibilities after `normalise`, or the log2 joints before it."""
+    joint = tile.joint
+    pitch = job.pitch
+    n_components = tile.n_active
+    lanes = tile.joint.lanes
     whole = n_components - n_components % lanes
     for s in loop(0, tile.rows):
-        out, scale = job.out + (tile.first + s) * n_components, tile.weight[s]
+        out, scale = job.out.by_component + (tile.first + s) * n_components, tile.weight[s]
         for k in loop(0, whole, lanes):
             column = (joint + k * pitch + s).gather([lane * pitch for lane in range(lanes)])
             out.store(k, column * scale)
@@ -197,14 +199,13 @@ def _write_matrix(job: Sweep, tile: Tile) -> None:
 
 
 @Kernel
-def write_matrix(job: Sweep, tile: Tile) -> None:
-    """out[i, k] = the responsibility after `normalise`, or the log2 joint before it."""
-    _write_matrix(job, tile)
-
-
 @micro
-def _top_two(job: Sweep, tile: Tile) -> None:
-    joint, lanes, exp2 = tile.joint, tile.joint.lanes, exp2_above(tile.joint.scalar(-150))
+def top_two(job: Sweep, tile: Tile) -> None:
+    """As `classify`, but it writes pairs: K times the likeliest component, plus the next; and the
+    entropy between them, or `NOISE_ROW` if noise is likelier."""
+    joint = tile.joint
+    lanes = tile.joint.lanes
+    exp2 = exp2_above(tile.joint.scalar(-150))
     total = Cell(joint.splat(0, lanes))
     for s in loop(0, tile.padded, lanes):
         peak, below = Cell(joint.load(s, lanes)), Cell(joint.splat(-math.inf, lanes))
@@ -223,13 +224,5 @@ def _top_two(job: Sweep, tile: Tile) -> None:
         entropy = (log2(odds + 1.0) - gap * odds / (odds + 1.0)) * LN2
         tile.peak.store(s, where(noise > peak, NOISE_ROW, entropy))
     tile.sums[LIKELIHOOD] += total.fold()
-
-
-@Kernel
-def top_two(job: Sweep, tile: Tile) -> None:
-    """As `classify`, but label = K times the likeliest component, plus the next; and peak = the
-    entropy between them, or `NOISE_ROW` if noise is likelier."""
-    _top_two(job, tile)
-
-
-TOP_TWO = top_two, write_labels, write_peaks
+    _copy(tile.label, tile.rows, job.out.pairs + tile.first)
+    _copy(tile.peak, tile.rows, job.out.entropies + tile.first)

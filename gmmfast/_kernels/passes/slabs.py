@@ -6,9 +6,7 @@ the E step by tiles, and then the moments by slab and component. Each sum gets t
 same order either way, so the number of threads changes no bit.
 """
 
-from ..compiler.jit import routine_kernel
-from ..compiler.records import Integers, Record, call, fields
-from ..compiler.routines import routine
+from ..compiler import Kernel, call, routine
 from ..elementary import add_to, fill
 from ..threads.team import for_each, share
 from .tiles import SLAB_HEADER, Sweep, Tile
@@ -29,23 +27,26 @@ def run_pass(job: Sweep, first_step: int) -> None:
         job.team.passes += 1
 
 
-RUN_PASS = routine_kernel(run_pass)
+RUN_PASS = Kernel(run_pass)
 
 
 @routine
 def _respond(job: Sweep, tile: Tile, slab: int, index: int) -> int:
     """Run the stages before the moments on a slab's tile. Returns whether it has such a tile."""
     unit = job.tile_rows if job.is_ordered else job.packet
-    units = (job.n + unit - 1) // unit
+    units = (job.rows.n + unit - 1) // unit
     first = slab * units // job.slabs * unit + index * job.tile_rows
-    stop, tile.rows = min((slab + 1) * units // job.slabs * unit, job.n), 0
+    stop = min((slab + 1) * units // job.slabs * unit, job.rows.n)
+    tile.rows = 0
     if first >= stop or job.team.is_stopped:
         return 0
     tile.ahead = first + job.tile_rows
     if job.is_ordered:  # neighbours have the same components, so they are dealt far apart
-        first, stop = first // unit * job.stride % units * unit, job.n
+        first, stop = first // unit * job.stride % units * unit, job.rows.n
         tile.ahead = (first // unit + job.stride) % units * unit
-    tile.first, tile.rows, tile.is_transposed = first, min(job.tile_rows, stop - first), 0
+    tile.first = first
+    tile.rows = min(job.tile_rows, stop - first)
+    tile.is_transposed = 0
     tile.padded = (tile.rows + job.packet - 1) // job.packet * job.packet
     size = job.n_components
     lists_all = tile.n_active == size and tile.active[size - 1] == size - 1
@@ -65,7 +66,8 @@ def _add_moments(job: Sweep, tile: Tile, first: int, stop: int) -> None:
     while at < tile.n_active and active[at] < first:
         at += 1
     while at < tile.n_active and active[at] < stop:
-        tile.low, end = at, min((active[at] // job.group + 1) * job.group, stop)
+        tile.low = at
+        end = min((active[at] // job.group + 1) * job.group, stop)
         while at < tile.n_active and active[at] < end:
             at += 1
         tile.high = at
@@ -74,7 +76,7 @@ def _add_moments(job: Sweep, tile: Tile, first: int, stop: int) -> None:
 
 @routine
 def _sweep_slab(job: Sweep, slab: int, worker: int) -> None:
-    tile, index = Tile(job.tiles[worker]), 0
+    tile, index = job.tiles[worker], 0
     tile.sums = job.sums + slab * job.slab_size
     fill(tile.sums, job.slab_size, 0.0)
     while _respond(job, tile, slab, index):
@@ -83,15 +85,7 @@ def _sweep_slab(job: Sweep, slab: int, worker: int) -> None:
             _add_moments(job, tile, 0, job.n_components)
 
 
-SWEEP_SLAB = routine_kernel(_sweep_slab)
-
-
-@fields
-class Waves(Record):
-    held: Integers  # (2, n_held): the addresses of tiles, for even and odd waves
-    n_held: int
-    views: Integers  # each worker's tile, which borrows the arrays of one that is held
-    transpose: int  # the stage, or zero
+SWEEP_SLAB = Kernel(_sweep_slab)
 
 
 @routine
@@ -103,9 +97,10 @@ def are_enough(slabs: int, workers: int) -> int:
 @routine
 def _hold(job: Sweep, wave: int, depth: int, item: int) -> None:
     """A wave has `depth` tiles of each slab."""
-    waves = Waves(job.waves)
-    tile = Tile(waves.held[wave % 2 * waves.n_held + item])
-    fill(tile.sums, SLAB_HEADER, 0.0)  # its own, until it is that tile's turn
+    waves = job.waves
+    tile = waves.held[wave % 2 * waves.n_held + item]
+    tile.sums = tile.header  # until it is that tile's turn
+    fill(tile.sums, SLAB_HEADER, 0.0)
     if _respond(job, tile, item // depth, wave * depth + item % depth) and waves.transpose:
         call(waves.transpose, job, tile)
 
@@ -113,8 +108,8 @@ def _hold(job: Sweep, wave: int, depth: int, item: int) -> None:
 @routine
 def _add_range(job: Sweep, wave: int, depth: int, ranges: int, item: int, worker: int) -> None:
     """The moments of one slab's held tiles, for one of these ranges of components."""
-    waves, slab, size = Waves(job.waves), item % job.slabs, job.n_components
-    view, grains = Tile(waves.views[worker]), (size + job.grain - 1) // job.grain
+    waves, slab, size = job.waves, item % job.slabs, job.n_components
+    view, grains = waves.views[worker], (size + job.grain - 1) // job.grain
     first = item // job.slabs * grains // ranges * job.grain
     stop = min((item // job.slabs + 1) * grains // ranges * job.grain, size)
     view.sums = job.sums + slab * job.slab_size
@@ -122,38 +117,39 @@ def _add_range(job: Sweep, wave: int, depth: int, ranges: int, item: int, worker
         start = SLAB_HEADER + first * job.component_size if first else 0
         fill(view.sums + start, SLAB_HEADER + stop * job.component_size - start, 0.0)
     for at in range(slab * depth, (slab + 1) * depth):
-        tile = Tile(waves.held[wave % 2 * waves.n_held + at])
+        tile = waves.held[wave % 2 * waves.n_held + at]
         if tile.rows and not job.team.is_stopped:
             add_to(view.sums, tile.sums, 0 if first else SLAB_HEADER)
             view.first, view.rows, view.padded = tile.first, tile.rows, tile.padded
             view.x, view.by_row, view.is_transposed = tile.x, tile.by_row, tile.is_transposed
             view.weight, view.joint, view.distances = tile.weight, tile.joint, tile.distances
             view.active, view.n_active, view.label = tile.active, tile.n_active, tile.label
+            view.errors, view.reciprocals = tile.errors, tile.reciprocals
             _add_moments(job, view, first, stop)
 
 
 @routine
 def _take(job: Sweep, wave: int, depth: int, ranges: int, item: int, worker: int) -> None:
     """The last wave's moments, and then this one's E step, whose many pieces level the loads."""
-    adding = job.slabs * ranges * (wave > 0)
+    adding = job.slabs * ranges if wave else 0
     if item < adding:
         _add_range(job, wave - 1, depth, ranges, item, worker)
     else:
         _hold(job, wave, depth, item - adding)
 
 
-@routine_kernel
+@Kernel
 def sweep_in_waves(job: Sweep) -> None:
     team, slabs = job.team, job.slabs
     if are_enough(slabs, team.workers):
         for_each(team, slabs, 1, _sweep_slab, job)
         return
-    depth = Waves(job.waves).n_held // slabs
+    depth = job.waves.n_held // slabs
     ranges = min(
         (job.n_components + job.grain - 1) // job.grain, (2 * team.workers + slabs - 1) // slabs
     )
-    longest = ((job.n + slabs - 1) // slabs + job.packet) // job.tile_rows + 1
+    longest = ((job.rows.n + slabs - 1) // slabs + job.packet) // job.tile_rows + 1
     count = (longest + depth - 1) // depth
     for wave in range(count + 1):
-        items = slabs * (ranges * (wave > 0) + depth * (wave < count))
+        items = slabs * ((ranges if wave else 0) + (depth if wave < count else 0))
         for_each(team, items, 1, _take, job, wave, depth, ranges)

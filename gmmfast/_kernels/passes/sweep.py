@@ -1,17 +1,16 @@
 """One pass over an array: the kernels' face to the engine."""
 
-from functools import lru_cache
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import threads
-from ..compiler.workspace import Blueprint, Place, Workspace
-from ..threads.team import Team
-from .plan import PACKED, Program, Shape, plan_for
-from .pruning.state import Pruning, Room
+from ..compiler import new
+from .plan import PassSizes, Program, Shape, plan_for
+from .pruning_state import Pruning
 from .slabs import PACKING_STEPS, RUN_PASS
-from .tiles import DIAGONAL, FULL, SPHERICAL, Sweep
+from .tiles import DIAGONAL, FULL, N_PACKED, SPHERICAL, Sweep
 
 Packings = dict[tuple[object, ...], Sweep]
 
@@ -45,45 +44,21 @@ def is_readable(X: np.ndarray) -> bool:
     return (dtype.char in "fd" or dtype.kind in "iu") and dtype.isnative and X.flags.aligned
 
 
-def rows_of(job: Sweep, X: np.ndarray, weights: np.ndarray | None) -> None:
-    """Point a pass at these rows."""
-    if X.shape[1] != job.d or not X.flags.aligned:  # the kernels check no bounds
-        raise ValueError(f"The kernels need aligned rows of {job.d} features, not {X.shape[1]}.")
-    job.set(data=X, weights=weights)
-    job.address, job.row_bytes, job.weighted = job.data, X.strides[0], weights is not None
-    job.row_stride, job.column_stride = X.strides[0] // X.itemsize, X.strides[1] // X.itemsize
-
-
-@lru_cache(maxsize=1024)
-def _blueprint(
-    shape: Shape, program: Program, workers: int, packs: bool
-) -> tuple[Blueprint, Place]:
-    blueprint, plan = Blueprint(), plan_for(shape, program)
-    plan = plan if packs else plan._replace(packed={})
-    team, shares = blueprint.record(Team, workers=workers), blueprint.array(shape.n_components)
-    return blueprint, plan.lay_out(blueprint, workers, team=team, shares=shares)
-
-
-class Carried:
+class PassCache:
     """What passes over one array keep for the next: pruning's state, and the last workspace. On
     many cores, mapping that anew would take as long as the pass."""
 
     def __init__(self) -> None:
-        self._state: Pruning | None = None
-        self._last: tuple[Blueprint, Workspace] | None = None
+        self.pruning: Pruning | None = None  # its sizes are the same in either dtype
+        self._last: tuple[PassSizes, Sweep] | None = None
 
-    def state(self, room: Room) -> Pruning:
-        """Its room is the same in either dtype, and with any moments."""
-        if self._state is None:
-            place = room.lay_out(blueprint := Blueprint(), threads.available())
-            space = blueprint.build()
-            self._state = space.record(Pruning, space.base + place)
-        return self._state
-
-    def workspace(self, blueprint: Blueprint) -> Workspace:
-        if self._last is None or self._last[0] is not blueprint:
+    def job(self, sizes: PassSizes) -> Sweep:
+        if self._last is None or self._last[0] != sizes:
             self._last = None  # so that there are never two
-            self._last = blueprint, blueprint.build()
+            self._last = sizes, new(Sweep, sizes)
+        if room := sizes.plan.prunable:
+            self.pruning = self.pruning or new(Pruning, room._replace(workers=threads.available()))
+            self._last[1].pruning = self.pruning
         return self._last[1]
 
 
@@ -92,57 +67,54 @@ def sweep(
     weights: np.ndarray | None,
     gaussians: Gaussians,
     program: Program,
-    carried: Carried | None = None,
-    **more: object,
+    cache: PassCache | None = None,
+    given: Mapping[str, object] | None = None,
+    out: Mapping[str, np.ndarray] | None = None,
+    shares: np.ndarray | None = None,
+    about: np.ndarray | None = None,
+    only_counted: int | None = None,
 ) -> Sums:
     """Run the program on each tile of X, and merge the slabs' sums.
 
-    `more` sets further fields of the `Sweep`, where they are not None. Without `shares` no row is
-    skipped, and moments are `about` the means by default.
+    `given` has further fields of `RowsRecord`, and `out` those of `Outputs`. For the rest, see
+    `Sweep`. Without `shares` no row is skipped, and moments are `about` the means by default.
     """
     means, factors, strides, log_weights, normalised, covariances, noise, log_widths, packings = (
         gaussians
     )
     n_components, d = means.shape
-    shape = Shape(len(X), d, n_components, X.dtype)
-    program = program if carried else program._replace(prunes=0)
-    plan = plan_for(shape, program)
-    workers = threads.workers_for(plan.pieces, plan.work)
+    if X.shape[1] != d:  # the kernels check no bounds
+        raise ValueError(f"The kernels need rows of {d} features, not {X.shape[1]}.")
+    plan = plan_for(
+        Shape(len(X), d, n_components, X.dtype), program if cache else program._replace(prunes=0)
+    )
     key = program.density, program.real, normalised, log_weights is None or log_weights.tobytes()
     packings = {} if packings is None or program.moments else packings
     packed = packings.get(key)
-    blueprint, place = _blueprint(shape, program, workers, packed is None)
-    space = carried.workspace(blueprint) if carried else blueprint.build()
-    job = space.record(Sweep, space.base + place)
-    if carried and plan.room:
-        job.set(pruning=carried.state(plan.room))
-    rows_of(job, X, weights)
-    job.set(means=means, factors=factors, log_weights=log_weights)
-    if noise or (program.density and program.density.needs):
-        job.set(covariances=covariances, noise=noise, log_widths=log_widths)
-    job.about = job.means
-    job.normalised = normalised
+    sizes = PassSizes(plan, threads.workers_for(plan.pieces, plan.work), packed is None, False)
+    job = cache.job(sizes) if cache else new(Sweep, sizes)
+    job.rows.point_at(X, weights).set(**given or {})
+    job.set(means=means, about=means if about is None else about, normalised=normalised)
+    job.set(factors=factors, log_weights=log_weights)
     job.factor_stride, job.diagonal_stride = strides
-    more = {name: value for name, value in more.items() if value is not None}
-    job.set(**more).near = plan.near * ("shares" in more and "about" not in more)
+    if noise or plan.takes_gaps:
+        job.set(covariances=covariances, noise=noise, log_widths=log_widths)
+    if out:
+        job.out.set(**out)
+    if shares is not None:
+        job.set(shares=shares, near=plan.usual_near if about is None else 0.0)
+    job.only_counted = 0 if only_counted is None else only_counted + 1
     counts = new_means = scatters = np.empty(0)
     if program.moments:
-        each = {FULL: (d, d), DIAGONAL: (d,), SPHERICAL: (1,)}.get(program.moments.order, (0,))
-        counts, new_means = np.empty(n_components), np.empty((n_components, d))
-        scatters = np.empty((n_components, *each))
-        job.set(counts=counts, new_means=new_means, scatters=scatters)
-    for name in PACKED if packed is not None else ():
-        setattr(job, name, getattr(packed, name))
-    team = space.record(Team, job.team)
-    threads.launch(
-        team,
-        plan.work,
-        RUN_PASS.address(),
-        space.base + place,
-        0 if packed is None else PACKING_STEPS,
-    )
+        each = {FULL: (d, d), DIAGONAL: (d,), SPHERICAL: (1,)}.get(plan.order, (0,))
+        job.counts = counts = np.empty(n_components)
+        job.new_means = new_means = np.empty((n_components, d))
+        job.scatters = scatters = np.empty((n_components, *each))
+    if packed is not None:
+        job.copy_from(packed, "origin", N_PACKED)
+    threads.launch(RUN_PASS, plan.work, job, 0 if packed is None else PACKING_STEPS)
+    job.space.lent.clear()  # the rows and the answers are the caller's
     if packed is None and len(X) <= 1024:  # with more rows, packing is no cost worth the memory
-        vars(job).clear()  # the rows and the answers are the caller's
         packings.clear()
         packings[key] = job
     return Sums(job.log_likelihood, bool(job.inexact), counts, new_means, scatters, job.noise_count)

@@ -3,36 +3,34 @@
 LAPACK is avoided because even a tiny call leaves its threads spinning against ours.
 """
 
-import ctypes
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import threads
-from ..compiler.jit import Kernel, routine_kernel
-from ..compiler.records import Doubles, Record, data_address, fields
-from ..compiler.routines import routine
+from ..compiler import Doubles, Integers, Kernel, Record, array, constant, new, routine, shared
 from ..elementary import dot
 from ..threads.team import Team, for_each
+from .sizes import Sizes
 
 _BLOCK = 32  # rows and columns in a piece of a factorisation
 
 
-@fields
 class Update(Record):
-    team: Team
+    team: Team = shared()
     scatters: Doubles  # (K, d, d), or (K, d) for the diagonal kernel
     counts: Doubles  # (K,)
     floor: Doubles  # (d,)
     ridge: float
     clamps: int  # 0 adds the floor; 1 adds only what a column's conditional variance lacks of it
-    d: int
+    d: int = constant()
     covariances: Doubles  # scatter / count + diag(added)
     factors: Doubles  # upper triangular U with U U' = inverse(covariance); zeros on entry
-    added: Doubles  # (K, d)
-    held: Doubles  # (K,): trace(precision @ diag(added))
-    is_definite: Doubles  # (K,); zeros on entry. Where it stays so, the rest is undefined
+    added: Doubles = array("K", "d")
+    # trace(precision @ diag(added)): in effect, the directions whose variance the floor has set.
+    floored: Doubles = array("K")
+    is_definite: Integers = array("K")  # zeros on entry. Where it stays so, the rest is undefined
 
 
 @routine
@@ -71,16 +69,19 @@ def _invert(job: Update, parts: int, item: int) -> None:
 
 @routine
 def _finish(job: Update, k: int) -> None:
-    d, scale, held, is_definite = job.d, 1.0 / job.counts[k], 0.0, 1
+    d = job.d
+    scale = 1.0 / job.counts[k]
+    floored = 0.0
+    is_definite = 1
     scatter, covariance = job.scatters + k * d * d, job.covariances + k * d * d
     for i in range(d):
         row, added = job.factors + k * d * d + i * (d + 1), job.added[k * d + i]
         for j in range(d):
             covariance[i * d + j] = scatter[i * d + j] * scale
         covariance[i * d + i] += added
-        held += added * dot(row, row, d - i)
+        floored += added * dot(row, row, d - i)
         is_definite = is_definite and 0 < row[0] < math.inf
-    job.held[k], job.is_definite[k] = held, is_definite
+    job.floored[k], job.is_definite[k] = floored, is_definite
 
 
 @routine
@@ -95,11 +96,11 @@ def _eliminate_block(job: Update, block: int, left: int, item: int) -> None:
     """In one of the blocks of rows that are left: the columns of the block before this one. This
     block then has all that its own columns need."""
     first, k = (block + item % left) * _BLOCK, item // left
-    right = (block + (item % left == 0)) * _BLOCK
+    right = (block if item % left else block + 1) * _BLOCK
     _eliminate(job, k, first, min(first + _BLOCK, job.d), max(block - 1, 0) * _BLOCK, right)
 
 
-@routine_kernel
+@Kernel
 def update_full(job: Update, size: int) -> None:
     """Large matrices go in blocks, for more threads and for Ctrl-C. That changes no entry's
     arithmetic."""
@@ -115,19 +116,19 @@ def update_full(job: Update, size: int) -> None:
 
 @routine
 def _update_variances(job: Update, k: int) -> None:
-    held, is_definite = 0.0, 1
+    floored, is_definite = 0.0, 1
     for j in range(job.d):
         at = k * job.d + j
         variance = job.scatters[at] / job.counts[k]
-        job.added[at] = added = max(job.floor[j] - variance * job.clamps, 0.0)
+        job.added[at] = added = max(job.floor[j] - (variance if job.clamps else 0.0), 0.0)
         job.covariances[at] = variance = variance + added
         job.factors[at] = 1 / math.sqrt(variance)
-        held += added / variance
+        floored += added / variance
         is_definite = is_definite and 0 < variance < math.inf
-    job.held[k], job.is_definite[k] = held, is_definite
+    job.floored[k], job.is_definite[k] = floored, is_definite
 
 
-@routine_kernel
+@Kernel
 def update_diagonal(job: Update, size: int) -> None:
     for_each(job.team, size, size * job.d > 20_000, _update_variances, job)
 
@@ -135,7 +136,7 @@ def update_diagonal(job: Update, size: int) -> None:
 class Factored(NamedTuple):
     covariances: np.ndarray
     factors: np.ndarray
-    held: np.ndarray  # see `Update`
+    floored: np.ndarray  # see `Update`
     is_definite: bool  # all of them
 
 
@@ -151,25 +152,14 @@ def factorise(kernel: Kernel, scatters: np.ndarray, counts: np.ndarray, floor: F
     """With `update_full` on scatters (K, d, d), or `update_diagonal` on (K, d)."""
     n_components, d = scatters.shape[:2]
     covariances, factors = np.empty(scatters.shape), np.zeros(scatters.shape)
-    results = np.zeros((2 + d, n_components))
-    work = scatters.size * (1 + (d + 99) * (kernel is update_full))
-    team, at = Team(workers=threads.workers_for(n_components * d, work)), data_address(results)
-    job = Update(
-        team=ctypes.addressof(team),
-        ridge=floor[1],
-        clamps=floor[2],
-        d=d,
-        covariances=data_address(covariances),
-        factors=data_address(factors),
-        held=at,
-        is_definite=at + 8 * n_components,
-        added=at + 16 * n_components,
-    ).set(scatters=scatters, counts=counts, floor=floor[0])
-    threads.launch(team, work, kernel.address(), ctypes.addressof(job), n_components)
-    return Factored(covariances, factors, results[0], all(results[1].tolist()))
+    work = scatters.size * (d + 100 if kernel is update_full else 1)
+    job = new(Update, Sizes(d, n_components, threads.workers_for(n_components * d, work)))
+    job.set(scatters=scatters, counts=counts, covariances=covariances, factors=factors)
+    job.floor, job.ridge, job.clamps = floor
+    threads.launch(kernel, work, job, n_components)
+    return Factored(covariances, factors, job.floored, all(job.is_definite.tolist()))
 
 
-@fields
 class Products(Record):
     left: Doubles  # (K, m, d)
     right: Doubles  # (K, p, d)
@@ -188,11 +178,12 @@ def multiply(job: Products, item: int, worker: int) -> None:
 
 def times_transpose(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """``left @ right.mT`` for matrices or equal stacks of them, without waking BLAS's threads."""
-    (m, d), p = left.shape[-2:], right.shape[-2]
+    (m, d) = left.shape[-2:]
+    p = right.shape[-2]
     if left.size * p < 2000:  # a kernel takes 8 microseconds to set up
         return np.einsum("...ij,...kj->...ik", left, right, dtype=np.float64, order="C")
     out = np.empty((*left.shape[:-1], p))
-    job = Products(m=m, p=p, d=d).set(left=left, right=right, out=out)
+    job = Products(m=m, p=p, d=d, left=left, right=right, out=out)
     items = out.size // p
-    threads.run(multiply.address(), job, items, out.size * d)
+    threads.run(multiply, job, items, out.size * d)
     return out

@@ -9,40 +9,38 @@ obeys the model.
 
 import math
 
-from ..compiler.records import Doubles, Record, fields
-from ..compiler.routines import routine
+from ..compiler import Doubles, Record, array, micro, routine, shared
 from ..compiler.simd import Cell, Int, Pointer, Value, loop
 from ..threads.team import Team, for_each
 from ..vectors import LONG, copy, largest, scale, total
-from .model import Form, Mixture, Stats, matrices
-from .regularisation import LEAST_SHARE
+from .model import LEAST_SHARE, LayoutRecord, MixtureRecord, StatsRecord, count_behind, matrices
 
 MEMORY = 7  # moves that the curvature is learnt from; 12 saves under 5% of the passes
 
 
-@fields
 class History(Record):
-    team: Team
-    parts: Doubles  # of an inner product, one for each `LONG` elements
+    team: Team = shared()
+    parts: Doubles = array(lambda s: s.point // LONG + 1)  # of an inner product
     size: int
-    moves: Doubles  # (MEMORY, size): from each point to the next
-    changes: Doubles  # (MEMORY, size): by how much EM's step shrank over that move
-    curvatures: Doubles  # (MEMORY,)
-    coefficients: Doubles  # (MEMORY,)
+    moves: Doubles = array(MEMORY, "point", is_zeroed=False)  # from each point to the next
+    changes: Doubles = array(MEMORY, "point", is_zeroed=False)  # how EM's step shrank over each
+    curvatures: Doubles = array(MEMORY)
+    coefficients: Doubles = array(MEMORY)
     newest: int
     pairs: int
     has_point: int
     has_trial: int
-    point: Doubles  # that the last accepted mixture is from
-    trial: Doubles  # that the mixture under trial is from
-    step: Doubles  # EM's, from `point`
-    metric: Doubles
-    direction: Doubles
+    point: Doubles = array("point")  # that the last accepted mixture is from
+    trial: Doubles = array("point")  # that the mixture under trial is from
+    step: Doubles = array("point")  # EM's, from `point`
+    metric: Doubles = array("point")
+    direction: Doubles = array("point")
     slope: float  # of the log-likelihood, along the direction
     length: float  # of the next jump, in directions
     push: float
 
 
+@micro
 def _metric_sum(a: Pointer, b: Pointer, metric: Pointer, size: Int) -> Value:
     whole, partial = size - size % a.lanes, Cell(a.splat(0, a.lanes))
     for i in loop(0, whole, a.lanes):
@@ -53,6 +51,7 @@ def _metric_sum(a: Pointer, b: Pointer, metric: Pointer, size: Int) -> Value:
     return result
 
 
+@micro
 def _combination(out: Pointer, a: Pointer, b: Pointer, factor: Value | float, size: Int) -> None:
     whole = size - size % a.lanes
     for start, stop, lanes in (0, whole, a.lanes), (whole, size, 1):
@@ -89,75 +88,90 @@ def _combine(history: History, out: Doubles, a: Doubles, b: Doubles, factor: flo
 
 
 @routine
-def _length(form: Form, size: int) -> int:
+def _length(layout: LayoutRecord, size: int) -> int:
     """Of a point without noise."""
-    return size * (1 + form.d) + matrices(form, size) * form.cell
+    return size * (1 + layout.d) + matrices(layout, size) * layout.cell
 
 
 @routine
-def _covariance_of(form: Form, stats: Stats, weight: float, out: Doubles, k: int) -> None:
-    behind = weight if form.is_shared else max(stats.counts[k], LEAST_SHARE * weight)
-    at = k * form.cell
-    scale(out + at, stats.scatters + at, 1 / behind, form.cell)
+def _covariance_of(
+    layout: LayoutRecord, stats: StatsRecord, weight: float, out: Doubles, k: int
+) -> None:
+    at = k * layout.cell
+    scale(out + at, stats.scatters + at, 1 / count_behind(layout, stats, k, weight), layout.cell)
 
 
 @routine
-def point_of(team: Team, form: Form, stats: Stats, out: Doubles) -> None:
-    size, weight, count = stats.size, total(stats.counts, stats.size), matrices(form, stats.size)
+def point_of(team: Team, layout: LayoutRecord, stats: StatsRecord, out: Doubles) -> None:
+    size = stats.size
+    weight = total(stats.counts, stats.size)
+    count = matrices(layout, stats.size)
     for k in range(size):
         out[k] = math.log(max(stats.counts[k], LEAST_SHARE * weight))
-    copy(out + size, stats.means, size * form.d)
-    out[_length(form, size)] = math.log(max(stats.noise, LEAST_SHARE * weight))
-    covariances = out + size * (1 + form.d)
+    copy(out + size, stats.means, size * layout.d)
+    out[_length(layout, size)] = math.log(max(stats.noise, LEAST_SHARE * weight))
+    covariances = out + size * (1 + layout.d)
     for_each(
-        team, count, count * form.cell > LONG, _covariance_of, form, stats, weight, covariances
+        team, count, count * layout.cell > LONG, _covariance_of, layout, stats, weight, covariances
     )
 
 
 @routine
-def _scatter_of(form: Form, covariances: Doubles, weight: float, out: Stats, k: int) -> None:
-    behind, at = weight if form.is_shared else out.counts[k], k * form.cell
-    scale(out.scatters + at, covariances + at, behind, form.cell)
+def _scatter_of(
+    layout: LayoutRecord, covariances: Doubles, weight: float, out: StatsRecord, k: int
+) -> None:
+    behind = weight if layout.is_shared else out.counts[k]
+    at = k * layout.cell
+    scale(out.scatters + at, covariances + at, behind, layout.cell)
 
 
 @routine
-def stats_at(history: History, form: Form, like: Stats, out: Stats) -> int:
+def stats_at(history: History, layout: LayoutRecord, like: StatsRecord, out: StatsRecord) -> int:
     """At the trial point. Returns whether no variance is negative."""
     team, point = history.team, history.trial
-    size, weight, count = like.size, total(like.counts, like.size), matrices(form, like.size)
-    highest, covariances, out.size = point[largest(point, size)], point + size * (1 + form.d), size
+    size = like.size
+    weight = total(like.counts, like.size)
+    count = matrices(layout, like.size)
+    highest = point[largest(point, size)]
+    covariances = point + size * (1 + layout.d)
+    out.size = size
     for k in range(size):
         out.counts[k] = math.exp(point[k] - highest)
-    end = _length(form, size)
+    end = _length(layout, size)
     noise = math.exp(point[end] - highest) if history.size > end else 0.0
     unit = (weight + like.noise) / (total(out.counts, size) + noise)
     scale(out.counts, out.counts, unit, size)
     out.noise = noise * unit
     weight += like.noise - out.noise
-    copy(out.means, point + size, size * form.d)
-    for_each(team, count, count * form.cell > LONG, _scatter_of, form, covariances, weight, out)
+    copy(out.means, point + size, size * layout.d)
+    for_each(team, count, count * layout.cell > LONG, _scatter_of, layout, covariances, weight, out)
     for k in range(count):
-        for j in range(form.width):
-            if not out.scatters[k * form.cell + j * form.step] >= 0:
+        for j in range(layout.width):
+            if not out.scatters[k * layout.cell + j * layout.step] >= 0:
                 return 0
     return 1
 
 
 @routine
 def _fill_metric(
-    metric: Doubles, form: Form, stats: Stats, weight: float, mixture: Mixture, k: int
+    metric: Doubles,
+    layout: LayoutRecord,
+    stats: StatsRecord,
+    weight: float,
+    mixture: MixtureRecord,
+    k: int,
 ) -> None:
     """In it no column's units count."""
-    size, d = stats.size, form.d
+    size, d = stats.size, layout.d
     metric[k] = count = max(stats.counts[k], LEAST_SHARE * weight)
-    covariance = mixture.covariances + (0 if form.is_shared else k * form.cell)
-    firsts, seconds = metric + size + k * d, metric + size * (1 + d) + k * form.cell
+    covariance = mixture.covariances + k * layout.stride
+    firsts, seconds = metric + size + k * d, metric + size * (1 + d) + k * layout.cell
     for j in range(d):
-        firsts[j] = count / covariance[j * form.step * (form.width == d)]
-    half = (weight if form.is_shared else count) / count * (d / form.width) / 2
-    for j in range(form.width * (k < matrices(form, size))):
-        if form.is_square:
-            scale(seconds + j * d, firsts, half / covariance[j * form.step], d)
+        firsts[j] = count / covariance[j * layout.column_step]
+    half = count_behind(layout, stats, k, weight) / count * (d / layout.width) / 2
+    for j in range(layout.width if k < matrices(layout, size) else 0):
+        if layout.is_square:
+            scale(seconds + j * d, firsts, half / covariance[j * layout.step], d)
         else:
             seconds[j] = firsts[j] * half / covariance[j]
 
@@ -169,14 +183,13 @@ def find_direction(history: History) -> None:
     _combine(history, out, history.step, history.step, 0.0)
     curvatures[0] = 1.0
     for i in range(history.pairs):
-        at = (history.newest + MEMORY - i) % MEMORY * size
+        at = (history.newest - i) % MEMORY * size
         curvatures[i] = _inner(history, history.moves + at, history.changes + at)
         if curvatures[i] > 0:
             history.coefficients[i] = _inner(history, history.moves + at, out) / curvatures[i]
             _combine(history, out, out, history.changes + at, -history.coefficients[i])
-    for later in range(history.pairs):
-        i = history.pairs - 1 - later
-        at = (history.newest + MEMORY - i) % MEMORY * size
+    for i in range(history.pairs - 1, -1, -1):
+        at = (history.newest - i) % MEMORY * size
         if curvatures[i] > 0:
             back = _inner(history, history.changes + at, out) / curvatures[i]
             _combine(history, out, out, history.moves + at, history.coefficients[i] - back)
@@ -186,14 +199,17 @@ def find_direction(history: History) -> None:
 
 
 @routine
-def learn(history: History, form: Form, stats: Stats, mixture: Mixture) -> None:
+def learn(
+    history: History, layout: LayoutRecord, stats: StatsRecord, mixture: MixtureRecord
+) -> None:
     """From the statistics at the trial's mixture, which has been accepted."""
-    history.size = size = _length(form, stats.size) + (mixture.noise > 0)
-    history.metric[_length(form, stats.size)] = stats.noise
-    history.newest, team = (history.newest + 1) % MEMORY, history.team
+    history.size = size = _length(layout, stats.size) + (1 if mixture.noise > 0 else 0)
+    history.metric[_length(layout, stats.size)] = stats.noise
+    history.newest = (history.newest + 1) % MEMORY
+    team = history.team
     move, change = history.moves + history.newest * size, history.changes + history.newest * size
     before, step = history.step, history.direction  # the direction is found anew
-    point_of(team, form, stats, step)
+    point_of(team, layout, stats, step)
     _combine(history, step, step, history.trial, -1.0)
     if history.has_point:
         history.pairs = min(history.pairs + 1, MEMORY)
@@ -203,7 +219,7 @@ def learn(history: History, form: Form, stats: Stats, mixture: Mixture) -> None:
     history.point, history.trial, history.has_point = history.trial, history.point, 1
     weight = total(stats.counts, stats.size)
     for_each(
-        team, stats.size, size > LONG, _fill_metric, history.metric, form, stats, weight, mixture
+        team, stats.size, size > LONG, _fill_metric, history.metric, layout, stats, weight, mixture
     )
     find_direction(history)
 

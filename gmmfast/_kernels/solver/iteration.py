@@ -2,25 +2,35 @@
 
 import math
 
-from ..compiler.jit import routine_kernel
-from ..compiler.records import Doubles, Integers, Record, fields
-from ..compiler.routines import routine
-from .accumulation import EStep, accumulate
+from ..compiler import Doubles, Integers, Kernel, Record, array, part, routine, shared
+from ..passes.tiles import RowsRecord
+from ..threads.team import Team
+from .accumulation import EStepRecord, accumulate
 from .extrapolation import History, aim, learn, point_of, stats_at
-from .model import Mixture, Stats
+from .model import LayoutRecord, MixtureRecord, StatsRecord
 from .mstep import estimate
-from .regularisation import Objective, log_prior
+from .regularisation import ObjectiveRecord, log_prior
 
 RING = 256  # bounds that a run holds, so a driver must read them at least this often
+# When to stop: see `tolerance`.
 _WINDOW = 3  # steps whose gains are summed, since jumps gain in bursts
+_NATS_PER_PARAMETER, _ONE_NAT_AT = 0.02, 250  # the second is in parameters
+_COARSEST, _FINEST = 2e-4, 1e-11  # per row: a fifth of scikit-learn's, and above rounding
+_FLAT = 1e-3  # of the tolerance: one step that gains less needs no window
+# How a jump is shortened, within the usual safeguards of a line search (Nocedal and Wright, 3.5).
+_LEAST_KEPT, _MOST_KEPT = 0.1, 0.5  # of its length, after a lower bound
+_SHORTENING, _MOST_SHORTENINGS = 0.3, 3  # after an indefinite covariance
+# Components coincide within this many sd, if they have rows enough to show it.
+_COINCIDENT, _LEAST_ROWS = 0.2, 4
 RUNNING, CONVERGED, EXHAUSTED, ILL_DEFINED, OVERFLOWED = range(5)
 
 
-@fields
 class Run(Record):
-    objective: Objective
-    estep: EStep
-    history: History
+    team: Team = shared()
+    rows: RowsRecord = shared()
+    objective: ObjectiveRecord = shared()
+    estep: EStepRecord = part(lambda s: s.program and s)
+    history: History = part()
     is_accelerated: int  # otherwise scikit-learn's rule: until one step changes the bound by < tol
     tol: float
     max_iter: int
@@ -30,18 +40,18 @@ class Run(Record):
     n_iter: int
     bound: float  # of the mixture under trial
     last_bound: float
-    bounds: Doubles  # (RING,)
-    mixture: Mixture  # under trial; in the end, the answer
-    stats: Stats  # at it
-    kept: Mixture  # the last on the record
-    kept_stats: Stats
-    proposal: Stats  # what the next mixture is estimated from: `jump` or `kept_stats`
-    jump: Stats
+    bounds: Doubles = array(RING)
+    mixture: MixtureRecord = part()  # under trial; in the end, the answer
+    stats: StatsRecord = part()  # at it
+    kept: MixtureRecord = part()  # the last on the record
+    kept_stats: StatsRecord = part()
+    proposal: StatsRecord  # what the next mixture is estimated from: `jump` or `kept_stats`
+    jump: StatsRecord = part(lambda s: s if s.is_accelerated else None)
     has_jumped: int
     refusals: int  # of jumps since the last step on the record, for a lower bound
     shortenings: int  # of this jump, for an indefinite covariance
     at_peak: int  # the kept mixture's own step loses, so it is the answer
-    partners: Integers  # (K,): the component that each coincides with, or itself
+    partners: Integers = array("K")  # the component that each coincides with, or itself
 
 
 @routine
@@ -53,15 +63,23 @@ def tolerance(size: float, n_parameters: int) -> float:
     gain 1e-3, and steps are cheap: the cube leaves 1 fit in 200 over 0.1 nats short of where plain
     EM ends, and ten times as much leaves 15.
     """
-    share = n_parameters / 250
-    return max(min(min(0.02 * n_parameters, share * share * share) / size, 2e-4), 1e-11)
+    share = n_parameters / _ONE_NAT_AT
+    nats = min(_NATS_PER_PARAMETER * n_parameters, share * share * share)
+    return max(min(nats / size, _COARSEST), _FINEST)
+
+
+@routine
+def start_from(run: Run, stats: StatsRecord) -> int:
+    """Their M step, as `run.mixture`. Returns whether it is positive definite."""
+    run.kept.size = 0
+    return estimate(run.objective, stats, run.kept, run.mixture)
 
 
 @routine
 def restart(run: Run, is_accelerated: int, tol: float, max_iter: int) -> None:
     """From `run.mixture`."""
     run.is_accelerated, run.tol, run.max_iter, run.pause = is_accelerated, tol, max_iter, max_iter
-    run.status, run.last_bound, run.bound_per_nat = RUNNING, -math.inf, 1 / run.estep.weight
+    run.status, run.last_bound, run.bound_per_nat = RUNNING, -math.inf, 1 / run.rows.weight
     run.n_iter = run.has_jumped = run.refusals = run.at_peak = 0
     history = run.history
     history.pairs = history.has_point = history.has_trial = 0
@@ -70,61 +88,60 @@ def restart(run: Run, is_accelerated: int, tol: float, max_iter: int) -> None:
 @routine
 def accept(run: Run) -> None:
     """Take in a pass. A step that would lower the bound is not taken."""
-    gain, history, run.shortenings = run.bound - run.last_bound, run.history, 0
+    gain = run.bound - run.last_bound
+    history = run.history
+    run.shortenings = 0
     if gain < 0 and run.has_jumped:
         # Back to the top of the parabola through both bounds, with the slope at the first.
         rise = history.slope * history.length * run.bound_per_nat
-        history.length *= min(0.5, max(0.1, rise / (2 * (rise - gain))))
+        history.length *= min(_MOST_KEPT, max(_LEAST_KEPT, rise / (2 * (rise - gain))))
         run.refusals += 1
         return
     # Rounding, or a regulariser outside the compiled M step, can make EM's own step lose.
     if gain < 0 and run.is_accelerated and run.n_iter and (run.kept.is_estimate or -gain < run.tol):
         run.status, run.at_peak = CONVERGED, 1
         return
-    run.kept, run.mixture, run.kept_stats, run.stats = (
-        run.mixture,
-        run.kept,
-        run.stats,
-        run.kept_stats,
-    )
+    run.kept, run.mixture = run.mixture, run.kept
+    run.kept_stats, run.stats = run.stats, run.kept_stats
     run.bounds[run.n_iter % RING] = run.last_bound = run.bound
-    run.n_iter, run.refusals, is_flat = run.n_iter + 1, 0, abs(gain) < run.tol
+    run.n_iter = run.n_iter + 1
+    run.refusals = 0
+    is_flat = abs(gain) < run.tol
     if run.is_accelerated:
-        is_flat = abs(gain) < 1e-3 * run.tol
+        is_flat = abs(gain) < _FLAT * run.tol
         if run.n_iter > 2 * _WINDOW:
             is_flat = is_flat or run.bound - run.bounds[(run.n_iter - 1 - _WINDOW) % RING] < run.tol
     if is_flat or run.n_iter >= run.max_iter:
         run.status = CONVERGED if is_flat else EXHAUSTED
     elif history.has_trial:
-        learn(history, run.objective.form, run.kept_stats, run.kept)
+        learn(history, run.objective.layout, run.kept_stats, run.kept)
 
 
 @routine
 def propose(run: Run) -> None:
     """Choose the statistics for the next M step. Called again, it shortens a jump that failed."""
-    history, form = run.history, run.objective.form
+    history, layout = run.history, run.objective.layout
     run.proposal, run.has_jumped = run.kept_stats, 0
     if run.status != RUNNING or not run.is_accelerated:
         return
     if run.refusals > 1 or not history.slope > 0:
         history.pairs, history.push = 0, 1.0
-    while history.pairs and run.shortenings < 3:
-        history.length *= 0.3 if run.shortenings else 1.0
+    while history.pairs and run.shortenings < _MOST_SHORTENINGS:
+        history.length *= _SHORTENING if run.shortenings else 1.0
         run.shortenings += 1
         aim(history)
-        if stats_at(history, form, run.kept_stats, run.jump):
+        if stats_at(history, layout, run.kept_stats, run.jump):
             run.proposal, run.has_jumped = run.jump, 1
             return
-    point_of(history.team, form, run.kept_stats, history.trial)
+    point_of(history.team, layout, run.kept_stats, history.trial)
     history.has_trial = 1
 
 
 @routine
 def advance(run: Run) -> None:
     """All that follows a pass, for an objective whose M step is compiled."""
-    run.bound = (
-        run.stats.log_likelihood + log_prior(run.objective, run.mixture)
-    ) / run.estep.weight
+    nats = run.stats.log_likelihood + log_prior(run.objective, run.mixture)
+    run.bound = nats / run.rows.weight
     if not abs(run.bound) < math.inf:
         run.status = OVERFLOWED
         return
@@ -142,52 +159,53 @@ def advance(run: Run) -> None:
 
 @routine
 def iterate(run: Run) -> None:
-    form = run.objective.form
-    while (
-        run.status == RUNNING
-        and run.n_iter < run.pause
-        and not run.objective.scratch.team.is_stopped
-    ):
-        accumulate(run.estep, form, run.mixture, form, run.stats)
+    layout = run.objective.layout
+    while run.status == RUNNING and run.n_iter < run.pause and not run.team.is_stopped:
+        accumulate(run.estep, layout, run.mixture, layout, run.stats)
         advance(run)
 
 
 @routine
+def _coincide(layout: LayoutRecord, mixture: MixtureRecord, a: int, b: int) -> int:
+    """In mean and spread. Such components are at a saddle."""
+    for j in range(layout.d):
+        variances = mixture.covariances + j * layout.column_step
+        spread = math.sqrt(variances[a * layout.stride])
+        gap = abs(math.sqrt(variances[b * layout.stride]) - spread)
+        gap += abs(mixture.means[a * layout.d + j] - mixture.means[b * layout.d + j])
+        if not gap < _COINCIDENT * spread:
+            return 0
+    return 1
+
+
+@routine
 def _pair_coincident(run: Run) -> None:
-    """Components within a fifth of a standard deviation in mean and spread are at a saddle."""
-    form, mixture, partners = run.objective.form, run.mixture, run.partners
-    for k in range(mixture.size):
+    size, partners, counts = run.mixture.size, run.partners, run.kept_stats.counts
+    for k in range(size):
         partners[k] = k
-    for a in range(mixture.size):
-        for b in range(a + 1, mixture.size):
-            is_close = partners[a] == a and partners[b] == b
-            for j in range(form.d * is_close):
-                at, stride = j % form.width * form.step, 0 if form.is_shared else form.cell
-                spread = math.sqrt(mixture.covariances[a * stride + at])
-                gap = abs(math.sqrt(mixture.covariances[b * stride + at]) - spread)
-                gap += abs(mixture.means[a * form.d + j] - mixture.means[b * form.d + j])
-                is_close = gap < 0.2 * spread
-                if not is_close:
-                    break
-            if is_close and min(run.kept_stats.counts[a], run.kept_stats.counts[b]) >= 4:
-                partners[a], partners[b] = b, a
+    for a in range(size):
+        for b in range(a + 1, size):
+            are_free = (
+                partners[a] == a and partners[b] == b and min(counts[a], counts[b]) >= _LEAST_ROWS
+            )
+            if are_free and _coincide(run.objective.layout, run.mixture, a, b):
+                partners[a] = b
+                partners[b] = a
 
 
 ITERATE, ADVANCE, ACCEPT, PROPOSE, PAIR, START, SCORE = range(7)
 
 
-@routine_kernel
+@Kernel
 def take_step(run: Run, step: int) -> None:
     """One kernel for them all, since they share most of their code."""
     if step == START:  # from `run.proposal`, to the end
-        run.kept.size = 0
-        run.status = (
-            RUNNING if estimate(run.objective, run.proposal, run.kept, run.mixture) else ILL_DEFINED
-        )
-    if step == ITERATE or step == START:  # noqa: SIM109
+        run.status = RUNNING if start_from(run, run.proposal) else ILL_DEFINED
+        iterate(run)
+    elif step == ITERATE:
         iterate(run)
     elif step == SCORE:
-        accumulate(run.estep, run.objective.form, run.mixture, run.objective.form, run.stats)
+        accumulate(run.estep, run.objective.layout, run.mixture, run.objective.layout, run.stats)
     elif step == ADVANCE:
         advance(run)
     elif step == ACCEPT:

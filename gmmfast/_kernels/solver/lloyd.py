@@ -2,16 +2,22 @@
 
 import math
 
-from ..compiler.jit import routine_kernel
-from ..compiler.records import Doubles, Record, fields
-from ..compiler.routines import routine
+from ..compiler import Doubles, Integers, Kernel, Record, array, constant, part, routine, shared
+from ..compiler.simd import wrapped
+from ..passes import centroids, densities, responsibilities
+from ..passes.plan import Program
 from ..passes.slabs import run_pass
-from ..passes.tiles import Sweep
+from ..passes.tiles import RowsRecord, Sweep
+from ..threads.team import Team
 from ..vectors import copy, largest, put, scale, total
-from .accumulation import Rows, point_at
+
+_TWO_TO_53 = 2**53
+MOST_STEPS, TOLERANCE = 300, 1e-4  # scikit-learn's
+POTENTIALS = Program(densities.SPHERICAL_DENSITY, (), centroids.POTENTIALS)
+ASSIGN = responsibilities.classify, responsibilities.write_labels, responsibilities.write_peaks
+TALLY = Program(densities.SPHERICAL_DENSITY, ASSIGN, centroids.TALLY)
 
 
-@fields
 class Random(Record):
     """The given uniform numbers, and then those of a linear congruential generator."""
 
@@ -22,28 +28,65 @@ class Random(Record):
 
 
 @routine
+def seed_of(first: float) -> int:
+    """The generator's state, from the first of the given numbers."""
+    return int(first * _TWO_TO_53)
+
+
+@routine
+def reseed(random: Random, count: int) -> None:
+    """To use this many of the given numbers."""
+    random.n_given = count
+    random.used = 0
+    random.state = seed_of(random.given[0])
+
+
+@routine
 def uniform(random: Random) -> float:
     random.used += 1
     if random.used <= random.n_given:
         return random.given[random.used - 1]
-    random.state = random.state * 6364136223846793005 + 1442695040888963407
-    return (random.state >> 11) / 9007199254740992.0
+    random.state = wrapped(random.state * 6364136223846793005 + 1442695040888963407)
+    return (random.state >> 11 & _TWO_TO_53 - 1) / _TWO_TO_53
 
 
-@fields
 class KMeans(Record):
-    seeding: Sweep  # its `given` is each row's distance so far, and its `out` each trial's
-    tallying: Sweep  # its `labels` and `out` are the rows' labels, and minus their distances
-    random: Random
-    size: int
-    centres: Doubles  # (K, d)
-    tried: Doubles  # (trials, d)
-    sums: Doubles  # (n,)
+    team: Team = shared()
+    rows: RowsRecord = shared()
+    random: Random = shared()
+    seeding: Sweep = part(lambda s: s._replace(K=n_trials(s.K)).of_pass(POTENTIALS))
+    tallying: Sweep = part(lambda s: s.of_pass(TALLY))
+    size: int = constant("K")
+    centres: Doubles = array("K", "d")
+    new_centres: Doubles = array(lambda s: s.K + 1, "d")
+    counts: Doubles = array(lambda s: s.K + 1)
+    factors: Doubles = array(lambda s: s.K + 1)
+    zeros: Doubles = array(lambda s: s.K + 1)
+    tried: Doubles = array(lambda s: n_trials(s.K), "d")
+    closest: Doubles = array("n")  # each row's weight times its squared distance, so far
+    potentials: Doubles = array(lambda s: n_trials(s.K), "n")  # the same, with each trial
+    sums: Doubles = array("n")
+    labels: Integers = array("n")
+    peaks: Doubles = array("n")  # minus the rows' squared distances
     is_finite: int
 
 
 @routine
-def copy_row(out: Doubles, rows: Rows, i: int, d: int) -> None:
+def _prepare(job: KMeans, sweep: Sweep, centres: Doubles) -> None:
+    sweep.rows = job.rows
+    sweep.means = sweep.about = centres
+    sweep.factors = job.factors
+    sweep.log_weights = job.zeros
+    sweep.counts = job.counts
+    sweep.new_means = job.new_centres
+    sweep.out.closest = job.closest
+    sweep.out.potentials = job.potentials
+    sweep.out.labels = job.labels
+    sweep.out.peaks = job.peaks
+
+
+@routine
+def copy_row(out: Doubles, rows: RowsRecord, i: int, d: int) -> None:
     for j in range(d):
         out[j] = rows.X[i * rows.row_stride + j * rows.column_stride]
 
@@ -81,13 +124,15 @@ def n_uniforms(size: int) -> int:
 
 
 @routine
-def seed(job: KMeans, rows: Rows) -> None:
+def seed(job: KMeans) -> None:
     """Each centre is the best of a few rows drawn by weight times squared distance."""
-    sweep, n, d, trials = job.seeding, rows.n, job.seeding.d, 1
-    point_at(sweep, rows)
-    put(sweep.given, 1.0, n)
-    _run_sums(job.sums, rows.weights if rows.weighted else sweep.given, n)
-    put(sweep.given, math.inf, n)
+    sweep, rows = job.seeding, job.rows
+    n, d = rows.n, sweep.d
+    trials = 1
+    _prepare(job, sweep, job.tried)
+    put(job.closest, 1.0, n)
+    _run_sums(job.sums, rows.weights if rows.weighted else job.closest, n)
+    put(job.closest, math.inf, n)
     put(sweep.factors, 1.0, n_trials(job.size))
     for k in range(job.size):
         for trial in range(trials):
@@ -100,23 +145,24 @@ def seed(job: KMeans, rows: Rows) -> None:
         job.is_finite = (job.is_finite or not k) and abs(sweep.counts[best]) < math.inf
         copy(job.centres + k * d, job.tried + best * d, d)
         if k + 1 < job.size and not sweep.team.is_stopped:
-            copy(sweep.given, sweep.out + best * n, n)
-            _run_sums(job.sums, sweep.given, n)
+            copy(job.closest, job.potentials + best * n, n)
+            _run_sums(job.sums, job.closest, n)
 
 
 @routine
-def _refill(job: KMeans, rows: Rows, k: int) -> None:
+def _refill(job: KMeans, rows: RowsRecord, k: int) -> None:
     """An empty cluster takes the row that is farthest from any centre."""
     sweep, d, farthest = job.tallying, job.tallying.d, 0
     for i in range(rows.n):
-        if sweep.out[i] < sweep.out[farthest]:
+        if job.peaks[i] < job.peaks[farthest]:
             farthest = i
-    if sweep.out[farthest] < 0:
-        label, weight = sweep.labels[farthest], rows.weights[farthest] if rows.weighted else 1.0
+    if job.peaks[farthest] < 0:
+        label = job.labels[farthest]
+        weight = rows.weights[farthest] if rows.weighted else 1.0
         row, mean = sweep.new_means + k * d, sweep.new_means + label * d
         copy_row(row, rows, farthest, d)
-        sweep.out[farthest], sweep.counts[label] = 0.0, sweep.counts[label] - weight
-        for j in range(d * (sweep.counts[label] > 0)):
+        job.peaks[farthest], sweep.counts[label] = 0.0, sweep.counts[label] - weight
+        for j in range(d if sweep.counts[label] > 0 else 0):
             mean[j] += (mean[j] - row[j]) * (weight / sweep.counts[label])
 
 
@@ -137,16 +183,23 @@ def _variance(job: KMeans) -> float:
 
 
 @routine
-def lloyd(job: KMeans, rows: Rows, max_iter: int, tol: float) -> None:
+def lloyd(job: KMeans, max_iter: int, tol: float) -> None:
     """Until the centres' squared moves sum to less than `tol` times the mean variance. The labels
     are then those of the last centres."""
-    sweep, size, d, unit, moved, limit = job.tallying, job.size, job.tallying.d, 1.0, math.inf, 0.0
-    point_at(sweep, rows)
-    sweep.n_components, near, sweep.near = size, sweep.near, 0.0
+    sweep = job.tallying
+    size = job.size
+    d = job.tallying.d
+    unit = 1.0
+    moved = math.inf
+    limit = 0.0
+    rows = job.rows
+    _prepare(job, sweep, job.centres)
+    sweep.n_components = size
+    sweep.near = 0.0
     for step in range(max_iter + 1):
         put(sweep.factors, 1 / unit, size)
         run_pass(sweep, 0)
-        sweep.near = near
+        sweep.near = sweep.usual_near
         if step == max_iter or moved <= limit or sweep.team.is_stopped:
             break
         if not step:
@@ -158,17 +211,17 @@ def lloyd(job: KMeans, rows: Rows, max_iter: int, tol: float) -> None:
             if not sweep.counts[k]:
                 _refill(job, rows, k)
         for at in range(size * d):
-            moved += (sweep.new_means[at] - job.centres[at]) * (
-                sweep.new_means[at] - job.centres[at]
-            )
+            move = sweep.new_means[at] - job.centres[at]
+            moved += move * move
         copy(job.centres, sweep.new_means, size * d)
         if moved <= 1e-20 * limit:  # no label changed
             break
 
 
-@routine_kernel
-def cluster(job: KMeans, rows: Rows, max_iter: int) -> None:
+@Kernel
+def cluster(job: KMeans, max_iter: int) -> None:
     """As scikit-learn's `KMeans`; with no iterations, its `kmeans_plusplus`."""
-    seed(job, rows)
+    reseed(job.random, n_uniforms(job.size))
+    seed(job)
     if max_iter and job.is_finite:
-        lloyd(job, rows, max_iter, 1e-4)
+        lloyd(job, max_iter, TOLERANCE)

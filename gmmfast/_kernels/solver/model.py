@@ -2,154 +2,177 @@
 
 import math
 
-from ..compiler.records import Doubles, Record, fields
-from ..compiler.routines import routine
+from ..compiler import Doubles, Record, array, constant, routine, shared
 from ..threads.team import Team
 from ..vectors import add, copy, inner, put, total
 
-
-@fields
-class Form(Record):
-    """A layout, for d columns."""
-
-    team: Team  # loops of d^3 steps end when it is stopped
-    d: int
-    width: int  # of a diagonal
-    cell: int  # elements in a matrix
-    step: int  # along its diagonal
-    is_square: int
-    is_shared: int
-    update: int  # the kernel that factorises it
+# No count is below this share, so that an empty component keeps a weight and a finite logarithm.
+LEAST_SHARE = 1e-100
 
 
-@fields
-class Stats(Record):
+class LayoutRecord(Record):
+    team: Team = shared()  # loops of d^3 steps end when it is stopped
+    d: int = constant()
+    width: int = constant(lambda s: s.layout.width(s.d))  # of a diagonal
+    cell: int = constant()  # elements in a matrix
+    step: int = constant(lambda s: s.layout.by_column.strides(s.d)[1])  # along its diagonal
+    # From one component's matrix to the next, and from one column's variance: zero if they share.
+    stride: int = constant(lambda s: s.layout.strides(s.d)[0])
+    column_step: int = constant(lambda s: s.layout.strides(s.d)[1])
+    is_square: int = constant(lambda s: s.layout.is_square)
+    is_shared: int = constant(lambda s: s.layout.is_shared)
+    update: int = constant(lambda s: s.layout.update.address())  # the kernel that factorises it
+
+
+class StatsRecord(Record):
     size: int
     log_likelihood: float
     noise: float  # its count
-    counts: Doubles
-    means: Doubles
-    scatters: Doubles
+    counts: Doubles = array("K")
+    means: Doubles = array("K", "d")
+    scatters: Doubles = array("matrices", is_zeroed=False)
 
 
-@fields
-class Mixture(Record):
+class MixtureRecord(Record):
     size: int
     is_estimate: int
     has_axes: int
-    held: float  # the most of any component: see `update.Update`
+    floored: float  # the most of any component: see `cholesky.Update`
     noise: float  # its weight
-    log_widths: Doubles  # see `Sweep`; shared, not copied
-    weights: Doubles
-    log_weights: Doubles
-    means: Doubles
-    covariances: Doubles
-    factors: Doubles
-    axes: Doubles
+    log_widths: Doubles  # see `Sweep`
+    weights: Doubles = array("K")
+    log_weights: Doubles = array("K")
+    means: Doubles = array("K", "d")
+    covariances: Doubles = array("matrices", is_zeroed=False)
+    factors: Doubles = array("matrices")
+    axes: Doubles = array(lambda s: s.matrices if s.model.has_axes else 0)
 
 
 @routine
-def matrices(form: Form, size: int) -> int:
-    return 1 if form.is_shared else size
+def matrices(layout: LayoutRecord, size: int) -> int:
+    return 1 if layout.is_shared else size
 
 
 @routine
-def copy_stats(form: Form, out: Stats, source: Stats) -> None:
+def count_behind(layout: LayoutRecord, stats: StatsRecord, k: int, weight: float) -> float:
+    """Of matrix k, in statistics of this weight."""
+    return weight if layout.is_shared else max(stats.counts[k], LEAST_SHARE * weight)
+
+
+@routine
+def copy_stats(layout: LayoutRecord, out: StatsRecord, source: StatsRecord) -> None:
     out.size, out.log_likelihood, out.noise = source.size, source.log_likelihood, source.noise
     copy(out.counts, source.counts, source.size)
-    copy(out.means, source.means, source.size * form.d)
-    copy(out.scatters, source.scatters, matrices(form, source.size) * form.cell)
+    copy(out.means, source.means, source.size * layout.d)
+    copy(out.scatters, source.scatters, matrices(layout, source.size) * layout.cell)
 
 
 @routine
-def copy_component(form: Form, out: Stats, place: int, source: Stats, k: int) -> None:
+def copy_component(
+    layout: LayoutRecord, out: StatsRecord, place: int, source: StatsRecord, k: int
+) -> None:
     """A shared scatter stays as it is."""
     out.counts[place] = source.counts[k]
-    copy(out.means + place * form.d, source.means + k * form.d, form.d)
-    if not form.is_shared:
-        copy(out.scatters + place * form.cell, source.scatters + k * form.cell, form.cell)
+    copy(out.means + place * layout.d, source.means + k * layout.d, layout.d)
+    if not layout.is_shared:
+        copy(out.scatters + place * layout.cell, source.scatters + k * layout.cell, layout.cell)
 
 
 @routine
-def copy_mixture(form: Form, out: Mixture, source: Mixture) -> None:
-    size, elements = source.size, matrices(form, source.size) * form.cell
+def copy_mixture(layout: LayoutRecord, out: MixtureRecord, source: MixtureRecord) -> None:
+    size, elements = source.size, matrices(layout, source.size) * layout.cell
     out.size, out.is_estimate, out.has_axes = size, source.is_estimate, source.has_axes
-    out.held, out.noise, out.log_widths = source.held, source.noise, source.log_widths
+    out.floored, out.noise, out.log_widths = source.floored, source.noise, source.log_widths
     copy(out.weights, source.weights, size)
     copy(out.log_weights, source.log_weights, size)
-    copy(out.means, source.means, size * form.d)
+    copy(out.means, source.means, size * layout.d)
     copy(out.covariances, source.covariances, elements)
     copy(out.factors, source.factors, elements)
-    copy(out.axes, source.axes, elements * source.has_axes)
+    copy(out.axes, source.axes, elements if source.has_axes else 0)
 
 
 @routine
-def narrow(form: Form, out: Doubles, wide: Form, scatters: Doubles, size: int) -> None:
-    """The part that `form` keeps of scatters that are one to a component."""
-    put(out, 0.0, matrices(form, size) * form.cell)
+def narrow(
+    layout: LayoutRecord, out: Doubles, wide: LayoutRecord, scatters: Doubles, size: int
+) -> None:
+    """The part that `layout` keeps of scatters that are one to a component."""
+    put(out, 0.0, matrices(layout, size) * layout.cell)
     for k in range(size):
-        source, target = scatters + k * wide.cell, out + (0 if form.is_shared else k * form.cell)
-        if form.cell == wide.cell:
-            add(target, source, 1.0, form.cell)
+        source, target = scatters + k * wide.cell, out + k * layout.stride
+        if layout.cell == wide.cell:
+            add(target, source, 1.0, layout.cell)
         else:
             for j in range(wide.width):
-                target[j % form.width] += source[j * wide.step] * (form.width / wide.width)
+                target[j % layout.width] += source[j * wide.step] * (layout.width / wide.width)
 
 
 @routine
-def narrow_stats(form: Form, out: Stats, wide: Form, source: Stats) -> None:
+def narrow_stats(
+    layout: LayoutRecord, out: StatsRecord, wide: LayoutRecord, source: StatsRecord
+) -> None:
     out.size, out.noise = source.size, source.noise
     copy(out.counts, source.counts, source.size)
-    copy(out.means, source.means, source.size * form.d)
-    narrow(form, out.scatters, wide, source.scatters, source.size)
+    copy(out.means, source.means, source.size * layout.d)
+    narrow(layout, out.scatters, wide, source.scatters, source.size)
 
 
 @routine
-def add_outer(form: Form, matrix: Doubles, vector: Doubles, weight: float) -> None:
+def add_outer(layout: LayoutRecord, matrix: Doubles, vector: Doubles, weight: float) -> None:
     """Add weight v v'. Its two halves are rounded alike."""
-    d = form.d
+    d = layout.d
     for i in range(d):
-        if form.is_square:
+        if layout.is_square:
             for j in range(d):
                 matrix[i * d + j] += weight * (vector[i] * vector[j])
         else:
-            matrix[i % form.width] += weight * vector[i] * vector[i] * (form.width / d)
+            matrix[i % layout.width] += weight * vector[i] * vector[i] * (layout.width / d)
 
 
 @routine
-def log_det(form: Form, factor: Doubles) -> float:
+def log_det(layout: LayoutRecord, factor: Doubles) -> float:
     """Of a covariance, from its precision factor."""
     logs = 0.0
-    for j in range(form.width):
-        logs += math.log(factor[j * form.step])
-    return -2 * logs * (form.d / form.width)
+    for j in range(layout.width):
+        logs += math.log(factor[j * layout.step])
+    return -2 * logs * (layout.d / layout.width)
 
 
 @routine
-def trace(form: Form, factor: Doubles, matrix: Doubles) -> float:
+def trace(layout: LayoutRecord, factor: Doubles, matrix: Doubles) -> float:
     """Of precision @ matrix."""
-    d, result = form.d, 0.0
-    for i in range(form.width):
-        if form.is_square:
-            for j in range(0 if form.team.is_stopped else i + 1):
+    d, result = layout.d, 0.0
+    for i in range(layout.width):
+        if layout.is_square:
+            for j in range(0 if layout.team.is_stopped else i + 1):
                 precision = inner(factor + i * d + i, factor + j * d + i, d - i)
                 result += precision * matrix[i * d + j] * (1 if i == j else 2)
         else:
             result += factor[i] * matrix[i] * factor[i]
-    return result * (d / form.width)
+    return result * (d / layout.width)
 
 
 @routine
-def misfit(form: Form, factor: Doubles, scatter: Doubles, count: float) -> float:
+def whiten(layout: LayoutRecord, out: Doubles, factor: Doubles, vector: Doubles) -> None:
+    """U' vector."""
+    put(out, 0.0, layout.d)
+    for i in range(layout.d):
+        if layout.is_square:
+            add(out, factor + i * layout.d, vector[i], layout.d)
+        else:
+            out[i] = factor[i * layout.column_step] * vector[i]
+
+
+@routine
+def misfit(layout: LayoutRecord, factor: Doubles, scatter: Doubles, count: float) -> float:
     """log det C + trace(inverse(C) S) - d, for C from the factor and rows of covariance S.
 
     It is -2 times the mean log density of those rows, less a constant; log det S if C is S.
     """
-    return log_det(form, factor) + trace(form, factor, scatter) / count - form.d
+    return log_det(layout, factor) + trace(layout, factor, scatter) / count - layout.d
 
 
 @routine
-def degrees_of(stats: Stats) -> float:
+def degrees_of(stats: StatsRecord) -> float:
     """Each mean uses up a row."""
     degrees = total(stats.counts, stats.size)
     for k in range(stats.size):

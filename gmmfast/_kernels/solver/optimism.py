@@ -1,4 +1,4 @@
-"""The one rule that ranks fits: the log-likelihood, less what was not earned.
+"""The one rule that ranks fits: the log-likelihood, adjusted for its optimism.
 
 A fit gains likelihood that new rows would not give it in three ways. Components narrower than the
 data's rounding put their density on the grid points. A covariance from few rows is too small. And
@@ -8,24 +8,25 @@ a real point mass or a real cluster of few rows keeps what is due to it, and no 
 
 import math
 
-from ..compiler.jit import routine_kernel
-from ..compiler.records import Doubles, Record, fields
-from ..compiler.routines import routine
+from ..compiler import Doubles, Kernel, Record, array, routine, shared
+from ..threads.team import Team
 from ..vectors import inner, scale, total
-from .model import Mixture, Stats, misfit
-from .regularisation import LEAST_SHARE, VARIABLE, Objective, borrowed_size, factorise_one, pool
-from .scales import Columns
+from .model import LEAST_SHARE, MixtureRecord, StatsRecord, misfit
+from .regularisation import VARIABLE, ObjectiveRecord, borrowed_size, factorise_one, pool
+from .scales import ColumnsRecord
 
 _NARROW = 0.3  # see `_grid_gain`
+_TRUSTED_FROM = 2  # times the rows that a covariance needs: see `optimism`
 
 
-@fields
 class Ranking(Record):
-    objective: Objective  # whose regulariser clamps
-    columns: Columns
+    team: Team = shared()
+    objective: ObjectiveRecord = shared()  # whose regulariser clamps
+    columns: ColumnsRecord = shared()
     is_sample: int
-    rows: Doubles  # (K,): independent observations, where counts include repeats and weights
-    unearned: float  # from `rank_once`
+    draws: Doubles  # (n,): the observations in each row, if they are a sample
+    rows: Doubles = array("K")  # independent observations, where counts include repeats and weights
+    optimism: float  # from `rank_once`
 
 
 @routine
@@ -37,18 +38,18 @@ def _grid_gain(ranking: Ranking, factor: Doubles, scatter: Doubles, count: float
     The mean log density is -(log(2 pi s) + v / s) / 2. But values on a grid have the entropy of
     the shares (v / 2, 1 - v, v / 2). From s = 0.3 up the two agree to 0.002.
     """
-    form, column, gain = ranking.objective.form, ranking.objective.scratch.vector, 0.0
-    for j in range(form.d):
-        at = j * form.step * (form.width == form.d)
+    layout, column, gain = ranking.objective.layout, ranking.objective.scratch.vector, 0.0
+    for j in range(layout.d):
+        at = j * layout.column_step
         narrowness = min(factor[at] * ranking.columns.steps[j], 1e150)
-        if narrowness * narrowness * _NARROW > 1 and not form.team.is_stopped:
+        if narrowness * narrowness * _NARROW > 1 and not layout.team.is_stopped:
             ratio, fitted = factor[at] * scatter[at] * factor[at], 1 / (narrowness * narrowness)
-            if form.is_square:
+            if layout.is_square:
                 ratio = 0.0
                 for i in range(j + 1):
-                    column[i] = factor[i * form.d + j]
+                    column[i] = factor[i * layout.d + j]
                 for i in range(j + 1):
-                    ratio += column[i] * inner(scatter + i * form.d, column, j + 1)
+                    ratio += column[i] * inner(scatter + i * layout.d, column, j + 1)
             ratio = min(max(ratio / count, 0.0), 1.0)
             v = max(fitted * ratio, 1e-300)
             entropy = -(1 - v) * math.log(1 - v) - v * math.log(v / 2)
@@ -57,22 +58,20 @@ def _grid_gain(ranking: Ranking, factor: Doubles, scatter: Doubles, count: float
 
 
 @routine
-def _lost_rows(objective: Objective, j: int) -> float:
+def _lost_rows(objective: ObjectiveRecord, j: int) -> float:
     """From m rows, log det of a covariance is low by the sum over columns of -log(1 - lost / m) on
     average (Bartlett's decomposition): the mean and the earlier columns each use up a row."""
     if objective.axes == VARIABLE:
         return j + 2.0
-    return (
-        2.0
-        if objective.shape == VARIABLE
-        else 1 + (objective.volume == VARIABLE) / objective.form.d
-    )
+    if objective.shape == VARIABLE:
+        return 2.0
+    return 1 + 1 / objective.layout.d if objective.volume == VARIABLE else 1.0
 
 
 @routine
-def _shortfall(objective: Objective, rows: float, regained: float) -> float:
+def _shortfall(objective: ObjectiveRecord, rows: float, regained: float) -> float:
     logs = 0.0
-    for j in range(objective.form.d):
+    for j in range(objective.layout.d):
         lost = _lost_rows(objective, j) - regained
         share = lost / max(rows, lost + 0.5)
         logs -= math.log(1 - share) if share > 1e-8 else -share
@@ -80,7 +79,7 @@ def _shortfall(objective: Objective, rows: float, regained: float) -> float:
 
 
 @routine
-def unearned(
+def optimism(
     ranking: Ranking, factor: Doubles, scatter: Doubles, count: float, rows: float
 ) -> float:
     """Nats, of a component with its own covariance. With many rows it has none: its gain of half a
@@ -90,56 +89,54 @@ def unearned(
     sought out. So up to twice that number, the component is valued in part as if it had the
     covariance that it would borrow. For that, `pool` must have been called.
     """
-    objective, form, scratch = ranking.objective, ranking.objective.form, ranking.objective.scratch
+    objective = ranking.objective
+    layout = ranking.objective.layout
+    scratch = ranking.objective.scratch
     count = max(count, LEAST_SHARE)
     per_row = _grid_gain(ranking, factor, scatter, count)
     per_row += _shortfall(objective, rows if ranking.is_sample else count, 0.0) / 2
-    if rows < 2 * objective.needed:
-        excess = -misfit(form, factor, scatter, count)
+    if rows < _TRUSTED_FROM * objective.rows_needed:
+        excess = -misfit(layout, factor, scatter, count)
         weight = max(count / max(rows, LEAST_SHARE), 1.0)
-        scale(
-            scratch.lent,
-            scratch.pooled,
-            borrowed_size(objective, scatter, weight, count / weight),
-            form.cell,
-        )
+        size = borrowed_size(objective, scatter, weight, count / weight)
+        scale(scratch.lent, scratch.pooled, size, layout.cell)
         factorise_one(objective, scratch.lent, 1.0, scratch.factor)
-        excess += misfit(form, scratch.factor, scratch.lent, 1.0)
+        excess += misfit(layout, scratch.factor, scratch.lent, 1.0)
         excess += _shortfall(objective, scratch.degrees, 1.0)
         instead = max(excess / 2, 0.0) + _grid_gain(ranking, scratch.factor, scratch.lent, 1.0)
-        per_row += min(2 - rows / objective.needed, 1.0) * (instead - per_row)
-    usual = form.d * (_lost_rows(objective, 0) + _lost_rows(objective, form.d - 1)) / 4
-    return count * per_row + usual * (ranking.is_sample * count / max(rows, 1.0) - 1)
+        per_row += min(_TRUSTED_FROM - rows / objective.rows_needed, 1.0) * (instead - per_row)
+    usual = layout.d * (_lost_rows(objective, 0) + _lost_rows(objective, layout.d - 1)) / 4
+    return count * per_row + usual * ((count / max(rows, 1.0) if ranking.is_sample else 0.0) - 1)
 
 
 @routine
-def unearned_by(ranking: Ranking, mixture: Mixture, stats: Stats) -> float:
+def total_optimism(ranking: Ranking, mixture: MixtureRecord, stats: StatsRecord) -> float:
     """In all. Unless it `is_sample`, this counts the rows itself."""
     objective = ranking.objective
-    form = ranking.objective.form
+    layout = ranking.objective.layout
     rows = ranking.rows
     nats = 0.0
     is_pooled = 0
     if not ranking.is_sample:
         scale(rows, stats.counts, 1 / ranking.columns.repeats, stats.size)
     for k in range(stats.size):
-        count, at = stats.counts[k], k * form.cell
-        if form.is_shared:
-            nats += ranking.is_sample * form.d * count / max(rows[k], 1.0)
+        count, at = stats.counts[k], k * layout.cell
+        if layout.is_shared:
+            nats += layout.d * count / max(rows[k], 1.0) if ranking.is_sample else 0.0
             continue
-        if rows[k] < 2 * objective.needed and not is_pooled:
-            pool(objective, stats, form.d)
+        if rows[k] < _TRUSTED_FROM * objective.rows_needed and not is_pooled:
+            pool(objective, stats, layout.d)
             is_pooled = 1
-        nats += unearned(ranking, mixture.factors + at, stats.scatters + at, count, rows[k])
-    if form.is_shared:
+        nats += optimism(ranking, mixture.factors + at, stats.scatters + at, count, rows[k])
+    if layout.is_shared:
         weight = total(stats.counts, stats.size)
         nats += weight * _grid_gain(ranking, mixture.factors, stats.scatters, weight)
     return nats
 
 
-@routine_kernel
-def rank_once(ranking: Ranking, mixture: Mixture, stats: Stats) -> None:
-    ranking.unearned = unearned_by(ranking, mixture, stats)
+@Kernel
+def rank_once(ranking: Ranking, mixture: MixtureRecord, stats: StatsRecord) -> None:
+    ranking.optimism = total_optimism(ranking, mixture, stats)
 
 
 @routine
@@ -150,6 +147,6 @@ def small_sample_penalty(n_parameters: int, rows: float, d: int) -> float:
     N values (Hurvich and Tsai, 1989). Elsewhere this is zero.
     """
     spare = rows * d - n_parameters - 1
-    return (
-        n_parameters * max(2 * (rows * d / spare) - math.log(rows), 0.0) if spare > 0 else math.inf
-    )
+    if not spare > 0:
+        return math.inf
+    return n_parameters * max(2 * (rows * d / spare) - math.log(rows), 0.0)

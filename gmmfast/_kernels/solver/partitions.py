@@ -1,12 +1,15 @@
 """Partitions of the rows: k-means in each view, and how far two partitions agree."""
 
-from ..compiler.records import Doubles, Integers, Record, fields
-from ..compiler.routines import routine
-from ..vectors import Table, clear, put, tally
-from .accumulation import EStep, Rows, accumulate, point_at
-from .lloyd import KMeans, copy_row, lloyd, seed
-from .model import Form, Mixture, Stats
-from .scales import Columns
+from ..compiler import Doubles, Integers, Record, array, constant, part, routine, shared
+from ..passes import responsibilities
+from ..passes.plan import Program
+from ..passes.tiles import RowsRecord
+from ..vectors import SumsByKey, clear, put, tally
+from .accumulation import EStepRecord, accumulate
+from .lloyd import MOST_STEPS, TOLERANCE, KMeans, copy_row, lloyd, seed
+from .model import LayoutRecord, MixtureRecord, StatsRecord
+from .scales import ColumnsRecord
+from .sizes import Sizes
 from .views import Views, make_invariant, standardise, stretch
 
 AS_GIVEN, STANDARDISED, INVARIANT, STRETCHED = range(4)
@@ -15,29 +18,42 @@ SAME = 0.9  # partitions that agree this well lead to one maximum, so one run se
 # A view that looks like the first is only a restart. Among many clusters every restart has its own
 # few faults, which the repair mends: on 512 blobs, restarts double the time and gain nothing.
 _RESTARTED_UP_TO = 32
+_STRETCHED_UP_TO = 4  # among more clusters, the repair finds a small one at the edge sooner
+_ROUGH_STEPS, _ROUGH_TOLERANCE = 10, 1e-3  # of k-means, unless it must be scikit-learn's
 
 
-@fields
+def _labelled(sizes: Sizes) -> Sizes:
+    stages = responsibilities.read_labels, responsibilities.harden
+    return sizes._replace(program=Program(None, stages, sizes.layout.by_column.moments))
+
+
 class Partitioner(Record):
-    rows: Rows
-    complete: Rows  # the same, with any gaps filled
-    has_gaps: int
-    columns: Columns
+    rows: RowsRecord = shared()
+    columns: ColumnsRecord = shared()
+    has_gaps: int = constant(lambda s: s.of_pass().takes_gaps)
+    filled: Doubles = array(lambda s: s.of_pass().takes_gaps, "n", "d")
+    complete: RowsRecord = part()  # the rows, with any gaps filled
     is_whole: int  # they are all of a small data set, so the first partition is scikit-learn's
-    kmeans: KMeans
-    views: Views
-    labelled: EStep  # takes the statistics of its sweep's labels
-    members: Mixture  # a row of each cluster, and weights of zero
-    seen: Integers  # (N_VIEWS, n): labels
+    kmeans: KMeans = part()
+    views: Views = part()
+    labelled: EStepRecord = part(_labelled)  # takes the statistics of a partition
+    members: MixtureRecord = part(
+        lambda s: s._replace(model=s.model.by_column(False))
+    )  # a row of each cluster
+    seen: Integers = array(N_VIEWS, "n")  # labels
     n_seen: int
-    shared: Table  # weight by pair of labels
-    sums: Doubles  # (4, K)
+    overlaps: SumsByKey = part(lambda s: min(s.n, s.K * s.K))  # weight by pair of labels
+    sums: Doubles = array(4, "K")
 
 
 @routine
 def agreement(job: Partitioner, first: Integers, second: Integers, size: int) -> float:
     """The least share of any cluster that it has in common with one of the other partition."""
-    rows, table, sums, most, least = job.rows, job.shared, job.sums, job.sums + 2 * size, 1.0
+    rows = job.rows
+    table = job.overlaps
+    sums = job.sums
+    most = job.sums + 2 * size
+    least = 1.0
     clear(table)
     for i in range(rows.n):
         tally(table, first[i] * size + second[i], rows.weights[i] if rows.weighted else 1.0, 0.0)
@@ -45,7 +61,8 @@ def agreement(job: Partitioner, first: Integers, second: Integers, size: int) ->
     for at in range(2 * table.size):
         key, weight = table.keys[at // 2], table.weights[at // 2]
         k = size + key % size if at % 2 else key // size
-        sums[k], most[k] = sums[k] + weight, max(most[k], weight)
+        sums[k] = sums[k] + weight
+        most[k] = max(most[k], weight)
     for k in range(2 * size):
         least = min(least, most[k] / sums[k] if sums[k] else 0.0)
     return least
@@ -56,6 +73,9 @@ def _fill_gaps(job: Partitioner) -> None:
     rows, complete, d = job.rows, job.complete, job.views.d
     complete.n, complete.weight = rows.n, rows.weight
     complete.weights, complete.weighted = rows.weights, rows.weighted
+    complete.X = job.filled
+    complete.row_stride = d
+    complete.column_stride = 1
     for i in range(rows.n):
         row = complete.X + i * d
         copy_row(row, rows, i, d)
@@ -75,52 +95,67 @@ def _looks_the_same(job: Partitioner, labels: Integers, size: int) -> int:
     for j in range(d):
         for i in range(view.n):
             centres[job.seen[i] * d + j] += view.X[j * view.column_stride + i] / counts[job.seen[i]]
-    lloyd(job.kmeans, view, 0, 0.0)
+    lloyd(job.kmeans, 0, 0.0)
     for i in range(view.n):
-        kept += labels[i] == job.seen[i]
+        kept += 1 if labels[i] == job.seen[i] else 0
     return kept >= SAME * view.n
 
 
 @routine
-def partition(job: Partitioner, view: int, size: int, form: Form, out: Stats) -> int:
-    """Whether k-means finds a new one in this view. Views must be asked for in order."""
-    rows, sweep, d = job.complete, job.labelled.sweep, form.d
+def _look(job: Partitioner, view: int, size: int) -> int:
+    """Point k-means at the rows in this view. Returns whether it is worth a look."""
+    job.kmeans.rows = job.views.view
     if view == AS_GIVEN:
         job.n_seen = 0
         if job.has_gaps:
             _fill_gaps(job)
-    elif size == 1:
+        else:
+            job.complete = job.rows
+        job.kmeans.rows = job.complete
+        return 1
+    if size == 1:
         return 0
-    elif view == STANDARDISED:
-        standardise(job.views, rows, job.columns)
-        if d == 1:  # it is the same view
-            return 0
-    elif view == INVARIANT:
-        if not make_invariant(job.views):
-            return 0
-    elif size <= 4:  # among more, the repair finds a small one at the edge sooner
+    if view == STANDARDISED:
+        standardise(job.views, job.complete, job.columns)
+        return job.views.d > 1  # otherwise it is the same view
+    if view == INVARIANT:
+        return make_invariant(job.views)
+    if size <= _STRETCHED_UP_TO:
         stretch(job.views)
-    else:
+    return size <= _STRETCHED_UP_TO
+
+
+@routine
+def partition(
+    job: Partitioner, view: int, size: int, layout: LayoutRecord, out: StatsRecord
+) -> int:
+    """Whether k-means finds a new one in this view. Views must be asked for in order."""
+    if not _look(job, view, size):
         return 0
-    seen, is_exact = rows if view == AS_GIVEN else job.views.view, view == AS_GIVEN and job.is_whole
-    job.kmeans.size = size
-    job.kmeans.tallying.labels = sweep.labels = labels = job.seen + job.n_seen * rows.n
+    rows, kmeans = job.complete, job.kmeans
+    kmeans.size = size
+    kmeans.labels = labels = job.seen + job.n_seen * rows.n
     if size > _RESTARTED_UP_TO and job.n_seen and _looks_the_same(job, labels, size):
         return 0
-    seed(job.kmeans, seen)
-    if not job.kmeans.is_finite:
+    seed(kmeans)
+    if not kmeans.is_finite:
         return 0
-    lloyd(job.kmeans, seen, 300 if is_exact else 10, 1e-4 if is_exact else 1e-3)
+    if view == AS_GIVEN and job.is_whole:
+        lloyd(kmeans, MOST_STEPS, TOLERANCE)
+    else:
+        lloyd(kmeans, _ROUGH_STEPS, _ROUGH_TOLERANCE)
     for earlier in range(job.n_seen):
         if agreement(job, labels, job.seen + earlier * rows.n, size) >= SAME:
             return 0
-    job.n_seen, job.members.size, job.labelled.weight = job.n_seen + 1, size, rows.weight
-    places = job.kmeans.tallying.counts
+    job.n_seen += 1
+    job.members.size = size
+    places = job.sums
     put(places, 0.0, size)
     for i in range(rows.n):
         places[labels[i]] = i
     for k in range(size):
-        copy_row(job.members.means + k * d, rows, int(places[k]), d)
-    point_at(sweep, rows)
-    accumulate(job.labelled, form, job.members, form, out)
+        copy_row(job.members.means + k * layout.d, rows, int(places[k]), layout.d)
+    rows.partition = labels
+    job.labelled.sweep.rows = rows
+    accumulate(job.labelled, layout, job.members, layout, out)
     return 1

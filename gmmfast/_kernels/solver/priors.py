@@ -7,17 +7,25 @@ add rows to the statistics, so every covariance model's own M step finds the pos
 
 import math
 
-from ..compiler.jit import routine_kernel
-from ..compiler.records import Doubles
-from ..compiler.routines import routine
+from ..compiler import Doubles, Kernel, routine
 from ..elementary import dot
-from ..vectors import add, copy, put, scale, total
-from .model import Form, Mixture, Stats, add_outer, copy_stats, log_det, matrices, trace
-from .regularisation import EQUAL, LEAST_SHARE, VARIABLE, Knowledge, Objective
+from ..vectors import add, copy, scale, total
+from .model import (
+    LEAST_SHARE,
+    MixtureRecord,
+    StatsRecord,
+    add_outer,
+    copy_stats,
+    log_det,
+    matrices,
+    trace,
+    whiten,
+)
+from .regularisation import EQUAL, VARIABLE, ObjectiveRecord, OptionsRecord
 
 
 @routine
-def _share(objective: Objective, size: int) -> float:
+def _share(objective: ObjectiveRecord, size: int) -> float:
     """Of the covariance's prior that falls to each component: they divide it if they share all."""
     is_common = (
         objective.volume == EQUAL and objective.shape != VARIABLE and objective.axes != VARIABLE
@@ -26,103 +34,103 @@ def _share(objective: Objective, size: int) -> float:
 
 
 @routine
-def _prior_rows(objective: Objective, size: int) -> float:
+def _prior_rows(objective: ObjectiveRecord, size: int) -> float:
     """Its log density has this many times -log det(C) / 2, for each component."""
-    form, dof = objective.form, Knowledge(objective.knowledge).dof
-    rows = dof + form.d + 1 if form.is_square else (dof + 2) * form.width / form.d
+    layout, dof = objective.layout, objective.options.dof
+    rows = dof + layout.d + 1 if layout.is_square else (dof + 2) * layout.width / layout.d
     return 1 + _share(objective, size) * rows
 
 
 @routine
-def _is_given(knowledge: Knowledge, values: Doubles, at: int) -> int:
-    return knowledge.is_fixed and values[at] == values[at]
+def _is_given(options: OptionsRecord, values: Doubles, at: int) -> int:
+    return options.is_fixed and values[at] == values[at]
 
 
 @routine
-def _add_gap(objective: Objective, scatter: Doubles, a: Doubles, b: Doubles, weight: float) -> None:
+def _add_gap(
+    objective: ObjectiveRecord, scatter: Doubles, a: Doubles, b: Doubles, weight: float
+) -> None:
     """Add weight (a - b)(a - b)'."""
-    gap, d = objective.scratch.vector, objective.form.d
+    gap, d = objective.scratch.vector, objective.layout.d
     copy(gap, a, d)
     add(gap, b, -1.0, d)
-    add_outer(objective.form, scatter, gap, weight)
+    add_outer(objective.layout, scatter, gap, weight)
 
 
-@routine_kernel
-def before(objective: Objective, stats: Stats) -> None:
+@Kernel
+def before(objective: ObjectiveRecord, stats: StatsRecord) -> None:
     """Move each mean to its estimate, with its scatter about that, and add the prior's rows."""
-    known, form, size = Knowledge(objective.knowledge), objective.form, stats.size
-    out, d, cell = known.stats, form.d, form.cell
-    copy_stats(form, out, stats)
+    options, layout, size = objective.options, objective.layout, stats.size
+    out, d, cell = options.stats, layout.d, layout.cell
+    copy_stats(layout, out, stats)
     for k in range(size):
         count, own, mean = stats.counts[k], stats.means + k * d, out.means + k * d
-        scatter = out.scatters + (0 if form.is_shared else k * cell)
-        if _is_given(known, known.means, k * d):
-            copy(mean, known.means + k * d, d)
-        elif known.dof:
+        scatter = out.scatters + k * layout.stride
+        if _is_given(options, options.means, k * d):
+            copy(mean, options.means + k * d, d)
+        elif options.dof:
             for j in range(d):
-                mean[j] += (known.mean[j] - own[j]) * (known.shrinkage / (known.shrinkage + count))
-        if known.dof or _is_given(known, known.means, k * d):
+                mean[j] += (options.mean[j] - own[j]) * (
+                    options.shrinkage / (options.shrinkage + count)
+                )
+        if options.dof or _is_given(options, options.means, k * d):
             _add_gap(objective, scatter, own, mean, count)
-        if known.dof:
-            _add_gap(objective, scatter, known.mean, mean, known.shrinkage)
-            add(scatter, known.scale, _share(objective, size) * form.width / d, cell)
+        if options.dof:
+            _add_gap(objective, scatter, options.mean, mean, options.shrinkage)
+            add(scatter, options.scale, _share(objective, size) * layout.width / d, cell)
             out.counts[k] += _prior_rows(objective, size)
-    for k in range(matrices(form, size)):  # so that one which `after` replaces cannot fail
-        if _is_given(known, known.covariances, k * cell):
-            out.counts[k] = max(out.counts[k], float(objective.needed + size * form.is_shared))
-            count = total(out.counts, size) if form.is_shared else out.counts[k]
-            scale(out.scatters + k * cell, known.covariances + k * cell, count, cell)
+    for k in range(matrices(layout, size)):  # so that one which `after` replaces cannot fail
+        if _is_given(options, options.covariances, k * cell):
+            out.counts[k] = max(
+                out.counts[k], float(objective.rows_needed + (size if layout.is_shared else 0))
+            )
+            count = total(out.counts, size) if layout.is_shared else out.counts[k]
+            scale(out.scatters + k * cell, options.covariances + k * cell, count, cell)
 
 
-@routine_kernel
-def after(objective: Objective, stats: Stats, out: Mixture) -> None:
+@Kernel
+def after(objective: ObjectiveRecord, stats: StatsRecord, out: MixtureRecord) -> None:
     """The free weights, and the noise's, share what the fixed ones leave. Fix the covariances."""
-    known, form, size = Knowledge(objective.knowledge), objective.form, stats.size
+    options, layout, size = objective.options, objective.layout, stats.size
     least = LEAST_SHARE * (total(stats.counts, size) + stats.noise)
-    noise = max(stats.noise, least) * known.has_noise
+    noise = max(stats.noise, least) if options.has_noise else 0.0
     left = 1.0
     even = total(stats.counts, size) / size
     free = noise
     for k in range(size):
-        out.weights[k] = max(even if known.has_equal_weights else stats.counts[k], least)
-        if _is_given(known, known.weights, k):
-            left -= known.weights[k]
+        out.weights[k] = max(even if options.has_equal_weights else stats.counts[k], least)
+        if _is_given(options, options.weights, k):
+            left -= options.weights[k]
         else:
             free += out.weights[k]
     for k in range(size):
-        is_given = _is_given(known, known.weights, k)
-        out.weights[k] = known.weights[k] if is_given else out.weights[k] / free * left
+        is_given = _is_given(options, options.weights, k)
+        out.weights[k] = options.weights[k] if is_given else out.weights[k] / free * left
         out.log_weights[k] = math.log(out.weights[k])
-    out.noise, out.log_widths = noise / free * left if noise else 0.0, known.log_widths
-    for at in range(0, matrices(form, size) * form.cell, form.cell):
-        if _is_given(known, known.covariances, at):
-            copy(out.covariances + at, known.covariances + at, form.cell)
-            copy(out.factors + at, known.factors + at, form.cell)
+    out.noise = noise / free * left if noise else 0.0
+    out.log_widths = options.log_widths
+    for at in range(0, matrices(layout, size) * layout.cell, layout.cell):
+        if _is_given(options, options.covariances, at):
+            copy(out.covariances + at, options.covariances + at, layout.cell)
+            copy(out.factors + at, options.factors + at, layout.cell)
 
 
-@routine
-def _squared_distance(form: Form, factor: Doubles, a: Doubles, b: Doubles, y: Doubles) -> float:
-    d = form.d
-    put(y, 0.0, d)
-    for i in range(d):
-        if form.is_square:
-            add(y, factor + i * d, a[i] - b[i], d)
-        else:
-            y[i] = factor[i % form.width] * (a[i] - b[i])
-    return dot(y, y, d)
-
-
-@routine_kernel
-def evaluate(objective: Objective, mixture: Mixture) -> None:
-    known, form, size, cost = Knowledge(objective.knowledge), objective.form, mixture.size, 0.0
-    for k in range(size if known.dof else 0):
-        factor = mixture.factors + (0 if form.is_shared else k * form.cell)
-        mean = mixture.means + k * form.d
-        cost += _prior_rows(objective, size) * log_det(form, factor)
-        cost += known.shrinkage * _squared_distance(
-            form, factor, mean, known.mean, objective.scratch.vector
-        )
-        if k < matrices(form, size):
-            share = 1.0 if form.is_shared else _share(objective, size)
-            cost += share * trace(form, factor, known.scale) * form.width / form.d
-    known.log_prior = -cost / 2
+@Kernel
+def evaluate(objective: ObjectiveRecord, mixture: MixtureRecord) -> None:
+    options = objective.options
+    layout = objective.layout
+    size = mixture.size
+    cost = 0.0
+    gap, whitened = objective.scratch.vector, objective.scratch.vector + layout.d
+    for k in range(size if options.dof else 0):
+        factor = mixture.factors + k * layout.stride
+        mean = mixture.means + k * layout.d
+        cost += _prior_rows(objective, size) * log_det(layout, factor)
+        copy(gap, mean, layout.d)
+        add(gap, options.mean, -1.0, layout.d)
+        whiten(layout, whitened, factor, gap)
+        cost += options.shrinkage * dot(whitened, whitened, layout.d)
+        if k < matrices(layout, size):
+            share = 1.0 if layout.is_shared else _share(objective, size)
+            cost += share * trace(layout, factor, options.scale) * layout.width / layout.d
+    options.log_prior = -cost / 2

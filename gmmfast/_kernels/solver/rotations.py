@@ -9,29 +9,31 @@ import math
 import numpy as np
 
 from .. import threads
-from ..compiler.jit import routine_kernel
-from ..compiler.records import Doubles, Record, fields
-from ..compiler.simd import Int, Pointer, Value, loop, micro
+from ..compiler import Doubles, Kernel, Record, array, constant, micro, new, routine, shared
+from ..compiler.simd import Int, Pointer, Value, loop
 from ..elementary import dot
-from ..threads.team import Team
+from ..threads.team import Team, share
+from ..vectors import copy, largest, put
+from .sizes import Sizes
 
 MOST_SWEEPS = 30  # Jacobi converges quadratically, in under ten
 WORK = 300  # multiply-adds that take as long as all of them, over d^3
 
 
-@fields
 class Rotation(Record):
     """Each item turns one set of axes against `group` matrices."""
 
-    team: Team
+    team: Team = shared()
+    rotate: int = constant(lambda s: ROTATE.address())
     scatters: Doubles  # (items, group, d, d)
     counts: Doubles  # (group,)
     equal_volumes: int
     axes: Doubles  # (items, d, d), one axis a row: the start, and the result
-    turned: Doubles  # (items, group, d, d): axes @ scatter @ axes'
-    scratch: Doubles  # (items, d + group)
+    turned: Doubles = array("K", "d", "d")  # axes @ scatter @ axes'
+    values: Doubles = array("K", "d")  # the variances along them, once they are found
+    scratch: Doubles = array(lambda s: s.K + 1, lambda s: s.d + 1)  # (items, d + group)
     group: int
-    d: int
+    d: int = constant()
     sweeps: int
     tolerance: float  # on the gain of a sweep, in log-likelihood per row
 
@@ -59,8 +61,7 @@ def _turn_symmetric(matrix: Pointer, d: Int, i: Int, j: Int, cos: Value, sin: Va
     matrix[i * d + j] = matrix[j * d + i] = c * (cos * cos - sin * sin) + cos * sin * (b - a)
 
 
-@routine_kernel
-def rotate(job: Rotation, item: int, worker: int) -> None:
+def _rotate(job: Rotation, item: int, worker: int) -> None:
     """Lower the sum over k and j of s_k W_k[j, j] / (the same before the rotation).
 
     With s_k the count (VVE) or the geometric mean of W_k's diagonal (EVE), that sum bounds the
@@ -115,13 +116,51 @@ def rotate(job: Rotation, item: int, worker: int) -> None:
             break
 
 
-def eigen(scatters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Falling eigenvalues (K, d) and eigenvectors as rows (K, d, d) of semi-definite matrices."""
-    items, d = scatters.shape[:2]
-    axes, turned = np.tile(np.eye(d), (items, 1, 1)), np.empty(scatters.shape)
-    job = Rotation(group=1, d=d, sweeps=MOST_SWEEPS, tolerance=1e-22).set(team=(team := Team()))
-    job.set(scatters=scatters, axes=axes, turned=turned, scratch=np.empty(items * (d + 1)))
-    threads.run(rotate.address(), job, items, WORK * items * d**3, team)
-    values = turned.diagonal(0, 1, 2)
-    order = np.arange(items)[:, None], np.argsort(-values, axis=1, kind="stable")
-    return values[order], axes[order]
+ROTATE: Kernel = Kernel(_rotate)
+
+
+@routine
+def rotate_all(job: Rotation, scatters: Doubles, items: int, axes: Doubles) -> None:
+    job.scatters = scatters
+    job.axes = axes
+    share(job.team, job.rotate, job, items, items * job.d * job.d * job.d > 100_000)
+
+
+@routine
+def decompose(job: Rotation, scatters: Doubles, size: int, axes: Doubles, is_warm: int) -> None:
+    """Falling eigenvalues into `job.values`, and eigenvectors as rows. If it `is_warm`, `axes`
+    holds a guess at them."""
+    d = job.d
+    if not is_warm:
+        put(axes, 0.0, size * d * d)
+        for at in range(size * d):
+            axes[at * d + at % d] = 1.0
+    job.group = 1
+    job.equal_volumes = 0
+    job.sweeps = MOST_SWEEPS
+    job.tolerance = 1e-22
+    rotate_all(job, scatters, size, axes)
+    for k in range(size):
+        values, own = job.values + k * d, axes + k * d * d
+        for j in range(d):
+            values[j] = job.turned[k * d * d + j * (d + 1)]
+        for j in range(d - 1):
+            other = j + largest(values + j, d - j)
+            if other > j:
+                values[j], values[other] = values[other], values[j]
+                copy(job.scratch, own + j * d, d)
+                copy(own + j * d, own + other * d, d)
+                copy(own + other * d, job.scratch, d)
+
+
+@Kernel
+def _decompose_once(job: Rotation) -> None:
+    decompose(job, job.scatters, 1, job.axes, 0)
+
+
+def eigen(scatter: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Falling eigenvalues (d,) and eigenvectors as rows (d, d) of a semi-definite matrix."""
+    d, axes = len(scatter), np.empty(scatter.shape)
+    job = new(Rotation, Sizes(d)).set(scatters=scatter, axes=axes)
+    threads.launch(_decompose_once, WORK * d**3, job)
+    return job.values[0], axes

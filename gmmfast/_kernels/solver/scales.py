@@ -2,14 +2,16 @@
 
 import math
 
-from ..compiler.jit import routine_kernel
-from ..compiler.records import Doubles, Record, fields
-from ..compiler.routines import routine
-from ..compiler.workspace import Blueprint, Place
-from ..vectors import Table, clear, largest, lay_out_table, ranked, tally
-from .accumulation import Rows
+from ..compiler import Doubles, Kernel, Record, array, constant, part, routine, shared
+from ..compiler.simd import bits_of, wrapped
+from ..passes.tiles import RowsRecord
+from ..vectors import SumsByKey, clear, largest, mixed, ranked, tally
 
 _WINDOW, _RUN = 4, 8  # distinct values in a typical spacing, and in the closest
+_LEAST_WINDOWS = 16  # with fewer, one gap between clusters would fall in too many of them
+_SDS = 3  # in the length that a Gaussian's values occupy
+_ROUNDING = 8 * 2.0**-52  # values closer than this, for their size, are one value
+_REPEATS_PERCENTILE = 95
 # Of the square of a column's resolution. Rounding itself adds 1/12, but from 1/18 up a component
 # on one value takes a visible share of the rows on the next. A row one step away costs 25 nats.
 GRID_FLOOR = 1 / 50
@@ -18,24 +20,22 @@ _RELATIVE_FLOOR = 1e-9
 SMALLEST, LARGEST = 1e-140, 1e140  # scales whose squares, and floors, float64 holds
 
 
-@fields
-class Columns(Record):
-    middles: Doubles
-    scales: Doubles
-    steps: Doubles
-    floors: Doubles
+class ColumnsRecord(Record):
+    middles: Doubles = array("d")
+    scales: Doubles = array("d")
+    steps: Doubles = array("d")
+    floors: Doubles = array("d")
     repeats: float
 
 
-@fields
 class Measurement(Record):
-    rows: Rows
-    d: int
+    rows: RowsRecord = shared()
+    columns: ColumnsRecord = shared()  # the result
+    d: int = constant()
     ordered: Doubles  # (d, pitch): each column in order, and then its NaN. It is used up
     pitch: int
-    widths: Doubles  # (n,)
-    table: Table  # for n keys
-    out: Columns
+    widths: Doubles = array("n")
+    table: SumsByKey = part("n")
 
 
 @routine
@@ -53,34 +53,46 @@ def _measure_column(job: Measurement, j: int, is_repeated: int) -> int:
     The scale is a third of the length that the values occupy: their typical spacing, times their
     number. Outliers and the space between clusters, however wide, are a few spacings among many.
     """
-    values, out, observed, count = job.ordered + j * job.pitch, job.out, job.rows.n, 1
+    values = job.ordered + j * job.pitch
+    out = job.columns
+    observed = job.rows.n
+    count = 1
     while observed and values[observed - 1] != values[observed - 1]:
         observed -= 1
     out.middles[j] = middle = values[observed // 2]
     before, step, closest = values[0], math.inf, math.inf
     for i in range(1, observed):
         value = values[i]
-        if value - before > 8 * 2.220446049250313e-16 * max(abs(value), abs(middle)):
-            step, values[count], count = min(step, value - values[count - 1]), value, count + 1
+        if value - before > _ROUNDING * max(abs(value), abs(middle)):
+            step = min(step, value - values[count - 1])
+            values[count] = value
+            count = count + 1
         before = value
-    out.scales[j], out.steps[j], out.floors[j] = 0.0, 0.0, guessed_floor(middle)
+    out.scales[j] = 0.0
+    out.steps[j] = 0.0
+    out.floors[j] = guessed_floor(middle)
     if count > 1:
-        window, run = _WINDOW if count > 16 * _WINDOW else 1, min(_RUN, count - 1)
+        window = _WINDOW if count > _LEAST_WINDOWS * _WINDOW else 1
+        run = min(_RUN, count - 1)
         for i in range(count - window):
             job.widths[i] = values[i + window] - values[i]
         typical = ranked(job.widths, count - window, (count - window - 1) // 2)
-        out.scales[j] = scale = typical / window * (count - 1) / 3
+        out.scales[j] = scale = typical / window * (count - 1) / _SDS
         for i in range(count - run):
             closest = min(closest, values[i + run] - values[i])
         finest = min(max(closest / run * (count - 1), 1e-8 * scale, SMALLEST), scale, LARGEST)
-        out.steps[j] = step = min(step, LARGEST) * (count < observed or is_repeated)
+        out.steps[j] = step = min(step, LARGEST) if count < observed or is_repeated else 0.0
         out.floors[j] = max(GRID_FLOOR * step * step, _RELATIVE_FLOOR * finest * finest, 1e-289)
     return count
 
 
-@routine_kernel
+@Kernel
 def measure(job: Measurement) -> None:
-    rows, out, table, richest, most = job.rows, job.out, job.table, 0, 0
+    rows = job.rows
+    out = job.columns
+    table = job.table
+    richest = 0
+    most = 0
     is_repeated = rows.weighted and rows.weights[largest(rows.weights, rows.n)] >= 2
     for j in range(job.d):
         count = _measure_column(job, j, is_repeated)
@@ -89,26 +101,14 @@ def measure(job: Measurement) -> None:
     # A column whose values fill its grid repeats them by rounding. One with room between them
     # repeats them only where whole rows were counted several times.
     out.repeats = 1.0
-    if 0 < 2 * out.steps[richest] * (most - 1) < 3 * out.scales[richest]:
+    if 0 < 2 * out.steps[richest] * (most - 1) < _SDS * out.scales[richest]:
         clear(table)
         for i in range(rows.n):
             key = 0
             for j in range(job.d):
                 value = rows.X[i * rows.row_stride + j * rows.column_stride] + 0.0
-                key = (key ^ (key >> 29)) * 0x2545F4914F6CDD1D + value.reinterpret()
+                key = wrapped(mixed(key) + bits_of(value))
             tally(table, key, rows.weights[i] if rows.weighted else 1.0, 0.0)
-        out.repeats = max(ranked(table.weights, table.size, (table.size - 1) * 95 // 100), 1.0)
-
-
-def lay_out_columns(blueprint: Blueprint, d: int) -> Place:
-    """The four arrays follow each other, as one of shape (4, d)."""
-    first = blueprint.array(4 * d)
-    names = "middles", "scales", "steps", "floors"
-    return blueprint.record(
-        Columns, **{name: Place(first + 8 * d * i) for i, name in enumerate(names)}
-    )
-
-
-def lay_out_measurement(blueprint: Blueprint, n: int, d: int, rows: Place, out: Place) -> Place:
-    table, widths = lay_out_table(blueprint, n), blueprint.array(n)
-    return blueprint.record(Measurement, rows=rows, d=d, widths=widths, table=table, out=out)
+        out.repeats = max(
+            ranked(table.weights, table.size, (table.size - 1) * _REPEATS_PERCENTILE // 100), 1.0
+        )

@@ -7,45 +7,57 @@ A view is stored column by column, and is centred.
 
 import math
 
-from ..compiler.records import Doubles, Record, fields
-from ..compiler.routines import routine
+from ..compiler import Doubles, Record, array, constant, micro, part, routine
 from ..compiler.simd import Int, Pointer, loop
 from ..elementary import LN2, exp2_above
+from ..passes.tiles import RowsRecord
 from ..vectors import add, inner, largest, multiply, put, scale, total
-from .accumulation import Rows
-from .eigen import decompose
-from .regularisation import Scratch
-from .scales import Columns
+from .rotations import Rotation, decompose
+from .scales import ColumnsRecord
+from .sizes import Sizes
 
-MOST_WHITENED_COLUMNS = 128  # the invariant view costs d^2 a row and d^3 besides
+_MOST_WHITENED_COLUMNS = 128  # the invariant view costs d^2 a row and d^3 besides
+_FLAT = 1e-13  # of the largest variance: an axis with less is rounding
+_ODD, _EVEN = 7.4, 33.7  # Hyvarinen's (1998) weights, for y exp(-y^2 / 2) and exp(-y^2 / 2)
 _BLOCK = 256  # rows whose columns stay in the cache while they are mixed
 
 
-@fields
+def _whitens(sizes: Sizes) -> bool:
+    return 1 < sizes.d <= _MOST_WHITENED_COLUMNS
+
+
 class Views(Record):
-    d: int
-    view: Rows  # the current one; its column stride is at least n, and in whole registers
-    spare: Doubles  # as large
-    shares: Doubles  # (n,): the weights, over their sum
-    squares: Doubles  # (n,)
-    products: Doubles  # (n,)
-    moments: Doubles  # (d, d)
-    axes: Doubles  # (d, d)
-    scratch: Scratch
+    d: int = constant()
+    view: RowsRecord = part()  # the current one
+    # At least n, and in whole registers. A power of two would map all columns to one cache set.
+    pitch: int = constant(lambda s: s.n + 8)
+    current: Doubles = array("d", lambda s: s.n + 8, is_zeroed=False)
+    spare: Doubles = array(_whitens, "d", lambda s: s.n + 8, is_zeroed=False)
+    shares: Doubles = array("n")  # the weights, over their sum
+    squares: Doubles = array("n")
+    products: Doubles = array("n")
+    skew: Doubles = array("d")
+    moments: Doubles = array(_whitens, "d", "d")
+    axes: Doubles = array(_whitens, "d", "d")
+    rotation: Rotation = part(lambda s: Sizes(s.d) if _whitens(s) else None)
 
 
 @routine
-def standardise(views: Views, rows: Rows, columns: Columns) -> None:
+def standardise(views: Views, rows: RowsRecord, columns: ColumnsRecord) -> None:
     """No change of a column's units alters it."""
     view, n = views.view, rows.n
     view.n, view.weights, view.weighted, view.weight = n, rows.weights, rows.weighted, rows.weight
+    view.X = views.current
+    view.row_stride = 1
+    view.column_stride = views.pitch
     put(views.shares, 1 / rows.weight, n)
     if rows.weighted:
         multiply(views.shares, views.shares, rows.weights, n)
     put(views.products, 1.0, n)
     for j in range(views.d):
-        column, source = view.X + j * view.column_stride, rows.X + j * rows.column_stride
-        middle, factor = columns.middles[j], 1 / columns.scales[j] if columns.scales[j] else 1.0
+        column, source = view.X + j * views.pitch, rows.X + j * rows.column_stride
+        middle = columns.middles[j]
+        factor = 1 / columns.scales[j] if columns.scales[j] else 1.0
         for i in range(n):
             column[i] = (source[i * rows.row_stride] - middle) * factor
         add(column, views.products, -inner(column, views.shares, n), n)
@@ -56,7 +68,7 @@ def _sum_squares(views: Views) -> None:
     view = views.view
     put(views.squares, 0.0, view.n)
     for j in range(views.d):
-        column = view.X + j * view.column_stride
+        column = view.X + j * views.pitch
         multiply(views.products, column, column, view.n)
         add(views.squares, views.products, 1.0, view.n)
 
@@ -64,7 +76,7 @@ def _sum_squares(views: Views) -> None:
 @routine
 def _find_axes(views: Views, weights: Doubles) -> None:
     """The eigenvectors of the weighted second moments."""
-    view, d, pitch = views.view, views.d, views.view.column_stride
+    view, d, pitch = views.view, views.d, views.pitch
     put(views.moments, 0.0, d * d)
     for first in range(0, view.n, _BLOCK):
         X, n = view.X + first, min(view.n - first, _BLOCK)
@@ -73,26 +85,24 @@ def _find_axes(views: Views, weights: Doubles) -> None:
             for j in range(i + 1):
                 views.moments[i * d + j] += inner(views.products, X + j * pitch, n)
                 views.moments[j * d + i] = views.moments[i * d + j]
-    decompose(views.scratch, views.moments, 1, views.axes, 0)
+    decompose(views.rotation, views.moments, 1, views.axes, 0)
 
 
 @routine
 def _turn(views: Views) -> None:
-    view, d, pitch = views.view, views.d, views.view.column_stride
+    view, d, pitch = views.view, views.d, views.pitch
     for first in range(0, view.n, _BLOCK):
         n = min(view.n - first, _BLOCK)
         for i in range(d):
-            put(views.spare + i * pitch + first, 0.0, n)
+            out = views.spare + i * pitch + first
+            put(out, 0.0, n)
             for j in range(d):
-                add(
-                    views.spare + i * pitch + first,
-                    view.X + j * pitch + first,
-                    views.axes[i * d + j],
-                    n,
-                )
-    view.X, views.spare = views.spare, view.X
+                add(out, view.X + j * pitch + first, views.axes[i * d + j], n)
+    views.current, views.spare = views.spare, views.current
+    view.X = views.current
 
 
+@micro
 def _bell(out: Pointer, y: Pointer, n: Int) -> None:
     """exp(-y^2 / 2), to the end of the last register."""
     exp2 = exp2_above(out.scalar(-100))
@@ -108,14 +118,14 @@ def make_invariant(views: Views) -> int:
     to their least Gaussian axes by fourth moments (Tyler et al., 2009), and each axis is weighted
     by the root of Hyvarinen's estimate of its negentropy.
     """
-    d, n, variances = views.d, views.view.n, views.scratch.values
-    if not 1 < d <= MOST_WHITENED_COLUMNS:
+    if not views.rotation:
         return 0
+    d, n, variances = views.d, views.view.n, views.rotation.values
     _find_axes(views, views.shares)
-    if not variances[1] > 1e-13 * variances[0]:
+    if not variances[1] > _FLAT * variances[0]:
         return 0
     for j in range(d):
-        factor = 1 / math.sqrt(variances[j]) if variances[j] > 1e-13 * variances[0] else 0.0
+        factor = 1 / math.sqrt(variances[j]) if variances[j] > _FLAT * variances[0] else 0.0
         scale(views.axes + j * d, views.axes + j * d, factor, d)
     _turn(views)
     _sum_squares(views)
@@ -123,11 +133,11 @@ def make_invariant(views: Views) -> int:
     _find_axes(views, views.squares)
     _turn(views)
     for j in range(d):
-        column = views.view.X + j * views.view.column_stride
+        column = views.view.X + j * views.pitch
         _bell(views.products, column, n)
         multiply(views.products, views.products, views.shares, n)
         odd, even = inner(views.products, column, n), total(views.products, n) - math.sqrt(0.5)
-        scale(column, column, math.sqrt(7.4 * odd * odd + 33.7 * even * even + 1e-6), n)
+        scale(column, column, math.sqrt(_ODD * odd * odd + _EVEN * even * even + 1e-6), n)
     return 1
 
 
@@ -137,16 +147,20 @@ def stretch(views: Views) -> None:
 
     k-means prefers clusters of equal size. Here it prefers a small one in the tail.
     """
-    view, d, n, skew, radii = views.view, views.d, views.view.n, views.scratch.vector, views.squares
+    view = views.view
+    d = views.d
+    n = views.view.n
+    skew = views.skew
+    radii = views.squares
     _sum_squares(views)
     multiply(views.products, radii, views.shares, n)
     reach = math.sqrt(max(radii[largest(radii, n)], 1e-300))
     for j in range(d):
-        skew[j] = inner(views.products, view.X + j * view.column_stride, n) / reach / reach / reach
+        skew[j] = inner(views.products, view.X + j * views.pitch, n) / reach / reach / reach
     for i in range(n):
         radii[i] = math.sqrt(radii[i]) / reach
     length = max(math.sqrt(inner(skew, skew, d)), 1e-150)
     for j in range(d):
-        add(radii, view.X + j * view.column_stride, skew[j] / length / reach, n)
+        add(radii, view.X + j * views.pitch, skew[j] / length / reach, n)
     for j in range(d):
-        multiply(view.X + j * view.column_stride, view.X + j * view.column_stride, radii, n)
+        multiply(view.X + j * views.pitch, view.X + j * views.pitch, radii, n)

@@ -3,7 +3,6 @@
 Workers are those of the ``prange`` shell where that is safe, and otherwise a Python thread pool's.
 """
 
-import ctypes
 import inspect
 import os
 import sys
@@ -18,7 +17,8 @@ from typing import Any, TypeVar
 import joblib
 from threadpoolctl import ThreadpoolController
 
-from ..compiler.records import Record, enter
+from ..compiler import Kernel
+from ..compiler.records import Address, Record, enter
 from . import shell
 from .team import Team, assist, share_items, take
 
@@ -99,13 +99,18 @@ def _submit(pool: ThreadPoolExecutor, function: Callable[[T], U], item: T) -> Fu
     return done
 
 
-def run(kernel: int, job: Record, items: int, work: float = 0, team: Team | None = None) -> None:
-    """Call the kernel at an address on a record for each item, which take `work` in all."""
+def run(kernel: Kernel, job: Record, items: int, work: float = 0) -> None:
+    """Call a kernel on a record for each item, which take `work` in all."""
     if items == 1 and work < WORK_PER_CALL:
-        return enter(kernel, ctypes.addressof(job))
-    team = team or Team()
-    team.workers, team.kernel, team.job = workers_for(items, work), kernel, ctypes.addressof(job)
-    launch(team, work, share_items.address(), ctypes.addressof(team), items)
+        return enter(kernel.address(), job)
+    team = job.team if "team" in job.kinds else Team(workers=workers_for(items, work))
+    team.kernel = kernel.address()
+    _launch(team, work, share_items.address(), (team, job, items))
+
+
+def launch(kernel: Kernel, work: float, job: Record, *arguments: Address) -> None:
+    """Call a kernel that shares its own items with its record's team."""
+    _launch(job.team, work, kernel.address(), (job, *arguments))
 
 
 @contextmanager
@@ -139,13 +144,11 @@ def each(function: Callable[[T], U], items: list[T], workers: int) -> Iterator[U
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def launch(team: Team, work: float, kernel: int, *arguments: int) -> None:
-    """Call a kernel that shares its items with a team.
-
-    Ctrl-C and watchers wait for a kernel. So a long one runs aside, and can be told to stop.
-    """
+def _launch(team: Team, work: float, kernel: int, arguments: tuple[Address, ...]) -> None:
+    """Ctrl-C and watchers wait for a kernel. So a long one runs aside, and can be told to stop."""
     if team.workers > 1:
-        team.shell, team.take = shell.address(), take.address()
+        team.shell = shell.address()
+        team.take = take.address()
     watcher, reported = _watcher.get(), team.passes
     if work < WORK_PER_CALL or not (
         watcher or threading.current_thread() is threading.main_thread()
@@ -172,7 +175,7 @@ def launch(team: Team, work: float, kernel: int, *arguments: int) -> None:
         watcher(team.passes - reported)
 
 
-def _with_team(team: Team, kernel: int, arguments: tuple[int, ...]) -> None:
+def _with_team(team: Team, kernel: int, arguments: tuple[Address, ...]) -> None:
     if team.workers < 2:
         return enter(kernel, *arguments)
     if team.shell:
@@ -181,17 +184,14 @@ def _with_team(team: Team, kernel: int, arguments: tuple[int, ...]) -> None:
             return enter(kernel, *arguments)
         finally:
             shell.use_threads(before)
-    address, helpers, team.is_dismissed = assist.address(), [], 0
+    address = assist.address()
+    helpers = []
+    team.is_dismissed = 0
     try:
         with suppress(RuntimeError):  # see `_submit`. Items that no helper takes are this thread's
             for worker in range(1, team.workers):
-                helpers.append(_pool().submit(_assist, address, team, worker))
+                helpers.append(_pool().submit(enter, address, team, worker))
         enter(kernel, *arguments)
     finally:
         team.is_dismissed = 1
         wait([helper for helper in helpers if not helper.cancel()])
-
-
-def _assist(address: int, team: Team, worker: int) -> None:
-    """It holds the record, so that an interrupt elsewhere cannot free it."""
-    enter(address, ctypes.addressof(team), worker)

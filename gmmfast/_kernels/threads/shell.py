@@ -20,13 +20,15 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from ..compiler.internals import compiler_lock, config, parallel, relied_on
-from ..compiler.jit import compiled
-from ..compiler.records import call
+from ..compiler.jit import as_intrinsic, compiled
+from ..compiler.simd import Value, call
+
+_call = as_intrinsic(lambda *words: call(*map(Value, words)))
 
 
 def _shell(take: int, team: int, workers: int) -> None:
     for worker in numba.prange(workers):
-        call(take, team, np.int64(worker), 0)
+        _call(take, team, np.int64(worker))
 
 
 def _forked_before_import() -> bool:
@@ -81,8 +83,7 @@ def _compiled() -> tuple[int, Any]:
             return 0, None
         with relied_on():
             parallel._set_num_threads(parallel._get_num_threads())
-        options = {"parallel": True, "_nrt": True, "no_cpython_wrapper": True}
-        return compiled(_shell, (numba.int64,) * 3, "parallel", **options)
+        return compiled(_shell, "shell", parallel=True, _nrt=True)
 
 
 def address() -> int:

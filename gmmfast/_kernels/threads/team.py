@@ -4,15 +4,16 @@ Items write to memory of their own, so the number of workers never changes a res
 """
 
 from collections.abc import Callable
+from typing import Any
 
-from ..compiler.jit import routine_kernel
-from ..compiler.records import Address, Record, call, fields
-from ..compiler.routines import closure, invoke, routine
+from ..compiler import Kernel, Record, call, constant, micro, routine
+from ..compiler.records import Address
+from ..compiler.routines import closure, invoke
+from ..compiler.simd import I64, Int, Value, current
 
 
-@fields
 class Team(Record):
-    workers: int
+    workers: int = constant()
     shell: int  # the ``prange`` shell; or zero, where the other workers wait in `assist`
     take: int  # the address of `take`
     is_stopped: int  # set from outside: items are skipped, and loops end
@@ -21,33 +22,49 @@ class Team(Record):
     passes: int  # over rows, so far
     # The current phase. Tickets are numbered on through all phases, so none is taken twice.
     kernel: int
-    job: Address
+    job: int
     first: int
     issued: int
     taken: int
     done: int
 
 
+@micro
+def _read_atomically(team: Any, field: str) -> Int:
+    return Value(current().load_atomic(team.slot(field).llvm, "acquire", 8, typ=I64))
+
+
+@micro
+def _add_atomically(team: Any, field: str, amount: Int) -> None:
+    """No read or write moves past it."""
+    current().atomic_rmw("add", team.slot(field).llvm, amount.llvm, "seq_cst")
+
+
+@micro
+def _claim(team: Any, ticket: Int) -> Int:
+    """Whether it was still the next."""
+    result = current().cmpxchg(team.slot("taken").llvm, ticket.llvm, (ticket + 1).llvm, "seq_cst")
+    return Value(current().extract_value(result, 1))
+
+
 @routine
 def _take_items(team: Team, worker: int) -> None:
     while True:
-        ticket = team.pointer_to("taken").read_atomically()
-        if ticket >= team.pointer_to("issued").read_atomically():
+        ticket = _read_atomically(team, "taken")
+        if ticket >= _read_atomically(team, "issued"):
             return
-        if team.pointer_to("taken").replace_atomically(ticket, ticket + 1):
+        if _claim(team, ticket):
             if not team.is_stopped:
                 call(team.kernel, team.job, ticket - team.first, worker)
-            team.pointer_to("done").add_atomically(1)
+            _add_atomically(team, "done", 1)
 
 
-@routine_kernel
-def take(team: Team, worker: int) -> None:
-    _take_items(team, worker)
+take = Kernel(_take_items)
 
 
-@routine_kernel
+@Kernel
 def assist(team: Team, worker: int) -> None:
-    while not team.pointer_to("is_dismissed").read_atomically():
+    while not _read_atomically(team, "is_dismissed"):
         _take_items(team, worker)
 
 
@@ -59,21 +76,24 @@ def share(team: Team, kernel: int, job: Address, items: int, is_large: int) -> N
             if not team.is_stopped:
                 call(kernel, job, item, 0)
         return
-    team.kernel, team.job, team.first = kernel, job, team.issued
-    team.pointer_to("issued").add_atomically(items)
+    team.kernel = kernel
+    team.job = job  # type: ignore[assignment]
+    team.first = team.issued
+    _add_atomically(team, "issued", items)
     if team.shell:
         call(team.shell, team.take, team, min(team.workers, items))
-    while team.pointer_to("done").read_atomically() < team.issued:
+    while _read_atomically(team, "done") < team.issued:
         _take_items(team, 0)
 
 
+@micro
 def for_each(
     team: Team, items: int, is_large: int, function: Callable[..., None], *given: object
 ) -> None:
-    """In a routine: `share` the calls ``function(*given, item)`` of another."""
+    """`share` the calls ``function(*given, item)`` of a routine."""
     invoke(share, team, *closure(function, *given), items, is_large)
 
 
-@routine_kernel
-def share_items(team: Team, items: int) -> None:
-    share(team, team.kernel, team.job, items, 1)
+@Kernel
+def share_items(team: Team, job: Address, items: int) -> None:
+    share(team, team.kernel, job, items, 1)

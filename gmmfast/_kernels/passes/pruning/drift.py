@@ -2,13 +2,10 @@
 
 import math
 
-from ...compiler.jit import routine_kernel
-from ...compiler.records import Doubles
-from ...compiler.routines import routine
+from ...compiler import Doubles, Kernel, routine
 from ...elementary import LN2, add_multiple, dot, fill
 from ..densities import TO_BITS
 from ..tiles import Sweep
-from .state import Pruning
 
 
 @routine
@@ -28,7 +25,7 @@ def _is_below(matrix: Doubles, limit: float, root: Doubles, d: int) -> int:
 @routine
 def _stretch(job: Sweep, k: int, old: Doubles, new: Doubles, scratch: Doubles) -> float:
     """At most the least singular value of inv(old) new. `old` is used up."""
-    state, d, most = Pruning(job.pruning), job.d, 0.0
+    state, d, most = job.pruning, job.d, 0.0
     if not state.is_square:
         for j in range(state.cell):
             most = max(most, old[j] / new[j])
@@ -56,7 +53,7 @@ def _stretch(job: Sweep, k: int, old: Doubles, new: Doubles, scratch: Doubles) -
 @routine
 def _shift(job: Sweep, k: int, new: Doubles, whitened: Doubles) -> float:
     """How far the mean has moved, in the new whitened units."""
-    state, d = Pruning(job.pruning), job.d
+    state, d = job.pruning, job.d
     fill(whitened, d, 0.0)
     for i in range(d):
         move = job.means[k * d + i] - state.means[k * d + i]
@@ -68,10 +65,10 @@ def _shift(job: Sweep, k: int, new: Doubles, whitened: Doubles) -> float:
     return TO_BITS * math.sqrt(dot(whitened, whitened, d))
 
 
-@routine_kernel
+@Kernel
 def drift(job: Sweep, k: int, worker: int) -> None:
     """Before the tiles: how component k has changed. The margins cover the bounds' rounding."""
-    state, size = Pruning(job.pruning), job.n_components
+    state, size = job.pruning, job.n_components
     if not k:
         job.is_ordered, job.row_order, job.stride = state.is_on, state.row_order, state.stride
         job.slabs, job.tile_rows = job.cuts[2 * state.is_on], job.cuts[2 * state.is_on + 1]

@@ -4,31 +4,18 @@ import math
 from collections.abc import Callable, Iterator
 from typing import cast
 
-from ...compiler.jit import routine_kernel
-from ...compiler.records import call
-from ...compiler.simd import (
-    F64,
-    I64,
-    Cell,
-    Int,
-    Pointer,
-    Value,
-    loop,
-    maximum,
-    micro,
-    minimum,
-    prefetch,
-)
+from ...compiler import Kernel, call, micro
+from ...compiler.simd import F64, I64, Cell, Int, Pointer, Value, loop, maximum, minimum, prefetch
 from ...elementary import LN2, epsilon, fill
+from ..pruning_state import CHUNK, Pruning
 from ..tiles import COMPUTED, MATTERED, Sweep, Tile
 from .ordering import write_keys
-from .state import CHUNK, Pruning
 
 
 @micro
 def _carry(job: Sweep, tile: Tile, state: Pruning, bounds: Pointer) -> None:
     """NaN becomes zero. It also starts to fetch the next tile's."""
-    ahead = state.pointer_to("bounds")[0] + 4 * (tile.ahead // job.tile_rows * state.pitch)
+    ahead = state.bounds.address + 4 * (tile.ahead // job.tile_rows * state.pitch)
     for k in loop(0, job.n_components, CHUNK):
         for line in range(0, 4 * CHUNK, 64):
             prefetch(ahead + 4 * k + line)
@@ -59,6 +46,7 @@ def _choose(job: Sweep, tile: Tile, state: Pruning, bounds: Pointer, level: Valu
     tile.n_active = cast(int, count)
 
 
+@micro
 def _extreme(values: Pointer, padded: Int, pick: Callable[[Value, Value], Value]) -> Value:
     found = Cell(values.load(0, values.packet))
     for s in loop(values.packet, padded, values.packet):
@@ -86,10 +74,14 @@ def _absorb(job: Sweep, tile: Tile, bounds: Pointer) -> Value:
 @micro
 def _keep_those_that_matter(job: Sweep, tile: Tile, state: Pruning, slack: Value) -> None:
     """Of the chosen, in order. NaN matters, so that an overflow shows in the likelihood."""
-    count, peaks, packet = Cell(0), tile.peak, tile.peak.packet
+    count = Cell(0)
+    peaks = tile.peak
+    packet = tile.peak.packet
     for first in loop(0, job.n_components, CHUNK):
         for k in _members(tile.chosen[first // CHUNK], first):
-            joint, cutoff, matters = tile.joint + k * job.pitch, state.cutoffs[k] + slack, Cell(0)
+            joint = tile.joint + k * job.pitch
+            cutoff = state.cutoffs[k] + slack
+            matters = Cell(0)
             for s in loop(0, tile.padded, packet):
                 is_below = joint.load(s, packet) - peaks.load(s, packet) <= cutoff
                 matters.set(matters | (is_below.bitmask() ^ -1).to(I64, signed=False))
@@ -98,11 +90,11 @@ def _keep_those_that_matter(job: Sweep, tile: Tile, state: Pruning, slack: Value
     tile.n_active = cast(int, count)
 
 
-@routine_kernel
+@Kernel
 def joints(job: Sweep, tile: Tile) -> None:
     """Stands in for the density stage. The components that passed the tile's last level give each
     row a peak, and the lowest of those sets the level for the rest."""
-    state = Pruning(job.pruning)
+    state = job.pruning
     if job.is_ordered:
         number = tile.first // job.tile_rows
         bounds, level = state.bounds + number * state.pitch, state.levels[number]

@@ -2,20 +2,17 @@
 
 import math
 
-from ...compiler.jit import routine_kernel
-from ...compiler.records import Doubles
-from ...compiler.routines import routine
-from ...compiler.simd import I64, loop, maximum, micro, minimum, where
+from ...compiler import Doubles, Kernel, micro, routine
+from ...compiler.simd import I64, loop, maximum, minimum, where
 from ...elementary import fill
 from ...vectors import largest, ranked
 from ..densities import TO_BITS
+from ..pruning_state import SHELLS, Pruning
 from ..responsibilities import argmax
 from ..tiles import COMPUTED, KEPT, MATTERED, SLAB_HEADER, Sweep, Tile, row_number
-from .state import SHELLS, Pruning
 
-_WORTH_TRYING = (
-    0.35  # times `worth_keeping`, of pairs of row and component: tiles keep 3 times as many
-)
+# Times `worth_keeping`, of pairs of row and component: tiles keep 3 times as many.
+_WORTH_TRYING = 0.35
 # Ordering the rows again costs a full pass, so it waits for this many passes' worth of pairs, and
 # four times as many the next time. On image descriptors, 1.3 and 8 each compute 6% more in all.
 _FIRST_BUDGET, _GROWTH = 2.2, 4.0
@@ -38,7 +35,9 @@ def write_keys(job: Sweep, tile: Tile, state: Pruning) -> None:
 def _measure_from(job: Sweep, a: int, turns: Doubles, count: int, out: Doubles) -> None:
     """Four times Bhattacharyya's distance to some components, by their factors' diagonals."""
     for i in range(count):
-        b, squares, ratios = int(turns[i]), 0.0, 1.0
+        b = int(turns[i])
+        squares = 0.0
+        ratios = 1.0
         for j in range(job.d):
             u = job.factors[a * job.factor_stride + j * job.diagonal_stride]
             v = job.factors[b * job.factor_stride + j * job.diagonal_stride]
@@ -51,12 +50,12 @@ def _measure_from(job: Sweep, a: int, turns: Doubles, count: int, out: Doubles) 
 def _arrange(job: Sweep) -> None:
     """Put similar components side by side: halve them again and again, by their distance from an
     outermost one."""
-    state, size, parts = Pruning(job.pruning), job.n_components, 1
+    state, size, parts = job.pruning, job.n_components, 1
     for k in range(size):
         state.turns[k] = k
     while parts < size:
         for part in range(parts):
-            first, distances = part * size // parts, state.cutoffs
+            first, distances = part * size // parts, state.distances
             turns, count = state.turns + first, (part + 1) * size // parts - first
             _measure_from(job, int(turns[0]), turns, count, distances)
             _measure_from(job, int(turns[largest(distances, count)]), turns, count, distances)
@@ -73,9 +72,9 @@ def _arrange(job: Sweep) -> None:
 def _order_rows(job: Sweep, tiles: int) -> None:
     """By a counting sort. The components' shells go outwards and inwards in turn, so that even a
     tile that spans two has rows of one density."""
-    state, size, before = Pruning(job.pruning), job.n_components, 0
+    state, size, before = job.pruning, job.n_components, 0
     fill(state.starts, (size + 1) * SHELLS, 0)
-    for i in range(job.n):
+    for i in range(job.rows.n):
         state.starts[state.keys[i]] += 1
     _arrange(job)
     for rank in range(size + 1):
@@ -83,11 +82,14 @@ def _order_rows(job: Sweep, tiles: int) -> None:
         for shell in range(SHELLS):
             key = k * SHELLS + (SHELLS - 1 - shell if rank % 2 else shell)
             before, state.starts[key] = before + state.starts[key], before
-    for i in range(job.n):
+    for i in range(job.rows.n):
         state.row_order[state.starts[state.keys[i]]] = i
         state.starts[state.keys[i]] += 1
     fill(state.levels, tiles, -math.inf)
-    state.size, state.spent, state.stride, divisor = 0, 0.0, int(0.618 * tiles), 0
+    state.size = 0
+    state.spent = 0.0
+    state.stride = int(0.618 * tiles)
+    divisor = 0
     while divisor != 1:  # a stride with no common divisor visits every tile
         state.stride += 1
         divisor, rest = tiles, state.stride
@@ -95,21 +97,25 @@ def _order_rows(job: Sweep, tiles: int) -> None:
             divisor, rest = rest, divisor % rest
 
 
-@routine_kernel
+@Kernel
 def review(job: Sweep, item: int, worker: int) -> None:
     """After the merge: whether the next pass is pruned, and whether it writes keys."""
-    state, size, kept, computed, mattered = Pruning(job.pruning), job.n_components, 0.0, 0.0, 0.0
-    tiles = (job.n + job.cuts[3] - 1) // job.cuts[3]
+    state = job.pruning
+    size = job.n_components
+    kept = 0.0
+    computed = 0.0
+    mattered = 0.0
+    tiles = (job.rows.n + job.cuts[3] - 1) // job.cuts[3]
     if job.team.is_stopped or not abs(job.log_likelihood) < math.inf:
         state.size = 0
         return
     for k in range(size):
-        kept += job.sums[SLAB_HEADER + k * job.component_size + KEPT] / job.n / size
+        kept += job.sums[SLAB_HEADER + k * job.component_size + KEPT] / job.rows.n / size
     for slab in range(job.slabs):
         computed += job.sums[slab * job.slab_size + COMPUTED] / tiles / size
         mattered += job.sums[slab * job.slab_size + MATTERED] / tiles / size
     state.size, state.spent, state.n_passes = size, state.spent + computed, state.n_passes + 1
-    worth_keeping = state.worth_keeping - state.scattered * (job.column_stride != 1)
+    worth_keeping = state.worth_keeping - (0.0 if job.rows.column_stride == 1 else state.scattered)
     is_promising = kept < _WORTH_TRYING * worth_keeping / (1 + state.n_misses)
     if not state.needs_no_keys and (state.is_on or is_promising):
         state.budget = state.budget * _GROWTH if state.is_on else _FIRST_BUDGET
