@@ -1,5 +1,6 @@
 """The table in docs/options.md: each pair works, or is refused by name."""
 
+import copy
 import inspect
 import itertools
 import re
@@ -18,7 +19,6 @@ import gmmfast
 from gmmfast import BayesianGaussianMixture, GaussianMixture, Prior
 from gmmfast._data import sources
 from gmmfast._kernels import threads
-from gmmfast._search import resampling as bootstrap
 
 RNG, (X, TRUTH) = np.random.default_rng(0), naive.blobs(gap=6.0)
 X[:30], TRUTH[:30] = RNG.uniform(-15, 20, (30, 2)), -1
@@ -118,10 +118,16 @@ def with_adapt(option, _):
 def with_bootstrap(option, _):
     model, given = fitted([option]), {option: PER_ROW[option]} if option in PER_ROW else {}
     result = model.bootstrap(X, 200, **given)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bootstrap, "_SIDE_BY_SIDE_UP_TO", 0)
+    counts = np.random.default_rng(model._random(None).randint(2**31, size=4)).multinomial(
+        len(X), np.full(len(X), 1 / len(X))
+    )
+    if option in (
+        "fixed",
+        *PER_ROW,
+    ):  # noise and the prior would take their defaults from the resample
+        alone = copy.deepcopy(model).set_params(warm_start=True, tol=1e-12, max_iter=9999)
         assert_allclose(
-            model.bootstrap(X, 9, **given).draws["means"], result.draws["means"][:9], atol=1e-6
+            alone.fit(X, sample_weight=counts, **given).means_, result.draws["means"][0], atol=1e-3
         )
     assert (
         np.abs(np.median(result.draws["means"], 0) - model.means_)

@@ -10,6 +10,10 @@ from sklearn.cluster import KMeans
 import gmmfast
 from gmmfast import SKLEARN_DEFAULTS
 from gmmfast._data.sources import Rows
+from gmmfast._kernels import threads
+from gmmfast._kernels.compiler import Kernel, new
+from gmmfast._kernels.solver import lloyd
+from gmmfast._kernels.solver.sizes import Sizes
 from gmmfast._search import kmeans
 
 INITS = ["kmeans", "k-means++", "random", "random_from_data"]
@@ -122,10 +126,20 @@ def test_kmeans(n, d, n_centres):
         )
 
 
+@Kernel
+def from_given_centres(job: lloyd.KMeans) -> None:
+    lloyd.lloyd(job, lloyd.MOST_STEPS, lloyd.TOLERANCE)
+
+
 def test_lloyd_refills_an_empty_cluster():
     centres = np.array([[0.0, 0, 0], [3, 0, 0], [99, 99, 99]])
-    want = KMeans(3, init=centres, n_init=1).fit(X).cluster_centers_
-    assert_allclose(kmeans.lloyd(Rows(X), centres), want, atol=1e-10)
+    job = new(lloyd.KMeans, Sizes(d=3, K=3, n=len(X)))
+    job.rows.point_at(X, None, len(X))
+    job.centres[:] = centres
+    threads.launch(from_given_centres, 0, job)
+    assert_allclose(
+        job.centres, KMeans(3, init=centres, n_init=1).fit(X).cluster_centers_, atol=1e-10
+    )
 
 
 @pytest.mark.parametrize("name", ["GaussianMixture", "BayesianGaussianMixture"])

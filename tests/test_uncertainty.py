@@ -13,7 +13,7 @@ from sklearn.datasets import load_iris
 import gmmfast
 from gmmfast import BayesianGaussianMixture, GaussianMixture, likelihood_ratio_test
 from gmmfast._kernels import threads
-from gmmfast._search import resampling as bootstrap
+from gmmfast._search import resampling
 
 IRIS = load_iris().data
 X, TRUTH = naive.blobs()
@@ -57,24 +57,23 @@ def test_draws_are_aligned(kind):
     rng = np.random.default_rng(0)
     model = GaussianMixture.from_parameters(*naive.random_mixture(rng, 5, 3, kind), kind)
     mixture = model._read()
-    draws, orders = bootstrap.Draws.like(mixture, 9), [rng.permutation(5) for _ in range(9)]
+    draws, orders = resampling.Draws.like(mixture, 9), [rng.permutation(5) for _ in range(9)]
     draws.weights[:], draws.means[:] = mixture.weights[orders], mixture.means[orders]
     draws.converged[:], draws.covariances[:] = (
         1,
         mixture.covariances[0 if kind == "tied" else orders],
     )
-    bootstrap._align(draws, mixture)
+    resampling._align(draws, mixture)
     assert (draws.means == mixture.means).all() and (draws.covariances == mixture.covariances).all()
 
 
-def test_neither_threads_nor_the_driver_change_the_draws(monkeypatch, tmp_path):
+def test_neither_threads_nor_a_file_change_the_draws(monkeypatch, tmp_path):
     rows = np.where(np.arange(600).reshape(-1, 4) % 31 == 30, np.nan, IRIS).astype("f4")
     model, found = GaussianMixture(2, covariance_type="VEV", random_state=0).fit(rows), []
     for workers in 1, 5:
         monkeypatch.setattr(threads, "available", lambda count=workers: count)
         found.append(model.bootstrap(rows, 60).draws["covariances"])
     assert_array_equal(*found)
-    monkeypatch.setattr(bootstrap, "_SIDE_BY_SIDE_UP_TO", 0)
     np.save(tmp_path / "x.npy", rows)
     on_file = model.bootstrap(np.load(tmp_path / "x.npy", mmap_mode="r"), 60)
     assert_allclose(on_file.draws["covariances"], found[0], atol=1e-6)

@@ -43,12 +43,6 @@ class CovarianceModel(NamedTuple):
             return d + 1
         return 2 if "V" in self.name else 0
 
-    def rows_in_all(self, n_components: int, d: int) -> int:
-        """That the whole mixture needs."""
-        if self.layout.is_shared:
-            return n_components + d
-        return n_components * max(self.rows_needed(d), 1)
-
     def n_parameters(self, n_components: int, d: int) -> int:
         """Free parameters of the whole mixture: weights, means, volumes, shapes and axes."""
         copies = {"I": 0, "E": 1, "V": n_components}

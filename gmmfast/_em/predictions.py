@@ -19,6 +19,7 @@ from .._kernels.compiler.jit import Kernel
 from .._kernels.passes import responsibilities as stages
 from .._kernels.passes.plan import Program
 from .._kernels.passes.sweep import Packings, sweep
+from .._kernels.solver import criteria
 from .._model import univariate
 from .._model.mixture import Mixture
 from .estep import deconvolving, real_for, stages_for
@@ -136,7 +137,7 @@ def thresholds(mixture: Mixture) -> np.ndarray:
 
 def criterion(name: str, log_likelihood: float, weight: float, n_parameters: int) -> float:
     """AIC or BIC; or ICL, from the log-likelihood of the rows with their labels."""
-    return -2 * log_likelihood + n_parameters * (2 if name == "aic" else math.log(weight))
+    return criteria.criterion(criteria.CRITERIA.index(name), log_likelihood, weight, n_parameters)
 
 
 def answer_for(criterion: str) -> Answer:

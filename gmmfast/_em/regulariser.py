@@ -1,4 +1,4 @@
-"""Choosing the floor under the variances. `solver.objective` applies it."""
+"""Choosing the floor under the variances. `solver.regularisation` applies it."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from .._data import columns, sampling
 from .._data.columns import Summary
 from .._data.sources import Source
 from .._kernels.solver.cholesky import Floor
-from .._kernels.solver.scales import LARGEST, SMALLEST, guessed_floor
+from .._kernels.solver.scales import LARGEST, SMALLEST, guessed_floor, is_in_range, least_floor
 from .._model.layout import Layout
 from .._model.mixture import Mixture
 
@@ -37,8 +37,7 @@ def ridge_for(d: int, is_single: bool) -> float:
 def automatic(summary: Summary, layout: Layout) -> Floor:
     floor, source = summary.columns.floors, summary.source
     if layout.is_round:
-        varies = summary.columns.scales > 0
-        floor = floor[varies | ~varies.any()].min(keepdims=True)
+        floor = np.array([least_floor(summary.columns.scales, floor, source.d)])
     return Floor(floor, ridge_for(source.d, source.is_single), True)
 
 
@@ -46,7 +45,7 @@ def choose(reg_covar: float | None, summary: Summary, layout: Layout) -> Floor:
     """A number is added as it is; None follows each column's resolution."""
     if reg_covar is not None:
         return Floor(np.full(layout.width(summary.source.d), float(reg_covar)))
-    if not all(SMALLEST < scale < LARGEST for scale in summary.columns.scales.tolist() if scale):
+    if not all(map(is_in_range, summary.columns.scales.tolist())):
         raise ValueError(
             f"X has a column whose spread is outside {SMALLEST:g} to {LARGEST:g}, so that its "
             "variance does not fit in float64. Rescale X."

@@ -15,9 +15,9 @@ from .._data.sources import ERRORS, LABELS, Block, Source, counted
 from .._em.covariance import MODELS, TYPES, CovarianceModel
 from .._em.options import ModelOptions
 from .._kernels import threads
+from .._kernels.solver.criteria import CRITERIA
 from .._search.fit import check_enough
 from .._search.grid import Choice, Grid
-from .._search.informed_grid import InformedGrid
 from .._search.memory import check_memory
 from .base import generator, number_or_none
 from .gaussian import GaussianMixture
@@ -103,7 +103,7 @@ def check_sizes(n_components: Any) -> list[int]:
 
 
 def check_criterion(criterion: str) -> None:
-    if criterion not in ("bic", "aic", "icl"):
+    if criterion not in CRITERIA:
         raise ValueError(f"criterion must be 'bic', 'aic' or 'icl', got {criterion!r}.")
 
 
@@ -140,7 +140,7 @@ def _grid(template: GaussianMixture, summary: Summary, choice: Choice) -> Grid:
             raise ValueError(f"labels name component {highest}.")
         return options.make(model, size)
 
-    return InformedGrid(options_for, summary, choice, random)
+    return Grid(summary, choice._replace(options_for=options_for), random)
 
 
 def choose(

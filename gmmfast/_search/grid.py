@@ -2,10 +2,14 @@
 
 Every cell is screened by a short run from starts that it shares with the other models of its size.
 The cells at the top, and those beside the winner, then get a thorough fit, until all have had one.
+Options can tell twin models apart and tie components to their numbers, so with any of them every
+cell gets a whole fit of its own instead.
 """
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,15 +19,16 @@ from .._em import loop, predictions, regulariser
 from .._em.covariance import TYPES, CovarianceModel
 from .._em.loop import Fit, Stopping
 from .._em.objective import Objective
+from .._em.options import ModelOptions
 from .._em.problem import Problem
 from .._kernels import threads
+from .._kernels.solver import criteria
 from .._kernels.solver.candidates import SETTLING_STEPS
-from .._kernels.solver.optimism import small_sample_penalty
 from .._model.layout import DIAG, FULL, IllDefinedError
 from .._model.mixture import Mixture
 from .._model.stats import Stats
 from . import ranking
-from .fit import Settings, converge
+from .fit import Settings, best_fit, converge
 from .race import Candidate, Race, Schedule, partitions_of
 from .subsample import subsample
 
@@ -81,11 +86,13 @@ class Choice(NamedTuple):
     criterion: str
     reg_covar: float | None
     max_iter: int
+    # A cell for which this raises ValueError has the message as its reason.
+    options_for: Callable[[CovarianceModel, int], ModelOptions | None] | None = None
 
 
 class Grid:
     def __init__(self, summary: Summary, choice: Choice, random: np.random.RandomState) -> None:
-        self.models, self.sizes, self.criterion, reg_covar, self.max_iter = choice
+        self.models, self.sizes, self.criterion, reg_covar, self.max_iter, self.options_for = choice
         self.data = summary.source
         self.layout = FULL if any(m.layout.is_square for m in self.models) else DIAG
         self.possible = [size for size in self.sizes if size <= self.data.size]
@@ -100,11 +107,14 @@ class Grid:
         self.problems = {m: Problem.of(summary, Objective(m, floors[m.layout])) for m in used}
         self.searched = {m: ranking.searched(problem) for m, problem in self.problems.items()}
         self.summary = summary
+        self.objectives: dict[Key, Objective] = {}  # of the cells that have options
         self.cells: dict[Key, GridCell] = {}
         self.solutions: dict[Key, Stats] = {}  # on the sample, in the widest layout
 
     def _equivalents(self, size: int) -> dict[CovarianceModel, CovarianceModel]:
         """For each model, the first that is the same at this size."""
+        if self.options_for:
+            return {model: model for model in self.models}
         firsts: dict[str, CovarianceModel] = {}
         return {m: firsts.setdefault(_canonical_name(m, size, self.data.d), m) for m in self.models}
 
@@ -120,19 +130,27 @@ class Grid:
         return Race(problem, self.sample, size, self._uniforms(size, *key))
 
     def objective(self, model: CovarianceModel, size: int) -> Objective:
-        return self.problems[self.equivalents[size][model]].objective
+        return (
+            self.objectives.get((model, size))
+            or self.problems[self.equivalents[size][model]].objective
+        )
 
     def n_parameters(self, model: CovarianceModel, size: int) -> int:
-        return model.n_parameters(size, self.data.d)
+        return self.objectives.get((model, size), model).n_parameters(size, self.data.d)
 
-    def _penalty(self, model: CovarianceModel, size: int) -> float:
+    def _penalty(self, model: CovarianceModel, size: int, optimism: float = 0.0) -> float:
         count = self.n_parameters(model, size)
-        return small_sample_penalty(count, self.data.survey.weight, self.data.d)
+        return criteria.penalty(optimism, self.data.survey.weight, count, self.data.d)
 
     def _undetermined(self, model: CovarianceModel, size: int) -> str:
-        if self._penalty(model, size) == math.inf:
+        d = self.data.d
+        least = min(each.n_parameters(self.sizes[0], d) for each in self.models)
+        if model.n_parameters(size, d) > least and self._penalty(model, size) == math.inf:
             return TOO_FEW
-        return TOO_FEW_ROWS * (size > 1 and self.data.size < model.rows_in_all(size, self.data.d))
+        has_rows = criteria.has_rows(
+            self.data.size, size, d, model.rows_needed(d), model.layout.is_shared
+        )
+        return "" if has_rows or self.objective(model, size).has_prior else TOO_FEW_ROWS
 
     def _is_slow(self, key: Key) -> bool:
         return key[0].has_axes and self.data.d >= _SLOW_AXES
@@ -159,28 +177,47 @@ class Grid:
         value = predictions.criterion(
             self.criterion, scored, weight, self.n_parameters(model, size)
         )
-        return GridCell(
-            fit, "", total, value, value + 2 * max(optimism, 0.0) + self._penalty(model, size)
-        )
+        return GridCell(fit, "", total, value, value + self._penalty(model, size, optimism))
 
-    def _fitted(self, model: CovarianceModel, start: Mixture, is_screened: bool) -> GridCell:
-        """On all the rows, and under the user's regulariser."""
-        problem = self.problems[model]
-        start = start._replace(is_estimate=problem.objective.regulariser.clamps)
+    def _finished(
+        self, problem: Problem, fit_for: Callable[[], Fit], is_screened: bool = False
+    ) -> GridCell:
+        """Of a fit on all the rows, and under the user's regulariser."""
         try:
-            if is_screened:
-                fit = loop.run(
-                    problem, start, Stopping(_SCREENING.final_tol, _SCREENING.final_steps)
-                )
-                total = fit.bound * self.data.survey.weight
-            else:
-                fit = converge(problem, start, Settings(len(start.weights), max_iter=self.max_iter))
-                total = predictions.total(
-                    self.data, predictions.Query(fit.mixture, predictions.LIKELIHOOD)
-                )
+            fit = fit_for()
         except IllDefinedError:
             return GridCell(None, SINGULAR)
-        return self._cell(model, fit, total, ranking.optimism_of(self.searched[model], fit))
+        total = fit.bound * self.data.survey.weight
+        if not is_screened:
+            total = predictions.total(
+                self.data, predictions.Query(fit.mixture, predictions.LIKELIHOOD)
+            )
+        optimism = ranking.optimism_of(ranking.searched(problem), fit)
+        return self._cell(problem.objective.covariance, fit, total, optimism)
+
+    def _fitted(self, model: CovarianceModel, start: Mixture, is_screened: bool) -> GridCell:
+        problem = self.problems[model]
+        start = start._replace(is_estimate=problem.objective.regulariser.clamps)
+        if is_screened:
+            stopping = Stopping(_SCREENING.final_tol, _SCREENING.final_steps)
+            return self._finished(problem, partial(loop.run, problem, start, stopping), True)
+        settings = Settings(len(start.weights), max_iter=self.max_iter)
+        return self._finished(problem, partial(converge, problem, start, settings))
+
+    def _with_options(self, model: CovarianceModel, size: int) -> GridCell:
+        try:
+            options = self.options_for and self.options_for(model, size)
+        except ValueError as error:
+            return GridCell(None, f"refused: {error}")
+        self.objectives[model, size] = replace(self.problems[model].objective, options=options)
+        if reason := self._undetermined(model, size):
+            return GridCell(None, reason)
+        problem = Problem.of(self.summary, self.objectives[model, size])
+        settings, random = (
+            Settings(size, max_iter=self.max_iter),
+            np.random.RandomState([self.seed, size]),
+        )
+        return self._finished(problem, partial(best_fit, problem, settings, random))
 
     def _screened(self, model: CovarianceModel, candidate: Candidate) -> GridCell:
         (fit, adjusted) = candidate
@@ -195,6 +232,8 @@ class Grid:
         """Every model at one size, each also trying the best solutions of the models before it.
         The leader and the freest model then get the search of a plain fit."""
         keys = [(model, size) for model in dict.fromkeys(self.equivalents[size].values())]
+        if self.options_for:
+            return {key: self._with_options(*key) for key in keys}, {}
         cells = {
             key: GridCell(None, reason) for key in keys if (reason := self._undetermined(*key))
         }
@@ -264,7 +303,7 @@ class Grid:
             self.solutions |= solutions
             report(len(self.models))
         for attempt in range(len(self.cells)):
-            ranked = sorted(self.cells, key=lambda k: self.cells[k].rank)
+            ranked = sorted(self.cells, key=lambda k: (self.cells[k].rank, self.cells[k].value))
             top = ranked[: _LEADERS if attempt < _ROUNDS else 1]
             model, size = top[0]
             top += [
@@ -284,7 +323,7 @@ class Grid:
             for size in self.sizes
             for model in self.models
         }
-        winner = min(table.values(), key=lambda cell: cell.rank)
+        winner = min(table.values(), key=lambda cell: (cell.rank, cell.value))
         for key, cell in table.items():
             if cell.value < winner.value:
                 table[key] = cell._replace(reason=COLLAPSED)

@@ -3,93 +3,83 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import xlogy
 
 from .._data import sampling
-from .._data.sources import Source
+from .._data.sources import Rows
+from .._em.estep import PLAIN, EStep
+from .._em.exchange import load_stats, read_stats, stats_record
 from .._em.loop import Fit
+from .._em.objective import Objective
 from .._em.problem import Problem
-from .._kernels.passes.plan import Program
-from .._kernels.passes.responsibilities import top_two
-from .._kernels.passes.sweep import sweep
-from .._kernels.solver.rotations import eigen
+from .._kernels import threads
+from .._kernels.compiler import new
+from .._kernels.passes.plan import size_class
+from .._kernels.solver import merges, splits
+from .._kernels.solver.model import MixtureRecord, StatsRecord
+from .._kernels.solver.sizes import Sizes
 from .._model.mixture import Mixture
 from .._model.stats import Stats
 from . import ranking
 
 _MERGES = 3  # that the Bayesian class tries before it rests
+# The entropy between two components, for each row of the lesser, under which they share no rows.
+_LEAST_SHARED = 0.02
+_SAMPLE_ROWS = 4096
 
 
-def principal_axes(mixture: Mixture) -> np.ndarray:
-    """(K, d): one sd along the first principal axis of the correlations; if there are none, along
-    a diagonal."""
-    layout, d = mixture.layout, mixture.means.shape[1]
-    axes = np.sqrt(mixture.variances()) * np.ones(d)
-    if not layout.is_square:
-        return axes * np.random.RandomState(0).choice([-1, 1], axes.shape) / np.sqrt(d)
-    values, vectors = map(
-        np.array, zip(*map(eigen, mixture.covariances / layout.outer(axes)), strict=True)
+def _record(mixture: Mixture) -> MixtureRecord:
+    arrays = {
+        name: getattr(mixture, name) for name in ("log_weights", "means", "covariances", "factors")
+    }
+    return MixtureRecord(size=len(mixture.means), **arrays)
+
+
+def halved(objective: Objective, stats: Stats) -> Stats:
+    """Of an unconstrained model. The second halves follow all the first."""
+    size, d = stats.means.shape
+    sizes = Sizes(d, 2 * size, 1, objective.covariance)
+    load_stats(halves := new(StatsRecord, sizes), stats)
+    mixture = _record(objective.update(stats))
+    threads.launch(
+        splits.split_all, objective.work(size, d), new(splits.Splitter, sizes), mixture, halves
     )
-    return axes * vectors[:, 0] * np.sqrt(values[:, :1])
+    return read_stats(halves, stats.layout)
 
 
-def split(stats: Stats, parents: np.ndarray, axes: np.ndarray) -> Stats:
-    """Halve each parent along its axis; the second halves follow the other components."""
-    grown = stats.take(np.concatenate([np.arange(len(stats.counts)), parents]))
-    halves = np.concatenate([parents, np.arange(len(stats.counts), len(grown.counts))])
-    steps = 0.8 * np.concatenate([axes, -axes])  # the mean of half a Gaussian
-    grown.counts[halves] /= 2
-    grown.means[halves] += steps
-    layout = stats.layout
-    between = layout.outer(steps) * layout.each(grown.counts[halves])
-    scatters = grown.scatters[halves] / 2
-    # The axis is of the regularised covariance: where that holds it up, there is nothing to take.
-    room = (layout.diagonals(between) <= 0.7 * layout.diagonals(scatters)).all(1)
-    grown.scatters[halves] = scatters - between * layout.each(room)
-    return grown
+def cheapest_merges(problem: Problem, rows: Rows, stats: Stats) -> list[tuple[int, int, float]]:
+    """Pairs, with the entropy between them on rows that stand for the statistics' own. The problem
+    is `searched` and unconstrained."""
+    objective, layout = problem.objective, stats.layout
+    size, d = stats.means.shape
+    program = EStep.on(rows).program(PLAIN, layout, layout.by_column)[0]
+    job = new(merges.Merger, Sizes(d, size, 1, objective.covariance, size_class(rows.n), program))
+    job.top_two.sweep.rows.point_at(
+        rows.X, rows.whole.counts() * (stats.weight / rows.survey.weight)
+    )
+    objective.load(job.ranking.objective)
+    problem.summary.columns.load(job.ranking.columns)
+    records = _record(objective.update(stats)), stats_record(stats)
+    threads.launch(merges.price_pairs, objective.work(size, d), job, *records)
+    order = np.argsort(-job.savings[: job.pairs.size], kind="stable")
+    keys, entropies = job.pairs.keys[order].tolist(), job.pairs.values[order].tolist()
+    return [(*divmod(key, size), entropy) for key, entropy in zip(keys, entropies, strict=True)]
+
+
+def unconstrained(problem: Problem) -> Problem:
+    """That moves are made in."""
+    return problem._replace(objective=ranking.searched(problem).objective.unconstrained)
 
 
 def _parted(problem: Problem, fit: Fit) -> Stats:
     """Components that coincide are a saddle, which EM leaves slowly or never: push them apart."""
-    mixture = fit.mixture
-    stats = fit.stats
-    pairs = fit.coincident
-    means = fit.mixture.means
-    (firsts, seconds) = np.transpose(pairs)
-    order = np.arange(len(means))
-    if stats.layout.is_shared:
-        stats = problem.estep.accumulate(mixture, stats.layout.own)
-    both = stats.take(firsts).merge(stats.take(seconds))
-    axes = principal_axes(ranking.searched(problem).objective.unconstrained.update(both))
-    order[np.append(firsts, seconds)] = len(order) + np.arange(2 * len(pairs))
-    return (
-        stats.joined(split(both, np.arange(len(pairs)), axes)).take(order).narrowed(mixture.layout)
-    )
-
-
-def _merges(data: Source, fit: Fit) -> Iterator[Stats]:
-    """With one of a pair emptied into the other, for the pairs that share rows the most."""
-    stats, sample = fit.stats, sampling.draw(data, 4096, 0)
-    counts, size = stats.counts * (sample.survey.weight / data.survey.weight), len(stats.counts)
-    pairs, entropies = np.empty(sample.n, np.int64), np.empty(sample.n)
-    program = Program(stats.layout.density, (top_two,))
-    sweep(
-        sample.X,
-        None,
-        fit.mixture.gaussians(),
-        program,
-        out={"pairs": pairs, "entropies": entropies},
-    )
-    entropy = np.bincount(pairs, entropies * sample.whole.counts(), size * size).reshape(size, size)
-    # The entropy between two components, over what it would be if they were the same.
-    both = counts[:, None] + counts
-    most = xlogy(both, both) - xlogy(counts, counts) - xlogy(counts, counts)[:, None]
-    shared = np.triu(entropy + entropy.T, 1) / (most + 1)
-    live = stats.counts > 0.5
-    shared[~live] = shared[:, ~live] = 0
-    for pair in np.argsort(-shared, axis=None, kind="stable")[:_MERGES]:
-        if shared.flat[pair] > 0.01:
-            yield stats.emptied(*divmod(int(pair), len(counts)))
+    stats, layout = fit.stats, fit.mixture.layout
+    if layout.own is not layout:
+        stats = problem.estep.accumulate(fit.mixture, layout.own)
+    firsts, seconds = np.transpose(fit.coincident)
+    halves = halved(unconstrained(problem).objective, stats.take(firsts).merge(stats.take(seconds)))
+    order = np.arange(len(stats.counts))
+    order[np.append(firsts, seconds)] = len(order) + np.arange(len(halves.counts))
+    return stats.joined(halves).take(order).narrowed(layout)
 
 
 def escapes(problem: Problem, fit: Fit) -> Iterator[Stats]:
@@ -97,4 +87,12 @@ def escapes(problem: Problem, fit: Fit) -> Iterator[Stats]:
     if fit.coincident:
         yield _parted(problem, fit)
     if problem.objective.empties_components:
-        yield from _merges(problem.source, fit)
+        sample, counts = sampling.draw(problem.source, _SAMPLE_ROWS, 0), fit.stats.counts
+        pairs = [
+            (a, b)
+            for a, b, entropy in cheapest_merges(
+                unconstrained(problem), sample, fit.stats.shared_out()
+            )
+            if 0.5 < min(counts[a], counts[b]) < entropy / _LEAST_SHARED
+        ]
+        yield from (fit.stats.emptied(*pair) for pair in pairs[:_MERGES])

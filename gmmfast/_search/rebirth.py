@@ -9,7 +9,6 @@ from .._data.sources import Rows
 from .._em import predictions
 from .._em.objective import Objective
 from .._em.problem import Problem
-from .._kernels.solver.model import LEAST_SHARE
 from .._model import queries
 from .._model.layout import IllDefinedError
 from .._model.mixture import Mixture
@@ -18,7 +17,8 @@ from . import moves
 
 MOST_ROWS = 4096  # of a batch, that a birth looks at
 _STEPS = 4  # for a newborn to take its rows, which lie far from the rest
-_PAIRS = 6  # that are priced, of those with the lowest bound
+_PAIRS = 6  # of the cheapest, whose loss is measured
+_FORGOTTEN = 0.01  # of one row's weight
 _DRAWS = 64  # from each component, to stand for its earlier rows
 
 
@@ -94,14 +94,14 @@ def _birth(
     gain -= free.n_parameters(1, d) * row_weight  # what the newborn gains by chance
     if not gain > 0:
         return None
-    cost, a, b = _cheapest_merge(stats, free, grown)
+    cost, a, b = _cheapest_merge(problem, stats, grown)
     if cost >= gain or b == unborn:
         return None
     every[b] = unborn  # the others keep their numbers
     return old.emptied(a, b).take(every[:-1]), stats.emptied(a, b).take(every[:-1])
 
 
-def _cheapest_merge(stats: Stats, free: Objective, mixture: Mixture) -> tuple[float, int, int]:
+def _cheapest_merge(problem: Problem, stats: Stats, mixture: Mixture) -> tuple[float, int, int]:
     """The log-likelihood that it loses, and the pair.
 
     The loss is the rows' weight times a Kullback-Leibler divergence, estimated on draws from the
@@ -110,19 +110,12 @@ def _cheapest_merge(stats: Stats, free: Objective, mixture: Mixture) -> tuple[fl
     size, counts = len(stats.counts), stats.counts
     even = mixture._replace(weights=np.full(size, 1 / size))
     X, labels = queries.sample(even, _DRAWS * size, np.random.RandomState(0))
-    draws, weights = Rows(X), (counts / np.maximum(np.bincount(labels, minlength=size), 1))[labels]
-    # Runnalls's bound on the loss picks the pairs: a component and the one likeliest at its mean.
-    joints = predictions.of_rows(mixture.means, mixture, predictions.JOINTS)
-    np.fill_diagonal(joints, -np.inf)
-    a, b = np.sort([np.arange(size), joints.argmax(1)], axis=0)
-    both = stats.take(a).merge(stats.take(b))
-    own, merged = (s.counts * _log_dets(free.update(s)) for s in (stats, both))
-    bounds = (merged - own[a] - own[b]) / np.maximum(both.counts, LEAST_SHARE) ** 0.5
-    pairs = dict.fromkeys((int(a[i]), int(b[i])) for i in np.argsort(bounds, kind="stable"))
-    densities, costs = _densities(draws, mixture), []
-    for pair in list(pairs)[:_PAIRS]:
-        logs = np.minimum(_densities(draws, free.update(stats.emptied(*pair))) - densities, 5)
-        costs.append((float((weights * (np.expm1(logs) - logs)).sum()), *pair))
+    weights = (counts / np.maximum(np.bincount(labels, minlength=size), 1))[labels]
+    densities, costs = _densities(Rows(X), mixture), []
+    for a, b, _ in moves.cheapest_merges(problem, Rows(X, weights), stats)[:_PAIRS]:
+        merged = problem.objective.update(stats.emptied(a, b))
+        logs = np.minimum(_densities(Rows(X), merged) - densities, 5)
+        costs.append((float((weights * (np.expm1(logs) - logs)).sum()), a, b))
     return min(costs)
 
 
@@ -130,12 +123,10 @@ def with_forgotten_reused(stats: Stats, objective: Objective, row: float) -> Sta
     """A component whose rows have all been forgotten takes half of the heaviest one, since EM alone
     would never revive it."""
     forgotten, heaviest = stats.counts.argmin(), np.array([stats.counts.argmax()])
-    if stats.counts[forgotten] > 0.01 * row or forgotten == heaviest:
+    if stats.counts[forgotten] > _FORGOTTEN * row or forgotten == heaviest:
         return stats
-    own = stats.shared_out()
-    if (mixture := _free(objective).estimate(own.take(heaviest), None)) is None:
-        return stats
-    axes = moves.principal_axes(mixture)
-    order = np.arange(len(stats.counts))
-    order[forgotten] = len(order)
-    return moves.split(own, heaviest, axes).take(order).narrowed(objective.layout)
+    own, order = stats.shared_out(), np.arange(len(stats.counts))
+    order[[*heaviest, forgotten]] = len(order), len(order) + 1
+    with suppress(IllDefinedError):  # unregularised, on few rows
+        stats = own.joined(moves.halved(_free(objective), own.take(heaviest))).take(order)
+    return stats.narrowed(objective.layout)

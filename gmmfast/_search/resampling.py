@@ -1,8 +1,5 @@
 """A fit repeated on resamples of its rows. A resample is a count for each row."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +17,10 @@ from .._kernels.compiler import new
 from .._kernels.passes.plan import Program, size_class
 from .._kernels.solver import iteration, refits
 from .._kernels.solver.sizes import Sizes
-from .._model.layout import IllDefinedError
 from .._model.mixture import Mixture
+from . import memory
 
 _BATCH_ELEMENTS = 1 << 20  # of the counts, or of the alignment's terms
-_SIDE_BY_SIDE_UP_TO = 1 << 17  # values in X. Above, each pass has enough work to share
 
 
 class Draws(NamedTuple):
@@ -46,24 +42,10 @@ class Draws(NamedTuple):
         return Draws(*(values[index] for values in self))
 
 
-Refit = Callable[[np.ndarray, Draws], None]  # from counts (m, n), into m draws
-
-
-def _one_by_one(
+def _refit(
     problem: Problem, rows: Rows, start: Mixture, stopping: Stopping, counts: np.ndarray, out: Draws
 ) -> None:
-    for i, weights in enumerate(counts):
-        with suppress(IllDefinedError):
-            resample = problem.on(Rows(rows.X, weights, rows.whole.extras, rows.names))
-            found, _, _, out.converged[i], _ = loop.run(resample, start, stopping)
-            out.floored[i] = found.floored
-            out.noise[i] = found.noise.weight if found.noise else 0
-            out.weights[i], out.means[i], out.covariances[i] = found[1:4]
-
-
-def _side_by_side(
-    problem: Problem, rows: Rows, start: Mixture, stopping: Stopping, counts: np.ndarray, out: Draws
-) -> None:
+    """From counts (m, n), into m draws."""
     objective = problem.objective
     (size, d) = start.means.shape
     layout = start.layout
@@ -134,24 +116,20 @@ def resampled(
     """The fit, run to convergence, and the sound ones of m draws. `rows` are the problem's."""
     (size, d) = fitted.means.shape
     weight = rows.survey.weight
-    refit = _one_by_one
-    if rows.n * d <= _SIDE_BY_SIDE_UP_TO:
-        rows, refit = sampling.everything(rows), _side_by_side
+    memory.check_room(8 * rows.n * d, "bootstrap, which holds the rows in memory,")
+    rows = sampling.everything(rows)
     # A fit that stops early stays near its start, which would understate every error.
     tol = iteration.tolerance(rows.size, problem.objective.n_parameters(size, d)) / 10
     stopping = Stopping(tol, min(max_iter, 1 << 62))
     start = loop.run(problem, problem.objective.imposed(fitted), stopping).mixture
-    run: Refit = partial(refit, problem, rows, start, stopping)
     draws, total = Draws.like(start, m), min(round(weight), 1 << 62)
     shares = rows.whole.counts() / weight
-    step = max(1, _BATCH_ELEMENTS // max(rows.n, size * size * d))
+    step = max(threads.available(), _BATCH_ELEMENTS // max(rows.n, size * size * d))
     small = _rows_of_small_components(rows, start)
     for first in range(0, m, step):
         batch = draws.take(slice(first, first + step))
-        run(
-            counts := random.multinomial(total, shares, len(batch.floored)) * (weight / total),
-            batch,
-        )
+        counts = random.multinomial(total, shares, len(batch.floored)) * (weight / total)
+        _refit(problem, rows, start, stopping, counts, batch)
         for own in small:
             batch.converged[~counts[:, own].any(1)] = 0
         if not problem.is_anchored:

@@ -17,6 +17,7 @@ from .._kernels.compiler import new
 from .._kernels.passes.plan import Program, size_class
 from .._kernels.solver import batches
 from .._kernels.solver.cholesky import Floor
+from .._kernels.solver.criteria import CRITERIA
 from .._kernels.solver.lloyd import n_uniforms
 from .._kernels.solver.model import MixtureRecord, StatsRecord
 from .._kernels.solver.sizes import Sizes
@@ -167,7 +168,7 @@ def fit(given: Sets, task: Task, random: np.random.RandomState) -> Fits:
             n_sizes=len(task.sizes),
             max_iter=min(task.max_iter, 1 << 62),
         )
-        job.set(criterion=batches.CRITERIA.index(task.criterion), reg_covar=task.reg_covar or 0.0)
+        job.set(criterion=CRITERIA.index(task.criterion), reg_covar=task.reg_covar or 0.0)
         job.set(statuses=fits.statuses, n_iter=fits.n_iter, log_likelihoods=fits.log_likelihoods)
         job.set(criteria=fits.criteria, floors=fits.floors)
         threads.run(batches.fit_set, job, len(members), work)

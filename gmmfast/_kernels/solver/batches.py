@@ -20,18 +20,17 @@ from ..threads.team import Team
 from ..vectors import copy, total
 from .accumulation import use_mixture
 from .candidates import RACE, RaceRecord, search
+from .criteria import ICL, criterion, has_rows, penalty
 from .iteration import CONVERGED, EXHAUSTED, SCORE, START, restart, take_step, tolerance
 from .lloyd import n_uniforms, reseed
 from .merges import label_rows
 from .model import LayoutRecord, MixtureRecord, StatsRecord
-from .optimism import rank_once, small_sample_penalty
+from .optimism import rank_once
 from .regularisation import ObjectiveRecord, Scratch, n_parameters
-from .scales import LARGEST, SMALLEST, ColumnsRecord, Measurement, measure
+from .scales import ColumnsRecord, Measurement, is_in_range, least_floor, measure
 
 STATUSES = "converged", "not converged", "empty", "too small", "constant", "failed"
 _CONVERGED, _NOT_CONVERGED, EMPTY, _TOO_SMALL, _CONSTANT, _FAILED = range(6)
-CRITERIA = "aic", "bic", "icl"
-_AIC, _BIC, _ICL = range(3)
 
 
 class Stack(Record):
@@ -97,28 +96,26 @@ def _select_rows(rows: RowsRecord, stack: Stack, i: int, d: int) -> None:
 
 
 @routine
-def _set_floors(job: Batch, fitter: Fitter) -> int:
-    """As `regulariser.choose` and `ranking.searched` do. Returns the status so far."""
-    columns = fitter.columns
-    objective = fitter.objective
-    searched = fitter.race.objective
-    status = _CONSTANT
-    least = math.inf
-    is_round = objective.layout.width < objective.layout.d
-    for j in range(objective.layout.d):
+def _status_of(columns: ColumnsRecord, d: int) -> int:
+    """Before any fit: too small, if nothing else is wrong."""
+    for j in range(d):
         if columns.middles[j] != columns.middles[j]:
             return EMPTY
-        if columns.scales[j]:
-            if not SMALLEST < columns.scales[j] < LARGEST:
-                return _FAILED
-            status, least = _TOO_SMALL, min(least, columns.floors[j])
-    for j in range(objective.layout.width):
-        floor = least if is_round else columns.floors[j]
+        if not is_in_range(columns.scales[j]):
+            return _FAILED
+    return _TOO_SMALL if total(columns.scales, d) else _CONSTANT
+
+
+@routine
+def _set_floors(job: Batch, fitter: Fitter) -> None:
+    columns, objective, race = fitter.columns, fitter.objective, fitter.race
+    d, width = objective.layout.d, objective.layout.width
+    for j in range(width):
+        floor = columns.floors[j] if width == d else least_floor(columns.scales, columns.floors, d)
         objective.floor[j] = floor if objective.clamps else job.reg_covar
-        searched.floor[j] = max(floor, objective.floor[j])
-        if fitter.race.repair:
-            fitter.race.repair.objective.floor[j] = searched.floor[j]
-    return status
+        race.objective.floor[j] = max(floor, objective.floor[j])
+    if race.repair:
+        copy(race.repair.objective.floor, race.objective.floor, width)
 
 
 @routine
@@ -174,33 +171,37 @@ def _store(stack: Stack, i: int, fitter: Fitter) -> None:
 @Kernel
 def fit_set(job: Batch, item: int, worker: int) -> None:
     """Each size in turn, ranked as `select` ranks its cells."""
-    fitter = job.fitters[worker]
-    i = job.sets[item]
-    job.team.is_busy = 1
-    measurement = fitter.measurement
-    race = fitter.race
-    objective = fitter.objective
+    fitter, i = job.fitters[worker], job.sets[item]
+    rows, race, objective = fitter.rows, fitter.race, fitter.objective
+    run, d = race.run, objective.layout.d
     best = math.inf
-    rows, run, d = measurement.rows, race.run, objective.layout.d
+    job.team.is_busy = 1
     _select_rows(rows, job.stack, i, d)
-    measurement.ordered, measurement.pitch = job.ordered + item * d * job.pitch, job.pitch
-    call(job.measure, measurement)
-    job.statuses[i] = _set_floors(job, fitter) if max(rows.weight, rows.n) >= 2 else _TOO_SMALL
+    fitter.measurement.ordered = job.ordered + item * d * job.pitch
+    fitter.measurement.pitch = job.pitch
+    call(job.measure, fitter.measurement)
+    observations = max(rows.weight, rows.n)
+    job.statuses[i] = _status_of(fitter.columns, d) if observations >= 2 else _TOO_SMALL
+    if job.statuses[i] != _TOO_SMALL or observations < 2:
+        return
+    _set_floors(job, fitter)
     copy(job.floors + i * d, objective.floor, objective.layout.width)
-    for column in range(job.n_sizes if job.statuses[i] == _TOO_SMALL else 0):
-        size, count = job.sizes[column], n_parameters(objective, job.sizes[column])
-        needed = size + d if objective.layout.is_shared else size * max(objective.rows_needed, 1)
-        if max(rows.weight, rows.n) < max(needed, 2):
+    for column in range(job.n_sizes):
+        size = job.sizes[column]
+        count = n_parameters(objective, size)
+        if column and penalty(0.0, rows.weight, count, d) == math.inf:
+            break
+        if not has_rows(observations, size, d, objective.rows_needed, objective.layout.is_shared):
             break
         if not _fit(job, fitter, size):
             job.statuses[i] = job.statuses[i] if job.stack.sizes[i] else _FAILED
             continue
         call(job.take_step, run, SCORE)
-        scored = _labelled_likelihood(race) if job.criterion == _ICL else run.stats.log_likelihood
-        value = -2 * scored + count * (2.0 if job.criterion == _AIC else math.log(rows.weight))
+        scored = _labelled_likelihood(race) if job.criterion == ICL else run.stats.log_likelihood
+        value = criterion(job.criterion, scored, rows.weight, count)
         job.criteria[i * job.n_sizes + column] = value
         call(job.rank, race.ranking, run.mixture, run.kept_stats)
-        value += 2 * max(race.ranking.optimism, 0.0) + small_sample_penalty(count, rows.weight, d)
+        value += penalty(race.ranking.optimism, rows.weight, count, d)
         if value < best or not job.stack.sizes[i]:
             best = value
             job.log_likelihoods[i] = run.stats.log_likelihood

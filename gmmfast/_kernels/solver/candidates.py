@@ -37,6 +37,13 @@ MOST_REPAIRS = 8  # with 1, grid goes from 0 to 3.4; with none, uneven goes from
 CLOSE_NATS = 5.0  # on a sample. Without the play-off on all rows, plateau goes from 0 to 1.8
 SETTLING_TOLERANCE = 1e-3  # per row: scikit-learn's
 _FINEST = 1e-4  # per row: a sample's noise, on a model of ten parameters
+# See `_is_clean`. Without it, separated clusters take 1.5 times as long at 600 x 5, twice at
+# 20,000 x 32, 4 times at 20,000 x 128, and 3 times in `fit_many`.
+_CLEAN_STEPS = 3  # in which EM converges
+_CLEAN_FLOORED = 0.1  # directions, that the floor may hold up
+_CLEAN_ROWS = 3  # times the rows that a covariance needs
+_CLEAN_SPREAD = 1.3  # times a column's scale
+_CLEAN_VOLUMES, _CLEAN_SDS = 1.5, 4  # between log determinants: at most, and in sd of chance
 _MOST_REPAIRED_ELEMENTS = 1 << 22  # of all covariances: a repair holds twenty copies
 
 
@@ -165,28 +172,23 @@ def _is_clean(job: RaceRecord, best: CandidateRecord) -> int:
     EM moved no row, so none is cut in two. None holds a gap either: it would be wider than a
     column's scale, which leaves gaps out, and larger than the rest.
     """
-    objective, least, most = job.objective, math.inf, -math.inf
-    layout, fewest = objective.layout, math.inf
-    if not (
-        best.adjusted > -math.inf
-        and best.converged
-        and best.n_iter <= 3
-        and best.mixture.floored < 0.1
-    ):
+    objective, layout, mixture = job.objective, job.objective.layout, best.mixture
+    is_quick = best.converged and best.n_iter <= _CLEAN_STEPS and mixture.floored < _CLEAN_FLOORED
+    if not is_quick or layout.is_shared or objective.constrain:
         return 0
+    least = fewest = math.inf
+    most = -math.inf
     for k in range(job.size):
-        at = k * layout.stride
-        volume = log_det(layout, best.mixture.factors + at)
-        least, most = min(least, volume), max(most, volume)
-        fewest = min(fewest, best.stats.counts[k] / job.ranking.columns.repeats)
-        if fewest < 3 * max(objective.rows_needed, 2):
-            return 0
+        volume = log_det(layout, mixture.factors + k * layout.cell)
+        least = min(least, volume)
+        most = max(most, volume)
+        fewest = min(fewest, best.stats.counts[k] / job.columns.repeats)
         for j in range(layout.d):
-            spread = math.sqrt(best.mixture.covariances[at + j * layout.column_step])
-            if spread > 1.3 * job.ranking.columns.scales[j]:
+            spread = math.sqrt(mixture.covariances[k * layout.cell + j * layout.column_step])
+            if spread > _CLEAN_SPREAD * job.columns.scales[j]:
                 return 0
-    chance = 4 * math.sqrt(2 * layout.d / fewest)  # four sd of a log determinant
-    return most - least < 1.5 + chance and not layout.is_shared and not objective.constrain
+    chance = _CLEAN_SDS * math.sqrt(2 * layout.d / fewest)
+    return fewest >= _CLEAN_ROWS * objective.rows_needed and most - least < _CLEAN_VOLUMES + chance
 
 
 @routine

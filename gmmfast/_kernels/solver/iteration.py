@@ -125,7 +125,8 @@ def propose(run: Run) -> None:
     if run.status != RUNNING or not run.is_accelerated:
         return
     if run.refusals > 1 or not history.slope > 0:
-        history.pairs, history.push = 0, 1.0
+        history.pairs = 0
+        history.push = 1.0
     while history.pairs and run.shortenings < _MOST_SHORTENINGS:
         history.length *= _SHORTENING if run.shortenings else 1.0
         run.shortenings += 1

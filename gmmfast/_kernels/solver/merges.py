@@ -5,7 +5,7 @@ Only a row's two likeliest components are paired, in a table, so that nothing ha
 
 import math
 
-from ..compiler import Doubles, Integers, Record, array, part, routine, shared
+from ..compiler import Doubles, Integers, Kernel, Record, array, part, routine, shared
 from ..passes import responsibilities
 from ..passes.plan import PassSizes
 from ..passes.responsibilities import NOISE_ROW
@@ -26,8 +26,6 @@ from .model import (
 from .optimism import Ranking, optimism
 from .regularisation import factorise_one, pool
 from .sizes import Sizes
-
-NEIGHBOURS = 5  # that each component is priced against
 
 
 def _top_two(sizes: Sizes) -> PassSizes:
@@ -64,7 +62,6 @@ class Merger(Record):
     homes: Integers = array("K")  # what each has been merged into
     is_busy: Integers = array("K")
     worths: Doubles = array("K")
-    meetings: Doubles = array("K", NEIGHBOURS)  # the most of each component, falling
     savings: Doubles = array(_most_pairs)  # minus the cost of each pair
     merged_worths: Doubles = array(_most_pairs)
 
@@ -125,12 +122,6 @@ def _list_pairs(job: Merger, size: int) -> None:
         if homes[k] == k:
             tally(pairs, before * size + k, 0.0, 0.0)
             before = k
-    put(job.meetings, 0.0, size * NEIGHBOURS)
-    for at in range(2 * pairs.size):
-        key, count = pairs.keys[at // 2], pairs.weights[at // 2]
-        most = job.meetings + (key % size if at % 2 else key // size) * NEIGHBOURS
-        for i in range(NEIGHBOURS):
-            most[i], count = max(most[i], count), min(most[i], count)
 
 
 @routine
@@ -158,13 +149,16 @@ def _price(job: Merger, stats: StatsRecord) -> None:
     _list_pairs(job, size)
     for at in range(pairs.size):
         a, b = pairs.keys[at] // size, pairs.keys[at] % size
-        job.savings[at] = -math.inf
-        least = min(job.meetings[(a + 1) * NEIGHBOURS - 1], job.meetings[(b + 1) * NEIGHBOURS - 1])
-        if pairs.weights[at] >= least:
-            _merge(job, stats, a, b)
-            job.merged_worths[at] = worth = _worth(job, job.pair, 0, rows[a] + rows[b])
-            # Without the entropy, the quality benchmark's shapes goes from 0 nats to 5.
-            job.savings[at] = max(-1e300, worth - job.worths[a] - job.worths[b] - pairs.values[at])
+        _merge(job, stats, a, b)
+        job.merged_worths[at] = worth = _worth(job, job.pair, 0, rows[a] + rows[b])
+        # Without the entropy, the quality benchmark's shapes goes from 0 nats to 5.
+        job.savings[at] = max(-1e300, worth - job.worths[a] - job.worths[b] - pairs.values[at])
+
+
+@Kernel
+def price_pairs(job: Merger, mixture: MixtureRecord, stats: StatsRecord) -> None:
+    _start(job, mixture, stats)
+    _price(job, stats)
 
 
 @routine

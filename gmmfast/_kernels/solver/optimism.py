@@ -137,16 +137,3 @@ def total_optimism(ranking: Ranking, mixture: MixtureRecord, stats: StatsRecord)
 @Kernel
 def rank_once(ranking: Ranking, mixture: MixtureRecord, stats: StatsRecord) -> None:
     ranking.optimism = total_optimism(ranking, mixture, stats)
-
-
-@routine
-def small_sample_penalty(n_parameters: int, rows: float, d: int) -> float:
-    """What to add to a criterion where parameters are nearly as many as the values in the data.
-
-    A fit then gains more by chance than even BIC charges: 2 p N / (N - p - 1) on its scale, with
-    N values (Hurvich and Tsai, 1989). Elsewhere this is zero.
-    """
-    spare = rows * d - n_parameters - 1
-    if not spare > 0:
-        return math.inf
-    return n_parameters * max(2 * (rows * d / spare) - math.log(rows), 0.0)

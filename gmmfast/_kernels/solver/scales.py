@@ -47,6 +47,21 @@ def guessed_floor(value: float) -> float:
 
 
 @routine
+def least_floor(scales: Doubles, floors: Doubles, d: int) -> float:
+    """For a spherical model: of the columns that vary, if any does."""
+    of_all = of_varying = math.inf
+    for j in range(d):
+        of_all = min(of_all, floors[j])
+        of_varying = min(of_varying, floors[j]) if scales[j] else of_varying
+    return of_varying if of_varying < math.inf else of_all
+
+
+@routine
+def is_in_range(scale: float) -> int:
+    return not scale or SMALLEST < scale < LARGEST
+
+
+@routine
 def _measure_column(job: Measurement, j: int, is_repeated: int) -> int:
     """Returns the number of distinct values: those that differ by more than floating-point error.
 
