@@ -6,7 +6,7 @@ BASE ?= $(shell cat .ci/baseline)
 RANGE ?= $(BASE)..HEAD
 BENCH ?= .
 
-.PHONY: demo test test-versions test-arm lint bench bench-history bench-guard compare compare-defaults cores asv-machine
+.PHONY: demo test quality test-versions test-arm lint bench bench-history bench-guard compare compare-defaults cores asv-machine
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/colour_segmentation.py demo.png
@@ -15,6 +15,9 @@ test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --ignore tests/test_checked.py
 	$(BIN)/python -m coverage run -m pytest -q tests/test_checked.py
 	$(BIN)/python -m coverage report
+
+quality: $(VENV)/has-test
+	$(BIN)/python asv_benchmarks/check_quality.py
 
 test-versions:
 	.ci/versions

@@ -168,6 +168,7 @@ _PRIMITIVES = {
         (simd.wrapped, lambda x: (x + 2**63) % 2**64 - 2**63),
         (simd.bits_of, lambda x: int(np.float64(x).view(np.int64))),
         (simd.loop, range),
+        (simd.in_registers, lambda count, lanes: [(0, count)]),
         (simd.Cell, lambda value: value),
         (simd.Pointer, Pointer),
         (team.for_each, _for_each),

@@ -12,16 +12,16 @@ import pytest
 import gmmfast
 
 PACK = """
-        from gmmfast._kernels.passes import tiles
-        tiles.pack.address()
-        print(sum(tiles.pack.variants["float64", "float64"][1].stats.cache_hits.values()))
+        from gmmfast._kernels.passes import packing
+        packing.pack.address()
+        print(sum(packing.pack.variants["float64", "float64"][1].stats.cache_hits.values()))
 """
 SCORE = """
         import gmmfast
-        from gmmfast._kernels.passes import tiles
+        from gmmfast._kernels.passes import packing
         model = gmmfast.GaussianMixture.from_parameters([1], [[0]], [1], "spherical")
         score = model.score([[0.0]])
-        (_, dispatcher), = tiles.pack.variants.values()
+        (_, dispatcher), = packing.pack.variants.values()
         print(round(score, 9), sum(dispatcher.stats.cache_hits.values()))
 """
 

@@ -12,7 +12,7 @@ import gmmfast
 from gmmfast import BayesianGaussianMixture, GaussianMixture
 from gmmfast._em.covariance import MODELS
 from gmmfast._kernels import threads
-from gmmfast._kernels.compiler import array
+from gmmfast._kernels.compiler.workspace import array
 from gmmfast._kernels.solver import repair
 from gmmfast._model.layout import FULL
 from gmmfast._search import race, subsample

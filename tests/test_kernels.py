@@ -11,19 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gmmfast
 from gmmfast._kernels import threads
-from gmmfast._kernels.compiler import (
-    Kernel,
-    array,
-    constant,
-    micro,
-    new,
-    part,
-    parts,
-    shared,
-    target,
-)
+from gmmfast._kernels.compiler import Kernel, micro, new, target
 from gmmfast._kernels.compiler.records import Doubles, Reals, Record, enter
 from gmmfast._kernels.compiler.simd import loop
+from gmmfast._kernels.compiler.workspace import array, constant, part, parts, shared
 from gmmfast._kernels.digest import digest
 from gmmfast._kernels.elementary import exp2_above, log2
 from gmmfast._kernels.solver import extrapolation

@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels import threads
-from .._kernels.compiler import new
-from .._kernels.passes.plan import size_class
+from .._kernels import Sizes, new, size_class, threads
 from .._kernels.solver import scales as scaling
-from .._kernels.solver.sizes import Sizes
 from . import sampling
 from .lazy import lazy
 from .sources import Block, Source, filled

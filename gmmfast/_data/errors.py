@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .._kernels.solver.cholesky import Floor, factorise, update_full
+from .._kernels import Floor
+from .._kernels.solver.cholesky import factorise, update_full
 from .sources import ERRORS, Block, Source
 
 _SLACK = 1e-5  # in correlations, for matrices that were rounded to float32

@@ -5,10 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from .._data.sources import Block, Rows, Source
-from .._kernels.solver.cholesky import Floor
-from .._model.mixture import Mixture, logarithms
-from .._model.stats import Stats
+from .._data import Block, Rows, Source
+from .._kernels import Floor
+from .._model import Mixture, Stats, logarithms
 from .covariance import CovarianceModel
 from .estep import EStep
 from .objective import Objective

@@ -12,10 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from .._kernels.solver.cholesky import Floor
-from .._kernels.solver.model import LEAST_SHARE
-from .._model.mixture import Mixture, Posterior
-from .._model.stats import Stats
+from .._kernels import LEAST_SHARE, Floor
+from .._model import Mixture, Posterior, Stats
 from .objective import Objective
 
 

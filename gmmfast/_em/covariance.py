@@ -7,7 +7,8 @@ gives volume, shape and axes as Equal across components, Variable, or the Identi
 from typing import NamedTuple
 
 from .._kernels.solver.constraints import constrain
-from .._model.layout import DIAG, FULL, SPHERICAL, TIED, Layout
+from .._model import DIAG, FULL, SPHERICAL, Layout
+from .._model.layout import TIED
 
 
 class CovarianceModel(NamedTuple):

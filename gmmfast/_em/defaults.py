@@ -5,12 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from .._data.columns import Summary
-from .._data.sources import Block
-from .._kernels.solver.cholesky import times_transpose
+from .._data import Block, Summary
+from .._kernels import times_transpose
 from .._kernels.solver.rotations import eigen
-from .._model.layout import DIAG, FULL, Layout
-from .._model.stats import Stats
+from .._model import DIAG, FULL, Layout, Stats
 from .options import Conjugate
 from .passes import overall
 

@@ -5,16 +5,14 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from .._data import ERRORS, LABELS, Source
 from .._data.lazy import lazy
-from .._data.sources import ERRORS, LABELS, Source
+from .._kernels import Program
 from .._kernels.compiler.jit import Kernel
 from .._kernels.passes import deconvolution, extra_stages, moments, responsibilities
 from .._kernels.passes.gaps import RowWiseStages
-from .._kernels.passes.plan import Program
 from .._kernels.passes.sweep import PassCache
-from .._model.layout import DIAG, FULL, Layout
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._model import DIAG, FULL, Layout, Mixture, Stats
 from .passes import OVERFLOW, Pass, exactly, overall
 
 Stages = tuple[Kernel, ...]

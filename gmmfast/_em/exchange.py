@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from .._kernels.solver.model import MixtureRecord, StatsRecord
-from .._model.layout import Layout
-from .._model.mixture import Mixture, Noise
-from .._model.stats import Stats
+from .._kernels import MixtureRecord, StatsRecord
+from .._model import Layout, Mixture, Noise, Stats
 
 _ARRAYS = "weights", "means", "covariances", "factors", "log_weights"  # as `Mixture` orders them
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from .._data.sources import ERRORS, Block, Output, Source, check_values
+from .._data import ERRORS, Block, Source, check_values
+from .._data.sources import Output
+from .._kernels import Program
 from .._kernels.passes import responsibilities as stages
-from .._kernels.passes.plan import Program
-from .._model import queries
-from .._model.mixture import Noise
+from .._model import Noise, queries
 from . import predictions
 from .estep import deconvolving
 from .passes import OVERFLOW

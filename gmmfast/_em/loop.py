@@ -8,15 +8,10 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
-from .._kernels import threads
-from .._kernels.compiler import new
-from .._kernels.passes.plan import size_class
+from .._kernels import Sizes, new, size_class, threads
 from .._kernels.passes.sweep import PassCache
 from .._kernels.solver import iteration
-from .._kernels.solver.sizes import Sizes
-from .._model.layout import ILL_DEFINED, IllDefinedError
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._model import ILL_DEFINED, IllDefinedError, Mixture, Stats
 from .exchange import load_mixture, load_stats, read_mixture, read_stats
 from .passes import OVERFLOW, fields_of
 from .problem import Problem

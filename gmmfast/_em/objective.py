@@ -7,16 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._kernels import threads
-from .._kernels.compiler import new
+from .._kernels import Floor, Sizes, new, threads
 from .._kernels.compiler.jit import Kernel
 from .._kernels.solver import mstep, rotations
-from .._kernels.solver.cholesky import Floor
 from .._kernels.solver.regularisation import ObjectiveRecord
-from .._kernels.solver.sizes import Sizes
-from .._model.layout import ILL_DEFINED, IllDefinedError, Layout
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._model import ILL_DEFINED, IllDefinedError, Layout, Mixture, Stats
 from .covariance import CovarianceModel
 from .exchange import load_mixture, load_stats, read_mixture, read_stats
 from .options import Fixed, ModelOptions, n_parameters

@@ -3,8 +3,9 @@
 import math
 from typing import NamedTuple
 
-from .._data.sources import Survey, row_weight
-from .._model.stats import Stats
+from .._data import Survey
+from .._data.sources import row_weight
+from .._model import Stats
 
 # Row t counts in proportion to t^2: rows that met an early, worse model fade, whatever the batches.
 _RECENCY = 3

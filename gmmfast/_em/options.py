@@ -4,12 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.compiler import new
+from .._kernels import Sizes, new
 from .._kernels.solver import priors
 from .._kernels.solver.regularisation import OptionsRecord
-from .._kernels.solver.sizes import Sizes
-from .._model.layout import Layout
-from .._model.mixture import Mixture, Noise, logarithms
+from .._model import Layout, Mixture, Noise, logarithms
 from .covariance import CovarianceModel
 
 # The noise's weight, in a start that says nothing of it. EM can lower it faster than raise it.

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.sources import ERRORS, INIT_LABELS, LABELS, Block, Source
+from .._data import ERRORS, INIT_LABELS, LABELS, Block, Source
+from .._kernels import Program
 from .._kernels.passes import merging, responsibilities
-from .._kernels.passes.plan import Program
 from .._kernels.passes.sweep import Gaussians, PassCache, sweep
-from .._model.layout import DIAG, SPHERICAL, Layout
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._model import DIAG, SPHERICAL, Layout, Mixture, Stats
 
 OVERFLOW = (
     "The densities overflow float64: X has values that are too large, or too far from every "
@@ -73,8 +71,9 @@ def _lost_accuracy(stats: Stats, task: Pass, expected: np.ndarray) -> bool:
     """The kernel's two tests, on the merged statistics: one block alone proves nothing."""
     lost = stats.counts < merging.STARVED * expected
     if task.layout:
-        diagonal = SPHERICAL if task.layout.is_round else DIAG
-        shifts = stats.counts[:, None] * diagonal.outer(stats.means - task.gaussians.means)
+        shifts = stats.counts[:, None] * task.layout.on_diagonal(
+            (stats.means - task.gaussians.means) ** 2
+        )
         least = merging.LEAST_KEPT_32 if task.program.real == "float32" else merging.LEAST_KEPT_64
         lost |= (task.layout.diagonals(stats.scatters) < least * shifts).any(1)
     return bool(lost[np.arange(len(lost)) != task.only_counted].any())

@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.sources import ERRORS, Block, Output, Rows, Source, check_values, column_name
-from .._data.sources import LABELS as KNOWN
+from .._data import ERRORS, Block, Rows, Source, check_values
+from .._data import LABELS as KNOWN
+from .._data.sources import Output, column_name
+from .._kernels import Program
 from .._kernels.compiler.jit import Kernel
 from .._kernels.passes import responsibilities as stages
-from .._kernels.passes.plan import Program
 from .._kernels.passes.sweep import Packings, sweep
 from .._kernels.solver import criteria
-from .._model import univariate
-from .._model.mixture import Mixture
+from .._model import Mixture, univariate
 from .estep import deconvolving, real_for, stages_for
 from .passes import OVERFLOW, fields_of
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from .._data.columns import Summary
-from .._data.sources import LABELS, Source, bare
+from .._data import LABELS, Source, Summary
+from .._data.sources import bare
 from .estep import EStep, stages_for
 from .objective import Objective
 

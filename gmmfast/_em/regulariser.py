@@ -2,20 +2,17 @@
 
 import numpy as np
 
-from .._data import columns, sampling
-from .._data.columns import Summary
-from .._data.sources import Source
-from .._kernels.solver.cholesky import Floor
+from .._data import Source, Summary, columns, sampling
+from .._kernels import Floor
 from .._kernels.solver.scales import LARGEST, SMALLEST, guessed_floor, is_in_range, least_floor
-from .._model.layout import Layout
-from .._model.mixture import Mixture
+from .._model import Layout, Mixture
 
 
 def refreshed(chosen: Floor, mixture: Mixture, batch: Source) -> Floor:
     """For a stream: a column that was constant gets a floor of its own once it varies."""
     value = mixture.means[mixture.weights.argmax()]
     guessed = np.isclose(chosen.floor, list(map(guessed_floor, value.tolist())), 1e-6, 0)
-    if not (guessed.all() if mixture.layout.is_round else guessed.any()):
+    if not (mixture.layout.on_diagonal(guessed[None]) == 1).any():
         return chosen
     X = np.concatenate([sampling.draw(batch, 4096, 0).X, [value, value]])
     described = columns.measure(X)

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.sources import ERRORS, counted
-from .._em import adaptation
+from .._data import ERRORS, counted
+from .._em import TYPES, adaptation
 from .._em.adaptation import GROUPS
-from .._em.covariance import TYPES
 from .._kernels import threads
-from .._model.stats import Stats
+from .._model import Stats
 from . import hooks
 from .base import MixtureEstimator
 from .inputs import settings

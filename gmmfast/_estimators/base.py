@@ -14,17 +14,10 @@ from sklearn.mixture._base import BaseMixture
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._data.columns import Summary
-from .._data.sources import ERRORS, INIT_LABELS, LABELS, Source, counted
-from .._em import predictions, regulariser
-from .._em.covariance import TYPES
-from .._em.loop import Fit
-from .._em.objective import Objective
-from .._em.online import Seen
-from .._em.problem import Problem
-from .._kernels import threads
-from .._kernels.solver.cholesky import Floor
-from .._model.mixture import Mixture
+from .._data import ERRORS, INIT_LABELS, LABELS, Source, Summary, counted
+from .._em import TYPES, Fit, Objective, Problem, Seen, predictions, regulariser
+from .._kernels import Floor, threads
+from .._model import Mixture
 from .._search import fit, memory
 from .._search.fit import Settings, Start
 from .._search.stream import Learner

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 from sklearn.mixture import _bayesian_mixture as sklearn_module
 
-from .._data.columns import Summary
+from .._data import Summary
+from .._em import TYPES, Objective
 from .._em.bayes import Hyperparameters, Variational
-from .._em.covariance import TYPES
-from .._em.objective import Objective
 from .._em.passes import overall
-from .._kernels.solver.cholesky import Floor
-from .._model.mixture import Mixture, Posterior
+from .._kernels import Floor
+from .._model import Mixture, Posterior
 from .base import CONSTRAINTS
 from .conditioning import ConditioningMixture
 from .gaussian import GaussianMixture
@@ -125,7 +124,7 @@ covariance_prior_
         self.mean_prior_ = parameters.array(given, (d,), "means")
         if self.covariance_prior is None:  # unbiased, as numpy.cov is
             scatter = whole.scatters[0] / whole.counts[0] * (data.size / max(data.size - 1, 1))
-            self.covariance_prior_ = scatter[0] if layout.is_round else scatter
+            self.covariance_prior_ = scatter.reshape(layout.identity(d).shape)[()]
         elif layout.is_round:
             self.covariance_prior_ = parameters.array(
                 self.covariance_prior, (), "spherical covariance_prior"

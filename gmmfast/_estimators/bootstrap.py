@@ -8,9 +8,8 @@ import numpy as np
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.columns import Summary
-from .._data.sources import ERRORS, LABELS, Rows, counted
-from .._em.problem import Problem
+from .._data import ERRORS, LABELS, Rows, Summary, counted
+from .._em import Problem
 from .._kernels import threads
 from .._search import fit, memory, resampling
 from . import hooks

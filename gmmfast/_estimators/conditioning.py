@@ -9,11 +9,10 @@ import numpy as np
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.sources import ERRORS, Source
+from .._data import ERRORS, Source
 from .._em import imputation, predictions
 from .._kernels import threads
-from .._model import queries
-from .._model.mixture import Mixture
+from .._model import Mixture, queries
 from .._search.memory import check_room
 from . import hooks
 from .base import MixtureEstimator

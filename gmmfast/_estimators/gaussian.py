@@ -11,10 +11,9 @@ from sklearn.mixture import _gaussian_mixture as sklearn_module
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from .._em import predictions
-from .._em.covariance import TYPES
+from .._em import TYPES, predictions
 from .._em.options import n_parameters
-from .._model.mixture import Mixture
+from .._model import Mixture
 from .._search.fit import Start
 from . import hooks
 from .adapting import AdaptingMixture

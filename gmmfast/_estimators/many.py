@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from .._em.covariance import TYPES
-from .._em.online import Seen
+from .._em import TYPES, Seen
 from .._kernels import threads
 from .._kernels.solver.batches import STATUSES
 from .._search import sets as many

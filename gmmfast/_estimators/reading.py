@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.sources import ERRORS, counted, row_weight
+from .._data import ERRORS, counted
+from .._data.sources import row_weight
 from .._em import adaptation, predictions
 from .._kernels import threads
-from .._model import univariate
-from .._model.mixture import Mixture
+from .._model import Mixture, univariate
 from .._search import entropy
 from . import hooks
 from .base import MixtureEstimator

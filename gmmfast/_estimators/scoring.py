@@ -8,9 +8,9 @@ from sklearn.mixture._base import BaseMixture
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._data.sources import ERRORS, Rows, Source, counted
-from .._em import predictions
-from .._em.predictions import Answer, Query
+from .._data import ERRORS, Rows, Source, counted
+from .._em import Query, predictions
+from .._em.predictions import Answer
 from .._kernels import threads
 from .._kernels.elementary import LN2
 from .._model import queries

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._data.columns import Summary
-from .._data.sources import ERRORS, LABELS, Block, Source, counted
-from .._em.covariance import MODELS, TYPES, CovarianceModel
-from .._em.options import ModelOptions
+from .._data import ERRORS, LABELS, Block, Source, Summary, counted
+from .._em import MODELS, TYPES, CovarianceModel, ModelOptions
 from .._kernels import threads
 from .._kernels.solver.criteria import CRITERIA
 from .._search.fit import check_enough

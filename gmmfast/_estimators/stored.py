@@ -10,8 +10,8 @@ from sklearn.mixture._base import BaseMixture
 from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
-from .._em.covariance import TYPES
-from .._model.mixture import Mixture
+from .._em import TYPES
+from .._model import Mixture
 from . import hooks
 from .inputs import parameters
 from .storage import attributes
@@ -72,8 +72,14 @@ class StoredMixture(Storable, BaseMixture):
         return self._memory if is_current else Memory(*self._memory[:2])
 
     def _state(self) -> dict[str, Any]:
+        """If `covariance_type` was changed after the fit, nothing is left to go on from."""
         memory = self._remembered()
-        return state_of(memory, self._read() if memory.stream else None)
+        if memory.stream and memory.stream.stats:
+            is_usable = memory.stream.stats.layout is getattr(
+                TYPES.get(self.covariance_type), "layout", None
+            )
+            return state_of(memory, self._read() if is_usable else None)
+        return state_of(memory, None)
 
     def _take_state(self, state: dict[str, Any]) -> None:
         self._remember(memory_of(state, TYPES[self.covariance_type].layout, *np.shape(self.means_)))
@@ -85,15 +91,16 @@ class StoredMixture(Storable, BaseMixture):
         }
         if "_watch" in vars(self):
             plain["_newer"] = attributes.look(self).newer
-        with suppress(ValueError):  # `covariance_type` was changed after the fit
-            plain |= {"_state": self._state()} if "_memory" in vars(self) else {}
+        if "_memory" in vars(self):
+            plain["_state"] = self._state()
         return plain
 
     def _from_plain(self, plain: dict[str, Any]) -> None:
         self.__dict__.update({k: v for k, v in plain.items() if k not in ("_newer", "_state")})
         if "_newer" in plain:
             attributes.note_assignment(self, plain["_newer"])
-        with suppress(AttributeError, KeyError, TypeError, ValueError):  # likewise, or `means_`
+        # An edit may have left `means_` or `covariance_type` at odds with the state.
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
             self._take_state(plain["_state"])
 
     def __copy__(self) -> Self:

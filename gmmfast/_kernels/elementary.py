@@ -13,7 +13,19 @@ from typing import Any
 from numpy.polynomial import Chebyshev, Polynomial
 
 from .compiler import micro
-from .compiler.simd import F32, F64, Cell, Int, Pointer, Value, loop, maximum, table, when
+from .compiler.simd import (
+    F32,
+    F64,
+    Cell,
+    Int,
+    Pointer,
+    Value,
+    in_registers,
+    loop,
+    maximum,
+    table,
+    when,
+)
 
 LN2 = math.log(2)
 _MANTISSA, _BIAS = {32: 23, 64: 52}, {32: 127, 64: 1023}
@@ -114,33 +126,31 @@ class Lanes:
         return self.start + index * self.width + lane
 
 
+class LaneArrays:
+    """`Lanes` by name, as attributes."""
+
+    def lay(self, start: Pointer, width: int, sizes: dict[str, Int]) -> None:
+        """End to end."""
+        for name, size in sizes.items():
+            vars(self)[name] = Lanes(start, width)
+            start += size * width
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name)
+
+
 @micro
 def fill(out: Pointer, count: Int, value: Value) -> None:
     """out[:count] = value."""
-    whole = count - count % out.lanes
-    for i in loop(0, whole, out.lanes):
-        out.store(i, out.splat(value, out.lanes))
-    for i in loop(whole, count):
-        out[i] = value
-
-
-@micro
-def add_to(out: Pointer, source: Pointer, count: Int) -> None:
-    """out[:count] += source[:count]."""
-    whole = count - count % out.lanes
-    for i in loop(0, whole, out.lanes):
-        out.increase(i, source.load(i, out.lanes))
-    for i in loop(whole, count):
-        out[i] = out[i] + source[i]
+    for i, lanes in in_registers(count, out.lanes):
+        out.store(i, out.splat(value, lanes))
 
 
 @micro
 def add_multiple(out: Pointer, source: Pointer, multiple: Value, count: Int) -> None:
     """out[:count] += source[:count] * multiple."""
-    whole = count - count % out.lanes
-    for start, stop, lanes in (0, whole, out.lanes), (whole, count, 1):
-        for i in loop(start, stop, lanes):
-            out.increase(i, source.load(i, lanes) * multiple)
+    for i, lanes in in_registers(count, out.lanes):
+        out.increase(i, source.load(i, lanes) * multiple)
 
 
 @micro

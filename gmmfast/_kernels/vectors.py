@@ -1,7 +1,8 @@
 """Routines on vectors of doubles, and a table that sums by key."""
 
-from .compiler import Doubles, Integers, Record, array, constant, micro, routine
-from .compiler.simd import Int, Pointer, loop, wrapped
+from .compiler import Doubles, Integers, Record, micro, routine
+from .compiler.simd import Int, Pointer, in_registers, wrapped
+from .compiler.workspace import array, constant
 from .elementary import add_multiple, dot, fill
 
 LONG = 1 << 14  # elements that take as long as waking the threads
@@ -9,10 +10,8 @@ LONG = 1 << 14  # elements that take as long as waking the threads
 
 @micro
 def _products(out: Pointer, a: Pointer, b: Pointer | float, n: Int) -> None:
-    whole = n - n % out.lanes
-    for start, stop, lanes in (0, whole, out.lanes), (whole, n, 1):
-        for i in loop(start, stop, lanes):
-            out.store(i, a.load(i, lanes) * (b.load(i, lanes) if isinstance(b, Pointer) else b))
+    for i, lanes in in_registers(n, out.lanes):
+        out.store(i, a.load(i, lanes) * (b.load(i, lanes) if isinstance(b, Pointer) else b))
 
 
 @routine

@@ -1,24 +1,18 @@
 """How covariances are stored, and with them precision factors and scatters.
 
-This is the only place that knows the four shapes. Shared axes keep length one, so they broadcast.
+Shared axes keep length one, so they broadcast, and code that only indexes needs no flag.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from .._kernels import Floor, times_transpose
 from .._kernels.compiler.jit import Kernel
 from .._kernels.passes import densities, gaps, moments
 from .._kernels.passes.densities import Density
 from .._kernels.passes.moments import Moments
-from .._kernels.solver.cholesky import (
-    Factored,
-    Floor,
-    factorise,
-    times_transpose,
-    update_diagonal,
-    update_full,
-)
+from .._kernels.solver.cholesky import Factored, factorise, update_diagonal, update_full
 
 ILL_DEFINED = (
     "Fitting the mixture model failed because some components have ill-defined empirical "
@@ -70,6 +64,24 @@ class Layout:
         """The kernel that factorises."""
         return update_full if self.is_square else update_diagonal
 
+    def take(self, matrices: np.ndarray, components: np.ndarray) -> np.ndarray:
+        """Those of some components, in a given order. A shared one stays as it is."""
+        return matrices if self.is_shared else matrices[components]
+
+    def identity(self, d: int) -> np.ndarray:
+        """One component's, in scikit-learn's shape."""
+        return np.eye(d) if self.is_square else np.ones(self.public_shape(1, d)[1:])
+
+    def rows_behind(self, counts: np.ndarray) -> np.ndarray:
+        """Each matrix's count, shaped to multiply it."""
+        return self.each(self.gathered(counts))
+
+    def quadratic(self, matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """v' M v, for matrices (K, ...) and vectors (..., K, m, d)."""
+        return (
+            (vectors @ matrices if self.is_square else vectors * matrices[:, None]) * vectors
+        ).sum(-1)
+
     def width(self, d: int) -> int:
         """Of a diagonal."""
         return 1 if self.is_round else d
@@ -114,14 +126,17 @@ class Layout:
         """v v' for each row of (K, d)."""
         if self.is_square:
             return vectors[:, :, None] * vectors[:, None]
-        return np.mean(vectors**2, axis=1, keepdims=True) if self.is_round else vectors**2
+        return self.on_diagonal(vectors**2)
+
+    def on_diagonal(self, values: np.ndarray) -> np.ndarray:
+        """Values of shape (K, d), as a diagonal holds them."""
+        return values.mean(1, keepdims=True) if self.is_round else values
 
     def narrowed(self, scatters: np.ndarray, source: "Layout") -> np.ndarray:
         """The part of scatters in a wider layout that this one keeps."""
         if self.is_square:
             return self.gathered(scatters)
-        diagonals = source.diagonals(scatters)
-        return diagonals.mean(1, keepdims=True) if self.is_round else diagonals.copy()
+        return self.on_diagonal(source.diagonals(scatters).copy())
 
     def squared(self, factors: np.ndarray) -> np.ndarray:
         """U U'."""

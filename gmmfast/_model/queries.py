@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .._kernels.solver.cholesky import times_transpose
+from .._kernels import times_transpose
 from .mixture import Mixture, Noise
 
 

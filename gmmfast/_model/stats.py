@@ -22,7 +22,7 @@ class Stats(NamedTuple):
     def implied_by(cls, mixture: Mixture, weight: float) -> "Stats":
         """Of rows of this total weight whose moments are exactly the mixture's."""
         layout, counts = mixture.layout, mixture.weights * weight
-        scale = counts.sum() if layout.is_shared else layout.each(counts)
+        scale = layout.rows_behind(counts)
         noise = mixture.noise.weight * weight if mixture.noise else 0.0
         return cls(layout, counts, mixture.means, mixture.covariances * scale, 0.0, noise)
 
@@ -93,7 +93,7 @@ class Stats(NamedTuple):
         return self._replace(
             counts=self.counts[components],
             means=self.means[components],
-            scatters=self.scatters if self.layout.is_shared else self.scatters[components],
+            scatters=self.layout.take(self.scatters, components),
         )
 
     def narrowed(self, layout: Layout) -> "Stats":

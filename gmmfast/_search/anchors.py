@@ -7,13 +7,13 @@ matched to the components.
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .._data.sources import LABELS
-from .._em import passes
+from .._data import LABELS
+from .._em import Problem, passes
 from .._em.options import Fixed
-from .._em.problem import Problem
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._model import Mixture, Stats
 from . import ranking
+
+_LADDER = 1 / 4, 2  # the least and the most that a variance is multiplied by, in `_spread_out`
 
 
 def _divergences(
@@ -58,7 +58,7 @@ def _spread_out(stats: Stats, clusters: Mixture, fixed: Fixed) -> Stats:
     means = np.where(has_mean[:, None], fixed.means, stats.means)
     volumes = clusters.layout.log_dets(clusters.factors, means.shape[1])[has_mean]
     factors = np.ones(len(means))
-    factors[has_mean] = np.geomspace(1 / 4, 2, len(volumes))[volumes.argsort().argsort()]
+    factors[has_mean] = np.geomspace(*_LADDER, len(volumes))[volumes.argsort().argsort()]
     return stats._replace(
         means=means, scatters=stats.scatters_about(means) * stats.layout.each(factors)
     )

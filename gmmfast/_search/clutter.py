@@ -6,19 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial import KDTree
 
-from .._data import sampling
-from .._data.columns import Summary
-from .._data.sources import Rows
+from .._data import Rows, Summary, sampling
 
 # How much clutter there is, is not known. Too small a core loses a diffuse cluster, and too large a
 # one draws k-means to the clutter.
 _CORES = 0.98, 0.75, 0.45
-_NEIGHBOURS = 12
+_NEIGHBOURS = 12  # or a quarter of a cluster's rows, if that is less
+_LEAST_ROWS, _ROWS_PER_COMPONENT = 2048, 40  # of the sample
 
 
 def cores(summary: Summary, size: int) -> Iterator[tuple[Rows, float]]:
     """Ever fewer of a sample's rows, where they lie densest; and the weight of the rest."""
-    sample = sampling.draw(summary.complete, max(2048, 40 * size), 0)
+    sample = sampling.draw(summary.complete, max(_LEAST_ROWS, _ROWS_PER_COMPONENT * size), 0)
     X, weights = (sample.X - summary.columns.middles) / summary.columns.units, sample.whole.counts()
     count = min(max(sample.n // (4 * size), 2), _NEIGHBOURS, sample.n)
     distances, neighbours = KDTree(X).query(X, [*range(1, count + 1)])

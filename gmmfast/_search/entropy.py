@@ -6,10 +6,8 @@ from itertools import combinations
 import numpy as np
 from scipy.special import exprel, logsumexp
 
-from .._data import sampling
-from .._data.sources import Rows, Source
-from .._em import predictions
-from .._em.predictions import Query
+from .._data import Rows, Source, sampling
+from .._em import Query, predictions
 
 _MOST_ELEMENTS = 1 << 22  # 32 MiB of responsibilities; the work is K times that
 

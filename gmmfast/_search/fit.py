@@ -8,16 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.sources import ERRORS, Source, column_name
-from .._em import loop
-from .._em.loop import Fit, Stopping
+from .._data import ERRORS, Source
+from .._data.sources import column_name
+from .._em import Fit, Problem, Stopping, loop
 from .._em.options import FIRST_NOISE
-from .._em.problem import Problem
 from .._kernels.solver.candidates import SETTLING_STEPS
 from .._kernels.solver.iteration import tolerance
-from .._model.layout import IllDefinedError
-from .._model.mixture import Mixture, logarithms
-from .._model.stats import Stats
+from .._model import IllDefinedError, Mixture, Stats, logarithms
 from . import anchors, moves, precise, race, ranking, starts
 
 

@@ -14,19 +14,23 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .._data.columns import Summary
-from .._em import loop, predictions, regulariser
-from .._em.covariance import TYPES, CovarianceModel
-from .._em.loop import Fit, Stopping
-from .._em.objective import Objective
-from .._em.options import ModelOptions
-from .._em.problem import Problem
+from .._data import Summary
+from .._em import (
+    TYPES,
+    CovarianceModel,
+    Fit,
+    ModelOptions,
+    Objective,
+    Problem,
+    Stopping,
+    loop,
+    predictions,
+    regulariser,
+)
 from .._kernels import threads
 from .._kernels.solver import criteria
 from .._kernels.solver.candidates import SETTLING_STEPS
-from .._model.layout import DIAG, FULL, IllDefinedError
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._model import DIAG, FULL, IllDefinedError, Mixture, Stats
 from . import ranking
 from .fit import Settings, best_fit, converge
 from .race import Candidate, Race, Schedule, partitions_of
@@ -45,6 +49,8 @@ _LEADERS, _ROUNDS = 4, 3  # cells that get a thorough fit together; most times t
 _RESTARTS = 2  # one search finds the stamps data's best four components 3 times in 4
 _OUT_OF_REACH = 10.0  # behind the leader, after a search: decisive, by Kass and Raftery (1995)
 _SLOW_AXES = 64  # columns, from which a cell that must find axes takes ten times as long as VVV
+_THREADED_FROM = 400  # values in X. With fewer a cell is mostly Python, which threads cannot share
+_TIE, _RANK_TIE = 1e-4, 0.01  # the race's finest tolerance per row; the last digit of the table
 COLLAPSED = "collapsed: it leads only by components on few rows, or narrower than the rounding"
 TOO_FEW = "undetermined: too many parameters for so few values"
 TOO_FEW_ROWS = "undetermined: too few rows to give each component its covariance"
@@ -73,7 +79,7 @@ def _canonical_name(model: CovarianceModel, n_components: int, d: int) -> str:
 def _best(runs: Race, schedule: Schedule, starts: list[Stats], restarts: int) -> Candidate:
     best = runs.read(runs.run(schedule, starts))
     for _ in range(restarts):
-        if (record := runs.run(_RESTART)).adjusted > best.adjusted + 1e-4:
+        if (record := runs.run(_RESTART)).adjusted > best.adjusted + _TIE:
             best = runs.read(record)
     return best
 
@@ -284,16 +290,15 @@ class Grid:
         runs = self._race(self.searched[model], size, 1 + self.models.index(model))
         best = _best(runs, _FROM_STARTS, starts, _RESTARTS)
         cell = self._fitted(model, best.fit.mixture, False)
-        is_worse = cell.rank > self.cells[key].rank + 0.01  # as a sample can make it
+        is_worse = cell.rank > self.cells[key].rank + _RANK_TIE  # as a sample can make it
         if is_worse and (kept := self._fitted(model, own.mixture, False)).rank < cell.rank:
             return kept, self.solutions[key]
         return cell, best.fit.stats.widened(self.layout)
 
     def _each(self, function: Callable[[T], U], items: list[T]) -> Iterable[U]:
         """On small data, cells share the cores; on large data, each pass does."""
-        # Below 400 values a cell is mostly Python, which threads cannot share.
-        is_shared = self.sample.draws is None and self.data.n * self.data.d > 400
-        workers = min(threads.available(), len(items)) if is_shared else 1
+        is_small = self.sample.draws is None and self.data.n * self.data.d > _THREADED_FROM
+        workers = min(threads.available(), len(items)) if is_small else 1
         return threads.each(function, items, workers) if workers > 1 else map(function, items)
 
     def fit(self, report: Callable[[int], None]) -> dict[Key, GridCell]:

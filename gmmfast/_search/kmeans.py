@@ -2,16 +2,12 @@
 
 import numpy as np
 
-from .._data import sampling
-from .._data.sources import Source
+from .._data import Source, sampling
 from .._em import passes
-from .._kernels import threads
-from .._kernels.compiler import new
-from .._kernels.passes.plan import Program, size_class
+from .._kernels import Program, Sizes, new, size_class, threads
 from .._kernels.passes.sweep import sweep
 from .._kernels.solver import lloyd
-from .._kernels.solver.sizes import Sizes
-from .._model.mixture import Mixture
+from .._model import Mixture
 
 _MOST_BYTES = 256 << 20  # k-means keeps distances for each row, so it takes a sample above this
 

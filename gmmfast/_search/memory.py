@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
-from .._model.layout import Layout
+from .._model import Layout
 
 _COPIES = 40  # of the covariances, between statistics, partial sums, factors and extrapolation
 _ALWAYS_THERE = 1 << 26  # bytes. A small fit does not wait for the limit to be read

@@ -4,21 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._data import sampling
-from .._data.sources import Rows
-from .._em.estep import PLAIN, EStep
+from .._data import Rows, sampling
+from .._em import EStep, Fit, Objective, Problem
+from .._em.estep import PLAIN
 from .._em.exchange import load_stats, read_stats, stats_record
-from .._em.loop import Fit
-from .._em.objective import Objective
-from .._em.problem import Problem
-from .._kernels import threads
-from .._kernels.compiler import new
-from .._kernels.passes.plan import size_class
+from .._kernels import MixtureRecord, Sizes, StatsRecord, new, size_class, threads
 from .._kernels.solver import merges, splits
-from .._kernels.solver.model import MixtureRecord, StatsRecord
-from .._kernels.solver.sizes import Sizes
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._model import Mixture, Stats
 from . import ranking
 
 _MERGES = 3  # that the Bayesian class tries before it rests

@@ -8,11 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._data import sampling
-from .._data.columns import Summary
-from .._data.sources import ERRORS, Rows
-from .._em.problem import Problem
-from .._model.stats import Stats
+from .._data import ERRORS, Rows, Summary, sampling
+from .._em import Problem
+from .._model import Stats
 from . import race
 from .subsample import ALL_ROWS_UP_TO
 

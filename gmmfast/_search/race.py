@@ -6,31 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.columns import Summary
-from .._em import loop, passes, regulariser
-from .._em.covariance import TYPES
-from .._em.estep import EStep, Stages
+from .._data import Summary
+from .._em import TYPES, EStep, Fit, Objective, Problem, Stopping, loop, passes, regulariser
+from .._em.estep import Stages
 from .._em.exchange import read_mixture, read_stats, stats_record
-from .._em.loop import Fit, Stopping
-from .._em.objective import Objective
-from .._em.problem import Problem
-from .._kernels import threads
-from .._kernels.compiler import new
-from .._kernels.passes.plan import size_class
+from .._kernels import Sizes, StatsRecord, new, size_class, threads
 from .._kernels.solver import candidates
 from .._kernels.solver.candidates import CLOSE_NATS, SETTLING_STEPS, CandidateRecord, RaceRecord
 from .._kernels.solver.lloyd import n_uniforms, seed_of
-from .._kernels.solver.model import LayoutRecord, StatsRecord
+from .._kernels.solver.model import LayoutRecord
 from .._kernels.solver.partitions import N_VIEWS
-from .._kernels.solver.sizes import Sizes
-from .._model.layout import Layout
-from .._model.stats import Stats
+from .._model import Layout, Stats
 from . import clutter, ranking
 from .subsample import ALL_ROWS_UP_TO, Sample, subsample
 
 PASSES = 150  # that a race takes, roughly
 # Where two partitions agree less, a cluster of one is split or merged in the other.
 _SAME_CLUSTERS = 0.75
+_PLAY_OFF_NATS = CLOSE_NATS / 10  # its tolerance: well under the gap that it must judge
 
 
 class Schedule(NamedTuple):
@@ -136,7 +129,7 @@ def played_off(problem: Problem, finalists: list[Stats], stops_early: bool) -> S
     if len(finalists) == 1:
         return finalists[0]
     source = problem.source
-    stopping = Stopping(CLOSE_NATS / 10 / source.size, SETTLING_STEPS)
+    stopping = Stopping(_PLAY_OFF_NATS / source.size, SETTLING_STEPS)
     fits = [loop.run(problem, stats, stopping) for stats in finalists]
     best = np.argmax([ranking.adjusted_likelihood(problem, fit) for fit in fits])
     return finalists[best] if stops_early else fits[best].stats

@@ -2,16 +2,11 @@
 
 import numpy as np
 
-from .._data.sources import ERRORS
-from .._em import regulariser
+from .._data import ERRORS
+from .._em import Fit, Problem, regulariser
 from .._em.exchange import stats_record
-from .._em.loop import Fit
-from .._em.problem import Problem
-from .._kernels import threads
-from .._kernels.compiler import new
+from .._kernels import MixtureRecord, Sizes, new, threads
 from .._kernels.solver import optimism
-from .._kernels.solver.model import MixtureRecord
-from .._kernels.solver.sizes import Sizes
 
 
 def searched(problem: Problem) -> Problem:

@@ -5,19 +5,16 @@ from contextlib import suppress
 
 import numpy as np
 
-from .._data.sources import Rows
-from .._em import predictions
-from .._em.objective import Objective
-from .._em.problem import Problem
-from .._model import queries
-from .._model.layout import IllDefinedError
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._data import Rows
+from .._em import Objective, Problem, predictions
+from .._model import IllDefinedError, Mixture, Stats, queries
 from . import moves
 
 MOST_ROWS = 4096  # of a batch, that a birth looks at
 _STEPS = 4  # for a newborn to take its rows, which lie far from the rest
 _PAIRS = 6  # of the cheapest, whose loss is measured
+_SURPRISE_SDS, _SURPRISE_MARGIN = 5, 10  # see `is_surprising`
+_MOST_LOG_RATIO = 5  # so that one draw in a tail cannot decide a loss
 _FORGOTTEN = 0.01  # of one row's weight
 _DRAWS = 64  # from each component, to stand for its earlier rows
 
@@ -42,7 +39,10 @@ def is_surprising(batch: Stats, mixture: Mixture) -> bool:
     """Whether rows lie too far from their components: their squared distances sum to a chi-squared
     variable, which passes this bound less than once in 10,000 batches."""
     degrees = batch.counts.sum() * batch.means.shape[1]
-    return bool(_distances(batch, mixture) > degrees + 5 * math.sqrt(2 * degrees) + 10)
+    return bool(
+        _distances(batch, mixture)
+        > degrees + _SURPRISE_SDS * math.sqrt(2 * degrees) + _SURPRISE_MARGIN
+    )
 
 
 def _densities(rows: Rows, mixture: Mixture) -> np.ndarray:
@@ -114,7 +114,7 @@ def _cheapest_merge(problem: Problem, stats: Stats, mixture: Mixture) -> tuple[f
     densities, costs = _densities(Rows(X), mixture), []
     for a, b, _ in moves.cheapest_merges(problem, Rows(X, weights), stats)[:_PAIRS]:
         merged = problem.objective.update(stats.emptied(a, b))
-        logs = np.minimum(_densities(Rows(X), merged) - densities, 5)
+        logs = np.minimum(_densities(Rows(X), merged) - densities, _MOST_LOG_RATIO)
         costs.append((float((weights * (np.expm1(logs) - logs)).sum()), a, b))
     return min(costs)
 

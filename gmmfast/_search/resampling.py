@@ -5,22 +5,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .._data import sampling
-from .._data.sources import Rows
-from .._em import loop, predictions
+from .._data import Rows, sampling
+from .._em import Problem, Stopping, loop, predictions
 from .._em.exchange import load_mixture
-from .._em.loop import Stopping
 from .._em.passes import fields_of
-from .._em.problem import Problem
-from .._kernels import threads
-from .._kernels.compiler import new
-from .._kernels.passes.plan import Program, size_class
+from .._kernels import Program, Sizes, new, size_class, threads
 from .._kernels.solver import iteration, refits
-from .._kernels.solver.sizes import Sizes
-from .._model.mixture import Mixture
+from .._model import Mixture
 from . import memory
 
 _BATCH_ELEMENTS = 1 << 20  # of the counts, or of the alignment's terms
+_MISSABLE_ROWS = 20  # a resample misses them all with chance e^-20
+_NEWLY_FLAT = 0.5  # directions that the floor holds up: half of one
 
 
 class Draws(NamedTuple):
@@ -68,23 +64,21 @@ def _align(draws: Draws, to: Mixture) -> None:
     (size, d) = to.means.shape
     precisions = np.broadcast_to(layout.squared(to.factors), layout.own.shape(size, d))
     gaps = draws.means[:, None] - to.means[:, None]  # (m, the fit's K, the draw's K, d)
-    if layout.is_square:
-        costs = np.einsum("mkja,mkja->mkj", gaps @ precisions, gaps)
-    else:
-        costs = (gaps**2 * precisions[:, None]).sum(3)
+    costs = layout.quadratic(precisions, gaps)
     flat = draws.covariances.reshape(*draws.covariances.shape[:2], -1)
     costs += precisions.reshape(size, -1) @ flat.mT * (d / layout.width(d))
     costs += (layout.log_dets(to.factors, d) - 2 * to.log_weights)[:, None]
     costs *= draws.weights[:, None]
     for i in np.flatnonzero((costs.argmin(1) != np.arange(size)).any(1) & (draws.converged > 0)):
         order = linear_sum_assignment(costs[i])[1]
-        for values in draws.weights, draws.means, *[draws.covariances] * (not layout.is_shared):
-            values[i] = values[i, order]
+        draws.weights[i] = draws.weights[i, order]
+        draws.means[i] = draws.means[i, order]
+        draws.covariances[i] = layout.take(draws.covariances[i], order)
 
 
 def _rows_of_small_components(rows: Rows, start: Mixture) -> list[np.ndarray]:
     """A resample can miss all of them. The component then grows again elsewhere, as another one."""
-    if not len(small := np.flatnonzero(start.weights * rows.survey.weight < 20)):  # e^-20
+    if not len(small := np.flatnonzero(start.weights * rows.survey.weight < _MISSABLE_ROWS)):
         return []
     labels = predictions.per_row(rows, predictions.Query(start, predictions.LABELS))
     return [
@@ -95,14 +89,11 @@ def _rows_of_small_components(rows: Rows, start: Mixture) -> list[np.ndarray]:
 def _is_sound(problem: Problem, start: Mixture, draws: Draws) -> np.ndarray:
     """Converged, with no component that has newly run out of rows or gone flat."""
     objective, weight = problem.objective, problem.source.survey.weight
-    needed = (
-        0
-        if objective.layout.is_shared or objective.has_prior
-        else objective.covariance.rows_needed(start.means.shape[1])
-    )
+    is_own = not (objective.layout.is_shared or objective.has_prior)
+    needed = objective.covariance.rows_needed(start.means.shape[1]) if is_own else 0
     least = (max(needed, 1) - 0.5) / weight
     has_run_out = ((draws.weights < least) & (start.weights >= least)).any(1)
-    return (draws.converged > 0) & ~has_run_out & ~(draws.floored > start.floored + 0.5)
+    return (draws.converged > 0) & ~has_run_out & ~(draws.floored > start.floored + _NEWLY_FLAT)
 
 
 def resampled(

@@ -6,23 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.sources import row_weight
-from .._em import regulariser
-from .._em.covariance import CovarianceModel
+from .._em import CovarianceModel, Fit, Objective, regulariser
 from .._em.estep import PLAIN, RowWise, Tiled
-from .._em.loop import Fit
-from .._em.objective import Objective
 from .._em.predictions import LABELS
-from .._kernels import threads
-from .._kernels.compiler import new
-from .._kernels.passes.plan import Program, size_class
+from .._kernels import Floor, MixtureRecord, Program, Sizes, StatsRecord, new, size_class, threads
 from .._kernels.solver import batches
-from .._kernels.solver.cholesky import Floor
 from .._kernels.solver.criteria import CRITERIA
 from .._kernels.solver.lloyd import n_uniforms
-from .._kernels.solver.model import MixtureRecord, StatsRecord
-from .._kernels.solver.sizes import Sizes
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._model import Mixture, Stats
 from . import race
 from .subsample import ALL_ROWS_UP_TO
 

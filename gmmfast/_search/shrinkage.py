@@ -7,11 +7,9 @@ a diagonal. Both amounts follow the number of columns, and fade as rows are adde
 
 import numpy as np
 
-from .._em.covariance import CovarianceModel
-from .._em.objective import Objective
-from .._kernels.solver.cholesky import Floor
-from .._model.mixture import Mixture, logarithms
-from .._model.stats import Stats
+from .._em import CovarianceModel, Objective
+from .._kernels import Floor
+from .._model import Mixture, Stats, logarithms
 
 # Rows for each column. On 18 tasks, half or twice the first, or a third or three times the second,
 # loses up to 0.2% of mean accuracy.

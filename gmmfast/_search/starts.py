@@ -5,13 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from .._data import sampling
-from .._data.sources import ERRORS, INIT_LABELS, Block, Source
-from .._em import passes
-from .._em.problem import Problem
-from .._model.layout import DIAG, Layout
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._data import ERRORS, INIT_LABELS, Block, Source, sampling
+from .._em import Problem, passes
+from .._model import DIAG, Layout, Mixture, Stats
 from . import kmeans
 
 Random = np.random.RandomState

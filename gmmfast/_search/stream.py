@@ -6,19 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data import sampling
-from .._data.columns import Summary
-from .._data.sources import Rows, Source, counted
-from .._em import online, regulariser
-from .._em.loop import Fit
-from .._em.objective import Objective
-from .._em.online import Seen
-from .._em.problem import Problem
-from .._kernels.solver.cholesky import Floor
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._data import Rows, Source, Summary, counted, sampling
+from .._em import Fit, Objective, Problem, Seen, online, regulariser
+from .._kernels import Floor
+from .._model import Mixture, Stats
 from . import fit, rebirth
 from .warm_up import WarmUp
+
+_LEAST_ROWS, _ROWS_PER_PARAMETER, _MOST_ELEMENTS = 8192, 16, 1 << 22  # of a warm-up; 32 MiB
 
 
 class Stream(NamedTuple):
@@ -40,8 +35,8 @@ class Learner(NamedTuple):
     objective_with: Callable[[Floor], Objective]  # the same, later
 
     def enough(self, d: int) -> int:
-        """Rows to keep before trusting the start: 16 for each parameter, in at most 32 MiB."""
-        wanted = min(max(8192, 16 * self.n_parameters), (1 << 22) // d)
+        """Rows to keep before trusting the start."""
+        wanted = min(max(_LEAST_ROWS, _ROWS_PER_PARAMETER * self.n_parameters), _MOST_ELEMENTS // d)
         return max(wanted, 4 * self.settings.n_components)
 
     def resumed(self, mixture: Mixture, seen: Seen | None, floor: Floor) -> Stream:

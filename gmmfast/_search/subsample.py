@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data import sampling
-from .._data.columns import Summary
-from .._data.sources import Block, Rows
-from .._model.layout import Layout
-from .._model.mixture import Mixture
+from .._data import Block, Rows, Summary, sampling
+from .._model import Layout, Mixture
 from . import kmeans
 
 ALL_ROWS_UP_TO = 10_000  # below this a sample saves little, and k-means is scikit-learn's

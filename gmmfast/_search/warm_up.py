@@ -9,12 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data import columns
-from .._data.sources import INIT_LABELS, Rows
+from .._data import INIT_LABELS, Rows, columns
 from .._em import imputation, online, passes, predictions
-from .._model import queries
-from .._model.mixture import Mixture
-from .._model.stats import Stats
+from .._model import Mixture, Stats, queries
 from . import kmeans
 
 _LEAST_ROWS = 5  # in a group, unless there are fewer in all

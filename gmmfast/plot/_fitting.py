@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from .._em.covariance import MODELS, TYPES
+from .._em import MODELS, TYPES
 from .._estimators.selection import Selection
 from ._colours import palette
 from ._view import own

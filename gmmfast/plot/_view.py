@@ -16,8 +16,7 @@ from .._estimators.gaussian import GaussianMixture
 from .._estimators.inputs.arguments import as_source, column_names, column_positions
 from .._estimators.reading import ReadingMixture
 from .._estimators.storage import attributes
-from .._model import queries
-from .._model.mixture import Mixture
+from .._model import Mixture, queries
 from . import _colours
 
 _POINTS, _HISTOGRAM_ROWS = 10_000, 200_000

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import _check_sample_weight, check_array, validate_data
 
+from ..._data import ERRORS, INIT_LABELS, LABELS, Rows, Source
 from ..._data.errors import check_errors
-from ..._data.sources import ERRORS, INIT_LABELS, LABELS, NO_EXTRAS, Rows, Source
+from ..._data.sources import NO_EXTRAS
 from . import frames, lazy_inputs
 from .lazy_inputs import is_dask, is_lazy_frame, is_outside_memory, unmasked, unwrapped
 

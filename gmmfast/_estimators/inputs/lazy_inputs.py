@@ -8,7 +8,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from ..._data.sources import Rows, Source
+from ..._data import Rows, Source
 from ..._kernels import threads
 from . import frames
 

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from sklearn.mixture._gaussian_mixture import _check_weights
 
-from ..._em.covariance import TYPES
+from ..._em import TYPES
 from ..._em.objective import obeys
-from ..._model.layout import IllDefinedError, Layout
-from ..._model.mixture import Mixture
+from ..._model import IllDefinedError, Layout, Mixture
 
 
 def array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:

@@ -8,16 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from ..._data.columns import Summary
+from ..._data import Summary
 from ..._data.lazy import lazy
-from ..._em import defaults, passes, regulariser
-from ..._em.covariance import TYPES, CovarianceModel
-from ..._em.objective import Objective, obeys
-from ..._em.options import Conjugate, Fixed, ModelOptions
-from ..._em.problem import Problem
-from ..._model.layout import Layout
-from ..._model.mixture import Mixture
-from ..._model.stats import Stats
+from ..._em import (
+    TYPES,
+    CovarianceModel,
+    ModelOptions,
+    Objective,
+    Problem,
+    defaults,
+    passes,
+    regulariser,
+)
+from ..._em.objective import obeys
+from ..._em.options import Conjugate, Fixed
+from ..._model import Layout, Mixture, Stats
 from ..._search import race
 from . import parameters
 from .frames import check_order
@@ -60,8 +65,8 @@ def _vector(value: Any, d: int, name: str) -> np.ndarray:
 
 def _matrix(value: Any, layout: Layout, d: int, name: str) -> tuple[np.ndarray, np.ndarray]:
     """One component's, and its factor, each with a first axis of one."""
-    if np.ndim(value) == 0 and not layout.is_round:
-        value = value * (np.eye(d) if layout.is_square else np.ones(d))
+    if np.ndim(value) == 0:
+        value = value * layout.identity(d)
     shape = layout.own.public_shape(1, d)
     return parameters.matrices(
         parameters.array(value, shape[1:], name)[None], layout.own, (1, d), name
@@ -80,7 +85,7 @@ def _conjugate(prior: Prior, whole: Stats, layout: Layout, size: int) -> Conjuga
     return Conjugate(
         found.mean if mean is None else _vector(mean, d, "prior mean"),
         found.shrinkage if shrinkage is None else _number(shrinkage, 0, "shrinkage"),
-        found.dof if dof is None else _number(dof, (d - 1) * layout.is_square, "dof"),
+        found.dof if dof is None else _number(dof, d - 1 if layout.is_square else 0, "dof"),
         found.scale if scale is None else _matrix(scale, layout, d, "prior scale")[0],
     )
 
@@ -150,8 +155,8 @@ def fixed_values(
         k: _matrix(value, layout, d, "fixed covariances") for k, value in covariances.items()
     }
     for k, (matrix, factor) in matrices.items():
-        fixed.covariances[k * (not layout.is_shared)] = matrix
-        fixed.factors[k * (not layout.is_shared)] = factor
+        fixed.covariances[k % len(fixed.factors)] = matrix
+        fixed.factors[k % len(fixed.factors)] = factor
     if len(matrices) == size:
         whole = Mixture.build(layout, np.ones(size), np.zeros(shape), fixed.covariances)
         is_tied = all(np.array_equal(matrix, fixed.covariances) for matrix, _ in matrices.values())

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
-from ..._data.sources import Rows, Source
+from ..._data import Rows, Source
 from ..base import CONSTRAINTS
 from ..gaussian import GaussianMixture
 from ..inputs.arguments import as_source

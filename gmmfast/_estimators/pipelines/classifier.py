@@ -8,13 +8,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y
 
+from ..._data import Rows, check_values, counted
 from ..._data.columns import describe
-from ..._data.sources import Rows, check_values, counted, row_weight
-from ..._em import predictions
-from ..._em.covariance import TYPES
-from ..._em.estep import EStep
+from ..._data.sources import row_weight
+from ..._em import TYPES, EStep, predictions
 from ..._kernels import threads
-from ..._model.layout import DIAG, FULL
+from ..._model import DIAG, FULL
 from ..._search import fit, shrinkage
 from ..base import transaction
 from ..gaussian import GaussianMixture

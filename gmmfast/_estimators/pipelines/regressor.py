@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, check_X_y
 
-from ..._data.sources import Rows
+from ..._data import Rows
 from ..._em import imputation
 from ..._kernels import threads
 from ..base import transaction

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_scalar
 
-from ..._model.mixture import Mixture
+from ..._model import Mixture
 from ..._search.resampling import Draws
 from .tables import Cells, Printed, by_component, components_of, with_spreads
 

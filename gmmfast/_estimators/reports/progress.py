@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import Any
 
-from ..._em.loop import Fit
+from ..._em import Fit
 from ..._kernels import threads
 from ..._search.fit import Listener
 

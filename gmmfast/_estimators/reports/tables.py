@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._model.mixture import Mixture
+from ..._model import Mixture
 from ..storage.storable import Pickled
 
 Cells = list[list[str]]  # by line; the first is the head

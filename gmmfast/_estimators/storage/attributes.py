@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._em.covariance import TYPES
+from ..._em import TYPES
 from ..._kernels.digest import digest
 from ..._kernels.passes.sweep import Packings
-from ..._model.layout import IllDefinedError, Layout
-from ..._model.mixture import Mixture, Noise, logarithms
+from ..._model import IllDefinedError, Layout, Mixture, Noise, logarithms
 
 FORMS = ("covariances_", "precisions_cholesky_")
 NOISE = ("noise_weight_", "noise_bounds_")

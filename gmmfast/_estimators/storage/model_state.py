@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._data.sources import check_values
-from ..._em.online import Seen
-from ..._kernels.solver.cholesky import Floor
-from ..._model.layout import Layout
-from ..._model.mixture import Mixture
-from ..._model.stats import Stats
+from ..._data import check_values
+from ..._em import Seen
+from ..._kernels import Floor
+from ..._model import Layout, Mixture, Stats
 from ..._search.stream import Stream
 from ..._search.warm_up import Groups, WarmUp
 from ..inputs import parameters

@@ -304,6 +304,15 @@ def loop(start: Int, stop: Int, step: Int = 1) -> Iterator[Value]:
     _builder.position_at_end(after)
 
 
+def in_registers(count: Int, lanes: int) -> Iterator[tuple[Value, int]]:
+    """A run-time loop over `count` elements, with each step's place and width: whole registers, and
+    then one at a time."""
+    whole = count - count % lanes
+    for start, stop, width in (0, whole, lanes), (whole, count, 1):
+        for at in loop(start, stop, width):
+            yield at, width
+
+
 def repeat(test: Any) -> None:
     """Close a loop. Register blocks are unrolled by hand: LLVM's own unrolling and vectorising
     gains nothing and multiplies the compile time."""

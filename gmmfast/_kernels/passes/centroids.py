@@ -4,7 +4,8 @@ from ..compiler import Kernel, micro
 from ..compiler.simd import I64, Cell, Int, Value, loop, minimum, where
 from ..compiler.target import PACKET_REGISTERS
 from .moments import Moments
-from .tiles import COUNT, FIRSTS, MEANS, SLAB_HEADER, Sweep, Tile
+from .sums import COUNT, FIRSTS, MEANS, SLAB_HEADER
+from .tiles import Sweep, Tile
 
 
 @micro

@@ -15,11 +15,13 @@ from collections.abc import Iterable
 from ..compiler import Kernel, micro
 from ..compiler.simd import Cell, Int, Value, loop, maximum, when, where
 from ..compiler.target import PACKET_REGISTERS, REGISTER_BYTES
-from ..elementary import LN2, Lanes, add_multiple, add_to, dot, fill, log2
+from ..elementary import LN2, LaneArrays, Lanes, add_multiple, dot, fill, log2
 from .densities import Costs, Density
 from .gaps import RowWiseStages
 from .moments import Moments
-from .tiles import COUNT, DIAGONAL, FIRSTS, FULL, KEPT, SLAB_HEADER, Sweep, Tile, row_number
+from .packing import row_number
+from .sums import COUNT, DIAGONAL, FIRSTS, FULL, KEPT, SLAB_HEADER
+from .tiles import Sweep, Tile
 
 _WIDTH = PACKET_REGISTERS * REGISTER_BYTES // 8
 
@@ -38,13 +40,12 @@ def _work(full: bool, d: int, size: int) -> int:
     return size * (2 * d * d * (d + 6) * full + 60 * d + 100)
 
 
-class _Packet:
+class _Packet(LaneArrays):
     """Symbols for component k on the packet from row s."""
 
     def __init__(self, job: Sweep, tile: Tile, k: Int, s: Int, full: bool) -> None:
         self.d = job.d
         self.full = full
-        start = tile.lanes
         self.square = self.d * self.d if full else self.d
         panel = job.panels + k * job.panel_size
         self.constant, self.mean, self.covariance = panel, panel + 1, panel + 1 + self.d
@@ -54,13 +55,7 @@ class _Packet:
         self.reciprocals = Lanes(tile.reciprocals + (k * job.pitch + s) * self.d, _WIDTH)
         self.joint = Lanes(tile.joint + k * job.pitch + s, _WIDTH)
         self.weight = Lanes(tile.weight + s, _WIDTH)
-        self._arrays: dict[str, Lanes] = {}
-        for name, size in _scratch(self.d, self.square).items():
-            self._arrays[name] = Lanes(start, _WIDTH)
-            start = start + size * _WIDTH
-
-    def __getattr__(self, name: str) -> Lanes:
-        return self._arrays[name]
+        self.lay(tile.lanes, _WIDTH, _scratch(self.d, self.square))
 
     def at(self, i: Int, j: Int) -> Int:
         return i * self.d + j if self.full else i
@@ -192,7 +187,7 @@ def _finish(job: Sweep, k: int, worker: int) -> None:
     is_full = job.order == FULL
     sums, panel = job.sums + SLAB_HEADER + k * job.component_size, job.panels + k * job.panel_size
     for slab in range(1, job.slabs):
-        add_to(sums, sums + slab * job.slab_size, job.component_size)
+        add_multiple(sums, sums + slab * job.slab_size, 1.0, job.component_size)
         fill(sums + slab * job.slab_size, job.component_size, 0.0)
     count = sums[COUNT]
     firsts = sums + FIRSTS

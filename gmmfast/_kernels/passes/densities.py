@@ -13,7 +13,8 @@ from ..compiler import Kernel, micro
 from ..compiler.simd import F64, Cell, Int, Pointer, Value, cases, equal, loop, maximum, when
 from ..compiler.target import PACKET_REGISTERS, REGISTER_BYTES, REGISTERS
 from ..elementary import LN2, add_multiple, dot, fill
-from .tiles import SPHERICAL, Sweep, Tile
+from .sums import SPHERICAL
+from .tiles import Sweep, Tile
 
 BLOCK = 3 * REGISTERS // 16  # outputs at a time, by 4 registers of rows: 3/4 of the registers
 TO_BITS = math.sqrt(0.5 / LN2)

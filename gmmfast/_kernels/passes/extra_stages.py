@@ -3,10 +3,11 @@
 import math
 
 from ..compiler import Kernel, micro
-from ..compiler.simd import I64, Cell, loop, when, where
+from ..compiler.simd import I64, Cell, in_registers, loop, when, where
 from ..elementary import LN2, dot, fill
 from .responsibilities import normalise_tile
-from .tiles import NOISE, Sweep, Tile
+from .sums import NOISE
+from .tiles import Sweep, Tile
 
 
 @micro
@@ -46,18 +47,11 @@ def normalise_with_noise(job: Sweep, tile: Tile) -> None:
 @micro
 def restrict(job: Sweep, tile: Tile) -> None:
     """A row of known component has no other. A register of unknown rows is left alone."""
-    joint = tile.joint
-    lanes = tile.joint.lanes
-    pitch = job.pitch
-    count = tile.n_active
-    known = job.rows.known + tile.first
-    whole = tile.rows - tile.rows % lanes
-    for start, stop, width in (0, whole, lanes), (whole, tile.rows, 1):
-        for s in loop(start, stop, width):
-            labels = known.load(s, width)
-            with when((labels >= 0).bitmask().to(I64, signed=False) > 0):
-                for k in loop(0, count):
-                    values = joint.load(k * pitch + s, width)
-                    joint.store(
-                        k * pitch + s, where((labels < 0) | labels.equals(k), values, -math.inf)
-                    )
+    for s, lanes in in_registers(tile.rows, tile.joint.lanes):
+        labels = job.rows.known.load(tile.first + s, lanes)
+        with when((labels >= 0).bitmask().to(I64, signed=False) > 0):
+            for k in loop(0, tile.n_active):
+                joint = tile.joint + k * job.pitch
+                joint.store(
+                    s, where((labels < 0) | labels.equals(k), joint.load(s, lanes), -math.inf)
+                )

@@ -15,12 +15,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..compiler import Kernel, micro
-from ..compiler.simd import Cell, Int, Pointer, Value, loop, minimum, when, where
+from ..compiler.simd import Cell, Int, Value, loop, minimum, when, where
 from ..compiler.target import REGISTER_BYTES
-from ..elementary import LN2, Lanes, fill, log2
+from ..elementary import LN2, LaneArrays, Lanes, fill, log2
 from .densities import Costs, Density
 from .moments import Moments
-from .tiles import COUNT, DIAGONAL, FIRSTS, FULL, SLAB_HEADER, Sweep, Tile
+from .sums import COUNT, DIAGONAL, FIRSTS, FULL, SLAB_HEADER
+from .tiles import Sweep, Tile
 
 WIDTH = 2 * REGISTER_BYTES // 8  # components in a group: two registers of float64
 _LOG2_2PI = math.log2(2 * math.pi)
@@ -59,26 +60,17 @@ def _work(full: bool, d: int, size: int) -> int:
     return 4 * (size + WIDTH) * (d * d * (2 + d // 8) if full else 8 * d + 32)
 
 
-class _Group:
+class _Group(LaneArrays):
     """Symbols for the group of components from `first`: its panel, and a tile's scratch."""
 
     def __init__(self, job: Sweep, tile: Tile | None, first: Int, full: bool) -> None:
         self.job, self.tile, self.first, self.full, self.d = job, tile, first, full, job.d
         self.size = minimum(job.n_components - first, WIDTH)
         self.square = job.d * job.d if full else job.d
-        self._arrays: dict[str, Lanes] = {}
-        self._name(job.panels + first * job.panel_size, _panel(self.d, self.square))
+        self.lay(job.panels + first * job.panel_size, WIDTH, _panel(self.d, self.square))
         if tile is not None:
-            self._name(tile.lanes, _scratch(self.d, self.square))
+            self.lay(tile.lanes, WIDTH, _scratch(self.d, self.square))
             self.missing = tile.missing
-
-    def _name(self, start: Pointer, sizes: dict[str, Int]) -> None:
-        for name, size in sizes.items():
-            self._arrays[name] = Lanes(start, WIDTH)
-            start = start + size * WIDTH
-
-    def __getattr__(self, name: str) -> Lanes:
-        return self._arrays[name]
 
     def zero(self) -> Cell:
         return Cell(self.mean.start.splat(0, WIDTH))

@@ -1,8 +1,8 @@
 """The end of a pass: the slabs' sums, added in order and turned into statistics."""
 
 from ..compiler import Kernel
-from ..elementary import LN2, add_to, epsilon
-from .tiles import (
+from ..elementary import LN2, add_multiple, epsilon
+from .sums import (
     COUNT,
     DIAGONAL,
     FIRSTS,
@@ -13,8 +13,8 @@ from .tiles import (
     SLAB_HEADER,
     SPHERICAL,
     TRACE,
-    Sweep,
 )
+from .tiles import Sweep
 
 # A mass this far under its expected share may have lost rows that mattered.
 STARVED = 1 / 64
@@ -42,7 +42,7 @@ def merge(job: Sweep, k: int, worker: int) -> None:
     d, wide, order = job.d, job.wide, job.order
     sums = job.sums + SLAB_HEADER + k * job.component_size
     for slab in range(1, job.slabs):
-        add_to(sums, sums + slab * job.slab_size, job.component_size)
+        add_multiple(sums, sums + slab * job.slab_size, 1.0, job.component_size)
     count, steps, seconds = sums[COUNT], sums + FIRSTS, sums + FIRSTS + wide
     job.counts[k] = count
     if count < STARVED * job.shares[k] * (job.rows.n - sums[KEPT]):

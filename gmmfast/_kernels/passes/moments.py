@@ -21,20 +21,8 @@ from ..compiler.routines import invoke
 from ..compiler.simd import I64, Cell, Int, Pointer, Value, cases, equal, loop, minimum, when, where
 from ..compiler.target import REGISTERS
 from ..elementary import epsilon, folded, transposed
-from .tiles import (
-    COUNT,
-    DIAGONAL,
-    FIRSTS,
-    FULL,
-    KEPT,
-    MEANS,
-    SLAB_HEADER,
-    SPHERICAL,
-    TRACE,
-    UNUSED,
-    Sweep,
-    Tile,
-)
+from .sums import COUNT, DIAGONAL, FIRSTS, FULL, KEPT, MEANS, SLAB_HEADER, SPHERICAL, TRACE, UNUSED
+from .tiles import Sweep, Tile
 
 # Register blocks, whose accumulators fill three quarters of the registers.
 BLOCK = 3  # features by features, for dense moments
@@ -362,29 +350,17 @@ def _moments(job: Sweep, tile: Tile, order: int) -> None:
             _dense(_Component(job, tile, tile.active[at], order))
 
 
-@micro
-def _first_moments(job: Sweep, tile: Tile) -> None:
-    _moments(job, tile, MEANS)
-
-
-@micro
-def _weighted_sum(r: Pointer, values: Pointer, padded: Int) -> Value:
-    total = Cell(r.splat(0, r.packet))
-    for s in loop(0, padded, r.packet):
-        total += r.load(s, r.packet) * values.load(s, r.packet)
-    return total.fold()
-
-
 @Kernel
+@micro
 def first(job: Sweep, tile: Tile) -> None:
     """Counts and first moments; for a spherical scatter, also the E step's squared distances."""
-    _first_moments(job, tile)
-    if job.order == SPHERICAL:
-        for slot in range(tile.low, tile.high):
-            k = tile.active[slot]
-            at = k * job.pitch
-            trace = _weighted_sum(tile.joint + at, tile.distances + at, tile.padded)
-            tile.sums[SLAB_HEADER + k * job.component_size + TRACE] += trace
+    _moments(job, tile, MEANS)
+    for slot in loop(tile.low, where(equal(job.order, SPHERICAL), tile.high, 0)):
+        k, packet = tile.active[slot], tile.x.packet
+        trace = Cell(tile.x.splat(0, packet))
+        for at in loop(k * job.pitch, k * job.pitch + tile.padded, packet):
+            trace += tile.joint.load(at, packet) * tile.distances.load(at, packet)
+        tile.sums[SLAB_HEADER + k * job.component_size + TRACE] += trace.fold()
 
 
 class Moments(NamedTuple):

@@ -11,13 +11,13 @@ from ..compiler import Kernel
 from ..compiler.target import PACKET_REGISTERS, REGISTER_BYTES, REGISTERS
 from ..compiler.workspace import Blueprint
 from ..threads import WORK_PER_THREAD
-from . import densities, merging, moments, slabs, tiles
+from . import densities, merging, moments, packing, slabs
 from .densities import Density
 from .moments import Moments
 from .pruning import drift, joints, ordering
 from .pruning_state import Pruning, PruningSizes
 from .slabs import EACH_COMPONENT, EACH_SLAB, ONCE
-from .tiles import DIAGONAL, FULL
+from .sums import DIAGONAL, FIRSTS, FULL, MEANS, SLAB_HEADER
 
 _MOST_SLABS = 256  # four for each of 64 cores
 _SUMS_BYTES = 48 << 20  # for all slabs' partial sums, unless 2 slabs need more
@@ -109,7 +109,7 @@ class Plan:
     def __init__(self, shape: Shape, program: Program) -> None:
         n, self.d, self.K, stored = shape
         self.program, self.real, self.item_bytes = program, program.real, stored.itemsize
-        self.order = program.moments.order if program.moments else tiles.MEANS
+        self.order = program.moments.order if program.moments else MEANS
         self.work = n * program.row_work(self.K, self.d)
         self.prunable = pruning_sizes(shape, program)
         self._cut_rows(n)
@@ -129,8 +129,8 @@ class Plan:
         # On few rows, clearing a large tile would cost more than it saves.
         self.tile_rows = rows = min(rows // 64 * 64, _round_up(min(n, max(n // 8, 256)), 64))
         seconds = {FULL: wide * wide, DIAGONAL: wide}.get(self.order, 0)
-        self.component_size = tiles.FIRSTS + wide + seconds if has_sums else 0  # of a slab's sums
-        self.slab_size = _round_up(tiles.SLAB_HEADER + size * self.component_size, 8)
+        self.component_size = FIRSTS + wide + seconds if has_sums else 0  # of a slab's sums
+        self.slab_size = _round_up(SLAB_HEADER + size * self.component_size, 8)
         most = n // (512 if self.order == FULL and n >= 1024 else 128)
         self.slabs = count = _count_slabs(most, self.work, self.slab_size)
         self.cuts = [count, rows] * 2  # slabs and tile rows: as the rows lie, and once ordered
@@ -190,13 +190,13 @@ class Plan:
             first = densities.full_by_row  # three times as fast at d = 256
         self.density = first.address(real) if first else 0
         self.moments = sums.stage.address(real) if sums else 0
-        self.stages = [tiles.pack.address(real, stored.name)]
+        self.stages = [packing.pack.address(real, stored.name)]
         self.stages += [
             each.address(real) for each in (joints.joints if room else first, *stages) if each
         ]
         is_large = self.panels_size > 5000
         self.in_slabs = [  # see `slabs.run_pass`
-            (tiles.place_origin.address(real), ONCE, 0),
+            (packing.place_origin.address(real), ONCE, 0),
             (density.prepare.address(real) if density else 0, EACH_COMPONENT, is_large),
             (drift.drift.address(real) if room else 0, EACH_COMPONENT, is_large),
             (slabs.SWEEP_SLAB.address(), EACH_SLAB, self.work >= 2 * WORK_PER_THREAD),

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from ..compiler import Doubles, Indices, Record, Singles, array, constant
+from ..compiler import Doubles, Indices, Record, Singles
+from ..compiler.workspace import array, constant
 
 CHUNK = 64  # components whose bounds are tested at once
 SHELLS = 64  # by distance, in each component. On image descriptors they save a third of the pairs

@@ -8,7 +8,9 @@ from ..compiler import Kernel, micro, routine
 from ..compiler.simd import F64, Cell, Int, Pointer, Value, loop, maximum, prefetch, when, where
 from ..compiler.target import REGISTERS
 from ..elementary import LN2, exp2_above, fill, log2
-from .tiles import LIKELIHOOD, Sweep, Tile, row_number
+from .packing import row_number
+from .sums import LIKELIHOOD
+from .tiles import Sweep, Tile
 
 NOISE_ROW = -1.0
 

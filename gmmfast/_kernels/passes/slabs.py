@@ -7,9 +7,10 @@ same order either way, so the number of threads changes no bit.
 """
 
 from ..compiler import Kernel, call, routine
-from ..elementary import add_to, fill
+from ..elementary import add_multiple, fill
 from ..threads.team import for_each, share
-from .tiles import SLAB_HEADER, Sweep, Tile
+from .sums import SLAB_HEADER
+from .tiles import Sweep, Tile
 
 ONCE, EACH_COMPONENT, EACH_SLAB = range(3)
 PACKING_STEPS = 2  # the first steps, which depend on the mixture alone
@@ -119,7 +120,7 @@ def _add_range(job: Sweep, wave: int, depth: int, ranges: int, item: int, worker
     for at in range(slab * depth, (slab + 1) * depth):
         tile = waves.held[wave % 2 * waves.n_held + at]
         if tile.rows and not job.team.is_stopped:
-            add_to(view.sums, tile.sums, 0 if first else SLAB_HEADER)
+            add_multiple(view.sums, tile.sums, 1.0, 0 if first else SLAB_HEADER)
             view.first, view.rows, view.padded = tile.first, tile.rows, tile.padded
             view.x, view.by_row, view.is_transposed = tile.x, tile.by_row, tile.is_transposed
             view.weight, view.joint, view.distances = tile.weight, tile.joint, tile.distances

@@ -10,7 +10,8 @@ from ..compiler import new
 from .plan import PassSizes, Program, Shape, plan_for
 from .pruning_state import Pruning
 from .slabs import PACKING_STEPS, RUN_PASS
-from .tiles import DIAGONAL, FULL, N_PACKED, SPHERICAL, Sweep
+from .sums import DIAGONAL, FULL, SPHERICAL
+from .tiles import N_PACKED, Sweep
 
 Packings = dict[tuple[object, ...], Sweep]
 

@@ -1,8 +1,10 @@
 """An E step on rows in memory: one pass, and a second if the first lost digits."""
 
-from ..compiler import Doubles, Record, array, part, routine
+from ..compiler import Doubles, Record, routine
+from ..compiler.workspace import array, part
 from ..passes.slabs import run_pass
-from ..passes.tiles import FULL, Sweep
+from ..passes.sums import FULL
+from ..passes.tiles import Sweep
 from ..vectors import copy, scale
 from .model import LayoutRecord, MixtureRecord, StatsRecord, narrow
 from .sizes import Sizes

@@ -2,18 +2,8 @@
 
 import math
 
-from ..compiler import (
-    Doubles,
-    Integers,
-    Kernel,
-    Record,
-    call,
-    constant,
-    part,
-    parts,
-    routine,
-    shared,
-)
+from ..compiler import Doubles, Integers, Kernel, Record, call, routine
+from ..compiler.workspace import constant, part, parts, shared
 from ..passes.slabs import run_pass
 from ..passes.tiles import RowsRecord, Sweep
 from ..threads.team import Team
@@ -24,7 +14,7 @@ from .criteria import ICL, criterion, has_rows, penalty
 from .iteration import CONVERGED, EXHAUSTED, SCORE, START, restart, take_step, tolerance
 from .lloyd import n_uniforms, reseed
 from .merges import label_rows
-from .model import LayoutRecord, MixtureRecord, StatsRecord
+from .model import LayoutRecord, MixtureRecord, StatsRecord, matrices
 from .optimism import rank_once
 from .regularisation import ObjectiveRecord, Scratch, n_parameters
 from .scales import ColumnsRecord, Measurement, is_in_range, least_floor, measure
@@ -161,7 +151,7 @@ def _store(stack: Stack, i: int, fitter: Fitter) -> None:
         out.weights[place], out.log_weights[place] = mixture.weights[k], mixture.log_weights[k]
         stack.stats.counts[place] = stats.counts[k]
         copy(out.means + place * d, mixture.means + k * d, d)
-        at = (i if layout.is_shared else place) * cell
+        at = i * matrices(layout, stack.room) * cell + (place - i * stack.room) * layout.stride
         source = k * layout.stride
         copy(out.covariances + at, mixture.covariances + source, cell)
         copy(out.factors + at, mixture.factors + source, cell)
@@ -229,6 +219,6 @@ def label_set(job: Labelling, item: int, worker: int) -> None:
     use_mixture(sweep, layout, stack.mixtures)
     sweep.n_components, sweep.log_weights = stack.sizes[i], sweep.log_weights + first
     sweep.means = sweep.about = sweep.means + first * layout.d
-    sweep.factors += (i if layout.is_shared else first) * layout.cell
+    sweep.factors += i * matrices(layout, stack.room) * layout.cell
     sweep.out.labels = job.labels + stack.starts[i]
     run_pass(sweep, 0)

@@ -6,11 +6,13 @@ its mean gap in nats to the best known fit.
 
 import math
 
-from ..compiler import Integers, Kernel, Record, array, constant, part, routine, shared
+from ..compiler import Integers, Kernel, Record, routine
+from ..compiler.workspace import array, constant, part, shared
 from ..passes.tiles import RowsRecord
 from ..threads.team import Team
 from ..vectors import largest
 from .accumulation import accumulate
+from .algebra import log_det
 from .iteration import CONVERGED, EXHAUSTED, Run, iterate, restart, start_from, tolerance
 from .lloyd import Random
 from .merges import TopTwo, label_rows
@@ -21,7 +23,6 @@ from .model import (
     copy_component,
     copy_mixture,
     copy_stats,
-    log_det,
     narrow_stats,
 )
 from .optimism import Ranking, total_optimism
@@ -44,6 +45,7 @@ _CLEAN_FLOORED = 0.1  # directions, that the floor may hold up
 _CLEAN_ROWS = 3  # times the rows that a covariance needs
 _CLEAN_SPREAD = 1.3  # times a column's scale
 _CLEAN_VOLUMES, _CLEAN_SDS = 1.5, 4  # between log determinants: at most, and in sd of chance
+_MATCHED_PAIRS = 3  # for each component, that renumbering looks at: the rest share few rows
 _MOST_REPAIRED_ELEMENTS = 1 << 22  # of all covariances: a repair holds twenty copies
 
 
@@ -151,7 +153,7 @@ def _label(job: RaceRecord, candidate: CandidateRecord, place: int) -> Integers:
 @routine
 def _challenge(job: RaceRecord) -> int:
     """Returns whether the trial has taken the lead, by more than the runs can tell."""
-    wins = job.trial.adjusted > job.best.adjusted + 2 * _tolerance(job)
+    wins = job.trial.adjusted > job.best.adjusted + 2 * _tolerance(job)  # one for each run
     if wins:
         if job.best.is_first:
             _label(job, job.best, 0)
@@ -229,7 +231,7 @@ def _renumber(job: RaceRecord, candidate: CandidateRecord) -> None:
     candidate.agreement = agreement(job.partitioner, job.labels, _label(job, candidate, 1), size)
     for k in range(size):
         places[k], is_placed[k] = -1, 0
-    for _ in range(min(table.size, 3 * size)):
+    for _ in range(min(table.size, _MATCHED_PAIRS * size)):
         at = largest(table.weights, table.size)
         theirs = table.keys[at] // size
         ours = table.keys[at] % size

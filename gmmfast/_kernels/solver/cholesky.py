@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import threads
-from ..compiler import Doubles, Integers, Kernel, Record, array, constant, new, routine, shared
+from ..compiler import Doubles, Integers, Kernel, Record, new, routine
+from ..compiler.workspace import array, constant, shared
 from ..elementary import dot
 from ..threads.team import Team, for_each
 from .sizes import Sizes

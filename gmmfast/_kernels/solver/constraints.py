@@ -8,7 +8,8 @@ import math
 from ..compiler import Doubles, Kernel, routine
 from ..threads.team import for_each
 from ..vectors import LONG, add, copy, put, scale, total
-from .model import LayoutRecord, MixtureRecord, log_det, trace
+from .algebra import log_det, trace
+from .model import LayoutRecord, MixtureRecord
 from .regularisation import EQUAL, IDENTITY, VARIABLE, ObjectiveRecord, Scratch, factorise
 from .rotations import decompose, rotate_all
 

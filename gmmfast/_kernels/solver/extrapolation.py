@@ -9,8 +9,9 @@ obeys the model.
 
 import math
 
-from ..compiler import Doubles, Record, array, micro, routine, shared
-from ..compiler.simd import Cell, Int, Pointer, Value, loop
+from ..compiler import Doubles, Record, micro, routine
+from ..compiler.simd import Cell, Int, Pointer, Value, in_registers, loop
+from ..compiler.workspace import array, shared
 from ..threads.team import Team, for_each
 from ..vectors import LONG, copy, largest, scale, total
 from .model import LEAST_SHARE, LayoutRecord, MixtureRecord, StatsRecord, count_behind, matrices
@@ -53,10 +54,8 @@ def _metric_sum(a: Pointer, b: Pointer, metric: Pointer, size: Int) -> Value:
 
 @micro
 def _combination(out: Pointer, a: Pointer, b: Pointer, factor: Value | float, size: Int) -> None:
-    whole = size - size % a.lanes
-    for start, stop, lanes in (0, whole, a.lanes), (whole, size, 1):
-        for i in loop(start, stop, lanes):
-            out.store(i, a.load(i, lanes) + b.load(i, lanes) * factor)
+    for i, lanes in in_registers(size, a.lanes):
+        out.store(i, a.load(i, lanes) + b.load(i, lanes) * factor)
 
 
 @routine

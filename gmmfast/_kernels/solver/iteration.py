@@ -2,7 +2,8 @@
 
 import math
 
-from ..compiler import Doubles, Integers, Kernel, Record, array, part, routine, shared
+from ..compiler import Doubles, Integers, Kernel, Record, routine
+from ..compiler.workspace import array, part, shared
 from ..passes.tiles import RowsRecord
 from ..threads.team import Team
 from .accumulation import EStepRecord, accumulate

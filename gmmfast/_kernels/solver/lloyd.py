@@ -2,8 +2,9 @@
 
 import math
 
-from ..compiler import Doubles, Integers, Kernel, Record, array, constant, part, routine, shared
+from ..compiler import Doubles, Integers, Kernel, Record, routine
 from ..compiler.simd import wrapped
+from ..compiler.workspace import array, constant, part, shared
 from ..passes import centroids, densities, responsibilities
 from ..passes.plan import Program
 from ..passes.slabs import run_pass

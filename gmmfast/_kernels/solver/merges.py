@@ -5,7 +5,8 @@ Only a row's two likeliest components are paired, in a table, so that nothing ha
 
 import math
 
-from ..compiler import Doubles, Integers, Kernel, Record, array, part, routine, shared
+from ..compiler import Doubles, Integers, Kernel, Record, routine
+from ..compiler.workspace import array, part, shared
 from ..passes import responsibilities
 from ..passes.plan import PassSizes
 from ..passes.responsibilities import NOISE_ROW
@@ -14,15 +15,8 @@ from ..passes.tiles import Sweep
 from ..threads.team import Team
 from ..vectors import SumsByKey, add, clear, copy, largest, put, scale, tally
 from .accumulation import use_mixture
-from .model import (
-    LEAST_SHARE,
-    LayoutRecord,
-    MixtureRecord,
-    StatsRecord,
-    add_outer,
-    copy_component,
-    log_det,
-)
+from .algebra import add_outer, log_det
+from .model import LEAST_SHARE, LayoutRecord, MixtureRecord, StatsRecord, copy_component
 from .optimism import Ranking, optimism
 from .regularisation import factorise_one, pool
 from .sizes import Sizes

@@ -1,10 +1,9 @@
-"""The compiled forms of `Layout`, `Stats` and `Mixture`, and what is done with their matrices."""
+"""The compiled forms of `Layout`, `Stats` and `Mixture`."""
 
-import math
-
-from ..compiler import Doubles, Record, array, constant, routine, shared
+from ..compiler import Doubles, Record, routine
+from ..compiler.workspace import array, constant, shared
 from ..threads.team import Team
-from ..vectors import add, copy, inner, put, total
+from ..vectors import add, copy, put, total
 
 # No count is below this share, so that an empty component keeps a weight and a finite logarithm.
 LEAST_SHARE = 1e-100
@@ -114,61 +113,6 @@ def narrow_stats(
     copy(out.counts, source.counts, source.size)
     copy(out.means, source.means, source.size * layout.d)
     narrow(layout, out.scatters, wide, source.scatters, source.size)
-
-
-@routine
-def add_outer(layout: LayoutRecord, matrix: Doubles, vector: Doubles, weight: float) -> None:
-    """Add weight v v'. Its two halves are rounded alike."""
-    d = layout.d
-    for i in range(d):
-        if layout.is_square:
-            for j in range(d):
-                matrix[i * d + j] += weight * (vector[i] * vector[j])
-        else:
-            matrix[i % layout.width] += weight * vector[i] * vector[i] * (layout.width / d)
-
-
-@routine
-def log_det(layout: LayoutRecord, factor: Doubles) -> float:
-    """Of a covariance, from its precision factor."""
-    logs = 0.0
-    for j in range(layout.width):
-        logs += math.log(factor[j * layout.step])
-    return -2 * logs * (layout.d / layout.width)
-
-
-@routine
-def trace(layout: LayoutRecord, factor: Doubles, matrix: Doubles) -> float:
-    """Of precision @ matrix."""
-    d, result = layout.d, 0.0
-    for i in range(layout.width):
-        if layout.is_square:
-            for j in range(0 if layout.team.is_stopped else i + 1):
-                precision = inner(factor + i * d + i, factor + j * d + i, d - i)
-                result += precision * matrix[i * d + j] * (1 if i == j else 2)
-        else:
-            result += factor[i] * matrix[i] * factor[i]
-    return result * (d / layout.width)
-
-
-@routine
-def whiten(layout: LayoutRecord, out: Doubles, factor: Doubles, vector: Doubles) -> None:
-    """U' vector."""
-    put(out, 0.0, layout.d)
-    for i in range(layout.d):
-        if layout.is_square:
-            add(out, factor + i * layout.d, vector[i], layout.d)
-        else:
-            out[i] = factor[i * layout.column_step] * vector[i]
-
-
-@routine
-def misfit(layout: LayoutRecord, factor: Doubles, scatter: Doubles, count: float) -> float:
-    """log det C + trace(inverse(C) S) - d, for C from the factor and rows of covariance S.
-
-    It is -2 times the mean log density of those rows, less a constant; log det S if C is S.
-    """
-    return log_det(layout, factor) + trace(layout, factor, scatter) / count - layout.d
 
 
 @routine

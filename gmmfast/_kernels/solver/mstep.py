@@ -2,10 +2,12 @@
 
 import math
 
-from ..compiler import Doubles, Kernel, Record, call, part, routine, shared
+from ..compiler import Doubles, Kernel, Record, call, routine
+from ..compiler.workspace import part, shared
 from ..threads.team import Team, for_each
 from ..vectors import LONG, add, copy, largest, scale, total
-from .model import LEAST_SHARE, MixtureRecord, StatsRecord, matrices, misfit
+from .algebra import misfit
+from .model import LEAST_SHARE, MixtureRecord, StatsRecord, count_behind, matrices
 from .regularisation import ObjectiveRecord, complete, factorise, use_floor
 
 _MEMORY = 2e-15  # of the previous covariance, as scikit-learn's counts gain ten epsilons
@@ -73,12 +75,10 @@ def _maximise(
     scatters = stats.scatters
     out.size, out.is_estimate, out.has_axes, out.floored = stats.size, 1, 0, math.inf
     for k in range(stats.size):
-        counts[k] = max(stats.counts[k], LEAST_SHARE * weight)
-        out.weights[k] = counts[k] / weight
+        counts[k] = count_behind(layout, stats, k, weight)
+        out.weights[k] = max(stats.counts[k], LEAST_SHARE * weight) / weight
         out.log_weights[k] = math.log(out.weights[k])
     copy(out.means, stats.means, stats.size * layout.d)
-    if layout.is_shared:
-        counts[0] = weight
     is_completed = objective.clamps and complete(objective, stats)
     if is_completed:
         scatters = scratch.scatters

@@ -8,10 +8,12 @@ a real point mass or a real cluster of few rows keeps what is due to it, and no 
 
 import math
 
-from ..compiler import Doubles, Kernel, Record, array, routine, shared
+from ..compiler import Doubles, Kernel, Record, routine
+from ..compiler.workspace import array, shared
 from ..threads.team import Team
 from ..vectors import inner, scale, total
-from .model import LEAST_SHARE, MixtureRecord, StatsRecord, misfit
+from .algebra import misfit
+from .model import LEAST_SHARE, MixtureRecord, StatsRecord
 from .regularisation import VARIABLE, ObjectiveRecord, borrowed_size, factorise_one, pool
 from .scales import ColumnsRecord
 

@@ -1,6 +1,7 @@
 """Partitions of the rows: k-means in each view, and how far two partitions agree."""
 
-from ..compiler import Doubles, Integers, Record, array, constant, part, routine, shared
+from ..compiler import Doubles, Integers, Record, routine
+from ..compiler.workspace import array, constant, part, shared
 from ..passes import responsibilities
 from ..passes.plan import Program
 from ..passes.tiles import RowsRecord

@@ -10,17 +10,8 @@ import math
 from ..compiler import Doubles, Kernel, routine
 from ..elementary import dot
 from ..vectors import add, copy, scale, total
-from .model import (
-    LEAST_SHARE,
-    MixtureRecord,
-    StatsRecord,
-    add_outer,
-    copy_stats,
-    log_det,
-    matrices,
-    trace,
-    whiten,
-)
+from .algebra import add_outer, log_det, trace, whiten
+from .model import LEAST_SHARE, MixtureRecord, StatsRecord, copy_stats, count_behind, matrices
 from .regularisation import EQUAL, VARIABLE, ObjectiveRecord, OptionsRecord
 
 
@@ -84,7 +75,7 @@ def before(objective: ObjectiveRecord, stats: StatsRecord) -> None:
             out.counts[k] = max(
                 out.counts[k], float(objective.rows_needed + (size if layout.is_shared else 0))
             )
-            count = total(out.counts, size) if layout.is_shared else out.counts[k]
+            count = count_behind(layout, out, k, total(out.counts, size))
             scale(out.scatters + k * cell, options.covariances + k * cell, count, cell)
 
 

@@ -1,6 +1,7 @@
 """EM on the same rows under many weightings, each run whole by one worker."""
 
-from ..compiler import Doubles, Integers, Kernel, Record, call, constant, part, parts, shared
+from ..compiler import Doubles, Integers, Kernel, Record, call
+from ..compiler.workspace import constant, part, parts, shared
 from ..threads.team import Team
 from ..vectors import copy
 from .iteration import CONVERGED, ITERATE, Run, restart, take_step

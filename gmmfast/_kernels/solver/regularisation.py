@@ -1,18 +1,12 @@
 """An objective's compiled form, and the regulariser's two parts: the floor, and borrowed rows."""
 
-from ..compiler import Doubles, Record, array, call, constant, part, routine, shared
+from ..compiler import Doubles, Record, call, routine
+from ..compiler.workspace import array, constant, part, shared
 from ..threads.team import Team
 from ..vectors import add, copy, put, scale, total
+from .algebra import trace
 from .cholesky import Update
-from .model import (
-    LayoutRecord,
-    MixtureRecord,
-    StatsRecord,
-    count_behind,
-    degrees_of,
-    matrices,
-    trace,
-)
+from .model import LayoutRecord, MixtureRecord, StatsRecord, count_behind, degrees_of, matrices
 from .rotations import Rotation
 
 IDENTITY, EQUAL, VARIABLE = range(3)  # the letters of a covariance model's name

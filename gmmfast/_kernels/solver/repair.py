@@ -4,7 +4,8 @@ A component over two clusters stays split, and two on one cluster are merged, as
 there are.
 """
 
-from ..compiler import Doubles, Integers, Record, array, part, routine
+from ..compiler import Doubles, Integers, Record, routine
+from ..compiler.workspace import array, part
 from .accumulation import accumulate
 from .iteration import Run, iterate, restart, start_from
 from .merges import Merger, merge_down

@@ -9,8 +9,9 @@ import math
 import numpy as np
 
 from .. import threads
-from ..compiler import Doubles, Kernel, Record, array, constant, micro, new, routine, shared
-from ..compiler.simd import Int, Pointer, Value, loop
+from ..compiler import Doubles, Kernel, Record, micro, new, routine
+from ..compiler.simd import Int, Pointer, Value, in_registers, loop
+from ..compiler.workspace import array, constant, shared
 from ..elementary import dot
 from ..threads.team import Team, share
 from ..vectors import copy, largest, put
@@ -41,12 +42,10 @@ class Rotation(Record):
 @micro
 def _turn(a: Pointer, b: Pointer, d: Int, cos: Value, sin: Value) -> None:
     """Rotate two rows."""
-    whole = d - d % a.lanes
-    for start, stop, lanes in (0, whole, a.lanes), (whole, d, 1):
-        for j in loop(start, stop, lanes):
-            u, v = a.load(j, lanes), b.load(j, lanes)
-            a.store(j, u * cos + v * sin)
-            b.store(j, v * cos - u * sin)
+    for j, lanes in in_registers(d, a.lanes):
+        u, v = a.load(j, lanes), b.load(j, lanes)
+        a.store(j, u * cos + v * sin)
+        b.store(j, v * cos - u * sin)
 
 
 @micro

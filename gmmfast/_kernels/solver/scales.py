@@ -2,8 +2,9 @@
 
 import math
 
-from ..compiler import Doubles, Kernel, Record, array, constant, part, routine, shared
+from ..compiler import Doubles, Kernel, Record, routine
 from ..compiler.simd import bits_of, wrapped
+from ..compiler.workspace import array, constant, part, shared
 from ..passes.tiles import RowsRecord
 from ..vectors import SumsByKey, clear, largest, mixed, ranked, tally
 

@@ -2,19 +2,13 @@
 
 import math
 
-from ..compiler import Doubles, Kernel, Record, array, part, routine, shared
+from ..compiler import Doubles, Kernel, Record, routine
+from ..compiler.workspace import array, part, shared
 from ..threads.team import Team
 from ..vectors import add, inner, put, scale
+from .algebra import add_outer, add_precision, times, trace, whiten
 from .lloyd import Random, uniform
-from .model import (
-    LayoutRecord,
-    MixtureRecord,
-    StatsRecord,
-    add_outer,
-    copy_component,
-    trace,
-    whiten,
-)
+from .model import LayoutRecord, MixtureRecord, StatsRecord, copy_component
 
 _HALF_MEAN = 0.8  # the mean of half a Gaussian, in sd
 # Of a variance, the most that the halves' means may take: 0.64 for an exact half, and more only
@@ -41,7 +35,7 @@ class Splitter(Record):
 def use_typical_precision(job: Splitter, mixture: MixtureRecord) -> None:
     """As the metric. Traces level the components, so that no narrow one sets it alone."""
     layout, metric = job.layout, job.metric
-    d, cell = layout.d, layout.cell
+    cell = layout.cell
     put(job.pooled, 0.0, cell)
     put(metric, 0.0, cell)
     for k in range(mixture.size):
@@ -49,24 +43,7 @@ def use_typical_precision(job: Splitter, mixture: MixtureRecord) -> None:
     for k in range(mixture.size):
         factor = mixture.factors + k * cell
         share = mixture.weights[k] / trace(layout, factor, job.pooled)
-        for i in range(layout.width):
-            if layout.is_square:
-                for j in range(0 if job.team.is_stopped else i + 1):
-                    metric[i * d + j] += share * inner(
-                        factor + i * d + i, factor + j * d + i, d - i
-                    )
-                    metric[j * d + i] = metric[i * d + j]
-            else:
-                metric[i] += share * factor[i] * factor[i]
-
-
-@routine
-def _times(layout: LayoutRecord, out: Doubles, matrix: Doubles, vector: Doubles) -> None:
-    for i in range(layout.d):
-        if layout.is_square:
-            out[i] = inner(matrix + i * layout.d, vector, layout.d)
-        else:
-            out[i] = matrix[i * layout.column_step] * vector[i]
+        add_precision(layout, metric, factor, share)
 
 
 @routine
@@ -79,8 +56,8 @@ def _find_long_axis(job: Splitter, covariance: Doubles, factor: Doubles) -> None
     for j in range(layout.d):
         axis[j] = (uniform(job.random) - 0.5) * math.sqrt(covariance[j * layout.column_step])
     for _ in range(_ROUNDS if layout.is_square else _DIAGONAL_ROUNDS):
-        _times(layout, other, job.metric, axis)
-        _times(layout, axis, covariance, other)
+        times(layout, other, job.metric, axis)
+        times(layout, axis, covariance, other)
         whiten(layout, other, factor, axis)
         scale(axis, axis, 1 / max(math.sqrt(inner(other, other, layout.d)), 1e-300), layout.d)
 

@@ -7,8 +7,9 @@ A view is stored column by column, and is centred.
 
 import math
 
-from ..compiler import Doubles, Record, array, constant, micro, part, routine
+from ..compiler import Doubles, Record, micro, routine
 from ..compiler.simd import Int, Pointer, loop
+from ..compiler.workspace import array, constant, part
 from ..elementary import LN2, exp2_above
 from ..passes.tiles import RowsRecord
 from ..vectors import add, inner, largest, multiply, put, scale, total

@@ -6,10 +6,11 @@ Items write to memory of their own, so the number of workers never changes a res
 from collections.abc import Callable
 from typing import Any
 
-from ..compiler import Kernel, Record, call, constant, micro, routine
+from ..compiler import Kernel, Record, call, micro, routine
 from ..compiler.records import Address
 from ..compiler.routines import closure, invoke
 from ..compiler.simd import I64, Int, Value, current
+from ..compiler.workspace import constant
 
 
 class Team(Record):

@@ -8,7 +8,8 @@ from ...compiler import Kernel, call, micro
 from ...compiler.simd import F64, I64, Cell, Int, Pointer, Value, loop, maximum, minimum, prefetch
 from ...elementary import LN2, epsilon, fill
 from ..pruning_state import CHUNK, Pruning
-from ..tiles import COMPUTED, MATTERED, Sweep, Tile
+from ..sums import COMPUTED, MATTERED
+from ..tiles import Sweep, Tile
 from .ordering import write_keys
 
 

@@ -7,9 +7,11 @@ from ...compiler.simd import I64, loop, maximum, minimum, where
 from ...elementary import fill
 from ...vectors import largest, ranked
 from ..densities import TO_BITS
+from ..packing import row_number
 from ..pruning_state import SHELLS, Pruning
 from ..responsibilities import argmax
-from ..tiles import COMPUTED, KEPT, MATTERED, SLAB_HEADER, Sweep, Tile, row_number
+from ..sums import COMPUTED, KEPT, MATTERED, SLAB_HEADER
+from ..tiles import Sweep, Tile
 
 # Times `worth_keeping`, of pairs of row and component: tiles keep 3 times as many.
 _WORTH_TRYING = 0.35
