@@ -6,7 +6,7 @@ BASE ?= $(shell cat .ci/baseline)
 RANGE ?= $(BASE)..HEAD
 BENCH ?= .
 
-.PHONY: demo test quality test-versions test-arm lint bench bench-history bench-guard compare compare-defaults cores asv-machine
+.PHONY: demo test quality test-versions test-arm lint bench bench-history bench-guard compare compare-defaults compare-real cores asv-machine
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/colour_segmentation.py demo.png
@@ -47,6 +47,9 @@ compare: $(VENV)/has-demo
 
 compare-defaults: $(VENV)/has-demo
 	$(BIN)/python asv_benchmarks/compare_defaults.py $(ARGS)
+
+compare-real: $(VENV)/has-test
+	$(BIN)/python asv_benchmarks/compare_real.py $(ARGS)
 
 cores: $(VENV)/has-demo
 	$(BIN)/python asv_benchmarks/cores.py $(ARGS)

@@ -20,7 +20,7 @@ from unittest import mock
 
 import numpy as np
 
-from gmmfast._kernels import elementary, threads
+from gmmfast._kernels import elementary, products, threads
 from gmmfast._kernels.compiler import Kernel, records, simd, workspace
 from gmmfast._kernels.compiler.routines import ROUTINES
 from gmmfast._kernels.passes import slabs
@@ -160,6 +160,23 @@ def _add_multiple(out, source, multiple, count):
     out.view(count)[:] += source.view(count) * multiple
 
 
+def _matrix(pointer, rows, columns, across, along=1):
+    if min(rows, columns) <= 0:
+        return np.empty((max(rows, 0), max(columns, 0)))
+    flat = pointer.view((rows - 1) * across + (columns - 1) * along + 1)
+    return np.lib.stride_tricks.as_strided(flat, (rows, columns), (8 * across, 8 * along))
+
+
+def _add_product(c, factor, a, across, along, b, pitch, rows, columns, depth):
+    left, right = _matrix(a, rows, depth, across, along), _matrix(b, depth, columns, pitch)
+    _matrix(c, rows, columns, pitch)[:] += factor * (left @ right)
+
+
+def _inner_with_product(c, a, b, pitch, rows, columns, depth):
+    product = _matrix(a, rows, depth, pitch) @ _matrix(b, depth, columns, pitch)
+    return (_matrix(c, rows, columns, pitch) * product).sum()
+
+
 _PRIMITIVES = {
     id(original): plain
     for original, plain in [
@@ -173,6 +190,8 @@ _PRIMITIVES = {
         (simd.Pointer, Pointer),
         (team.for_each, _for_each),
         (slabs.run_pass, lambda job, first: _call(slabs.RUN_PASS.address(), job, first)),
+        (products.add_product, _add_product),
+        (products.inner_with_product, _inner_with_product),
         (elementary.fill, _fill),
         (elementary.add_multiple, _add_multiple),
         (elementary.dot, lambda a, b, count: a.view(count) @ b.view(count)),
@@ -223,6 +242,7 @@ def _noting_arrays(space, blueprint, build=workspace.Workspace.__init__):
     for place, (shape, dtype) in space.arrays.items():
         start = space.base + place
         SPANS[start] = start, start + math.prod(shape) * dtype.itemsize
+    SPANS.update({start: (start, start + each.nbytes) for start, each in space.apart.items()})
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import gmmfast
 from gmmfast import BayesianGaussianMixture, GaussianMixture
+from gmmfast._em import loop
 from gmmfast._em.covariance import MODELS
 from gmmfast._kernels import threads
 from gmmfast._kernels.compiler.workspace import array
@@ -52,6 +53,11 @@ CASES = {
     "rounded": {"rows": np.c_[X[:, 1:], (X[:, 0] / 3).round(), np.ones(len(X))]},
     "repeated rows": {"rows": np.repeat(X[:30], 3, axis=0), "covariance_type": "tied"},
     "few rows": {"rows": RNG.normal(size=(14, 6))},
+    "many columns": {
+        "rows": naive.blobs(sizes=(12, 12, 9), d=17)[0],
+        "given": {"sample_weight": RNG.uniform(1, 1.5, 33)},
+    },
+    "many variances": {"rows": naive.blobs(sizes=(5, 5, 5), d=17)[0], "covariance_type": "diag"},
     "clean clusters": {"rows": naive.blobs(sizes=(40, 40), gap=30.0)[0], "size": 2},
     "many clusters": {
         "rows": naive.blobs(sizes=(6,) * 34, d=2, gap=9.0)[0],
@@ -97,6 +103,11 @@ def test_a_search_on_a_sample(kind, monkeypatch):
     monkeypatch.setattr(race, "ALL_ROWS_UP_TO", 100)
     monkeypatch.setattr(subsample, "_sample_size", lambda *_: 150)
     same_fit(RNG.normal(size=(600, 2)), covariance_type=kind)
+
+
+def test_a_fit_in_place(monkeypatch):
+    monkeypatch.setattr(loop, "APART", 0)
+    same_fit(naive.blobs(sizes=(12, 12, 9), d=17, gap=2.0)[0])
 
 
 def test_rows_in_a_file(tmp_path):

@@ -45,9 +45,9 @@ def test_a_marker_that_is_the_clustering_still_counts():
     assert naive.mislabelled(labels, fit(X, 2).predict(X)) == 0
 
 
-@pytest.mark.parametrize("rows", [5, 6, 20, 50])
+@pytest.mark.parametrize("rows", [20, 21, 50])
 @pytest.mark.parametrize("decimals", [1, 12])
-def test_rows_that_determine_a_covariance_get_the_maximum_likelihood(rows, decimals):
+def test_plentiful_rows_get_the_maximum_likelihood(rows, decimals):
     for seed in SEEDS:
         X = np.random.default_rng(seed).normal(0, 9, (rows, 4)).round(decimals)
         assert_allclose(fit(X, 1).covariances_[0], np.cov(X.T, bias=True), rtol=1e-9)

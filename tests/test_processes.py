@@ -122,7 +122,7 @@ def test_a_containers_memory_limit_counts(line, file, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     with pytest.raises(MemoryError, match=r"may use 0\.5 GiB"):
-        gmmfast.GaussianMixture(4).fit(np.ones((9, 1000)))
+        gmmfast.GaussianMixture(4).fit(np.ones((9, 2000)))
 
 
 def test_limits(monkeypatch):

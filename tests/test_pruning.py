@@ -137,7 +137,9 @@ def test_its_memory_is_bounded(n, d, size, layout):
     room = plan.pruning_sizes(plan.Shape(plan.size_class(n), d, size, np.dtype("f4")), program)
     assert (room is None) == (d == 256 and layout.is_square)  # a copy of its factors is too much
     if room:
-        assert plan.Blueprint(plan.Pruning, room._replace(workers=1)).size <= max(64 << 20, n * d)
+        assert plan.Blueprint(plan.Pruning, room._replace(workers=1)).all_bytes <= max(
+            64 << 20, n * d
+        )
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,25 @@ class Memory:
     track_beyond_input.unit = "MiB"
 
 
+class WideMemory:
+    """Rows like embeddings: clusters along a few of many directions."""
+
+    timeout = 600
+
+    def track_against_input_and_result(self):
+        from gmmfast import GaussianMixture
+
+        rng = np.random.default_rng(0)
+        X = rng.standard_normal((50_000, 768), "float32")
+        X += (separated(len(X), 24, 50) @ rng.normal(0, 0.2, (24, 768))).astype("float32")
+        GaussianMixture(9).fit(X[::5, :120])  # compiles
+        tracemalloc.start()
+        model = GaussianMixture(50, random_state=0).fit(X)
+        return tracemalloc.get_traced_memory()[1] / (X.nbytes + 3 * model.covariances_.nbytes)
+
+    track_against_input_and_result.unit = "ratio"
+
+
 class Predict:
     param_names = ("method", "workload", "rows")
     params = (["predict", "predict_proba"], ["plane", "cells", "patches8", "16 MB"], [1, "all"])

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .workloads import WORKLOADS, Workload, best_seconds, overlapping, ratio, separated
+from .workloads import WORKLOADS, Workload, best_seconds, overlapping, photo, ratio, separated
 
 _DEFAULT_FITS = {
+    "default_wide": Workload(photo, 2000, 144, 8),
     "default_small": Workload(overlapping, 300, 4, 3),
     "default_large": Workload(separated, 100_000, 10, 30),
 }

@@ -42,11 +42,13 @@ def measure(X: np.ndarray, weights: np.ndarray | None = None) -> Columns:
     (n, d) = X.shape
     ordered = X.T.copy()
     ordered.sort()  # NaN goes last
-    job = new(scaling.Measurement, Sizes(d, n=size_class(n))).set(ordered=ordered, pitch=n)
+    job = new(
+        scaling.Measurement, Sizes(d, 1, threads.workers_for(d, 20 * n * d), n=size_class(n))
+    ).set(ordered=ordered, pitch=n)
     job.rows.point_at(X, weights)
     found = Columns(np.empty(d), np.empty(d), np.empty(d), np.empty(d), 1.0)
     found.load(out := job.columns)
-    threads.run(scaling.measure, job, 1)
+    threads.launch(scaling.measure, 20 * n * d, job)
     return found._replace(repeats=out.repeats)
 
 

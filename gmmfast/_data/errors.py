@@ -9,6 +9,12 @@ from .sources import ERRORS, Block, Source
 _SLACK = 1e-5  # in correlations, for matrices that were rounded to float32
 
 
+def variances(block: Block) -> np.ndarray:
+    """Of the errors, to broadcast against the rows."""
+    errors = block.extras.get(ERRORS, np.zeros((1, 1)))
+    return errors.diagonal(0, 1, 2) if errors.ndim == 3 else errors
+
+
 def _faults(block: Block) -> dict[str, np.ndarray]:
     """The rows that have each. The errors of gaps, and of rows with no weight, are not read."""
     errors = np.asarray(block.extras[ERRORS], float)

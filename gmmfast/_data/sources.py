@@ -66,6 +66,7 @@ class Survey(NamedTuple):
     typical: float  # sum of w^2 over sum of w: the weight of a row drawn by weight
     has_gaps: bool
     observed: np.ndarray | bool  # by column: whether some row of positive weight has a value
+    pairs: float = 1.0  # the share of the pairs of values that are observed, by weight
 
     def merge(self, other: "Survey") -> "Survey":
         weight = self.weight + other.weight
@@ -76,6 +77,7 @@ class Survey(NamedTuple):
             (1 - share) * self.typical + share * other.typical,
             self.has_gaps or other.has_gaps,
             self.observed | other.observed,
+            (1 - share) * self.pairs + share * other.pairs,
         )
 
 
@@ -109,7 +111,9 @@ def _survey(names: Sequence[str] | None, block: Block) -> Survey:
     if not check_values(X, names):
         return Survey(rows, weight, typical, False, rows > 0)
     gaps = np.isnan(X if weights is None else X[weights > 0])
-    return Survey(rows, weight, typical, bool(gaps.any()), ~gaps.all(0))
+    present = None if weights is None else weights[weights > 0]
+    pairs = float(np.average(np.square(1 - gaps.mean(1)), weights=present)) if rows else 1.0
+    return Survey(rows, weight, typical, bool(gaps.any()), ~gaps.all(0), pairs)
 
 
 def readable(X: np.ndarray) -> np.ndarray:
@@ -272,6 +276,22 @@ def _filled(values: np.ndarray, block: Block) -> Block:
 def filled(source: Source, values: np.ndarray) -> Source:
     """With a value for each column in place of its gaps."""
     return Changed(source, partial(_filled, values))
+
+
+def _with_extra(name: str, function: Fill, output: Output, block: Block) -> Block:
+    values = np.empty((len(block.X), *output.shape), output.dtype)
+    function(block, values)
+    return block._replace(extras={name: values})
+
+
+def with_extra(source: Source, name: str, function: Fill, output: Output) -> Source:
+    """With one extra, which is computed from the rows as `Source.transform` would."""
+    if not (isinstance(source, Rows) and source.block):
+        return Changed(source, partial(_with_extra, name, function, output))
+    values = source.transform(function, output, max(64, _COPIED_ELEMENTS // source.d))
+    rows = Rows(source.X, source.weights, {name: values}, source.names)
+    rows.survey = source.survey
+    return rows
 
 
 def _bare(block: Block) -> Block:

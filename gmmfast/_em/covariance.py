@@ -10,6 +10,8 @@ from .._kernels.solver.constraints import constrain
 from .._model import DIAG, FULL, SPHERICAL, Layout
 from .._model.layout import TIED
 
+_PLENTIFUL = 16  # rows for each column, at most
+
 
 class CovarianceModel(NamedTuple):
     name: str
@@ -43,6 +45,12 @@ class CovarianceModel(NamedTuple):
         if self.layout.is_square and self.name != "VEE":
             return d + 1
         return 2 if "V" in self.name else 0
+
+    def rows_plentiful(self, d: int) -> int:
+        """From which a component's maximum-likelihood covariance serves as it is: two for each
+        parameter that is its own, where it costs a new row about a quarter of a nat."""
+        own = self.n_parameters(1, d) - self.n_parameters(0, d) - (1 + d)
+        return min(2 * own, _PLENTIFUL * d)
 
     def n_parameters(self, n_components: int, d: int) -> int:
         """Free parameters of the whole mixture: weights, means, volumes, shapes and axes."""

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from .._data import Block, Summary
-from .._kernels import times_transpose
+from .._kernels import product
 from .._kernels.solver.rotations import eigen
 from .._model import DIAG, FULL, Layout, Stats
 from .options import Conjugate
@@ -18,7 +18,7 @@ _MOST_TURNED_COLUMNS = 128  # principal axes cost d^3 to find
 
 def _ends(axes: np.ndarray | None, middles: np.ndarray, block: Block) -> np.ndarray:
     X = (block.X if block.weights is None else block.X[block.weights > 0]) - middles
-    X = X if axes is None or not len(X) else times_transpose(X, axes)
+    X = X if axes is None or not len(X) else product(X, axes.T)
     X = np.asfortranarray(X)  # NumPy reduces short rows ten times more slowly
     return np.array([f.reduce(X, axis=0, initial=np.nan) for f in (np.fmin, np.fmax)])
 

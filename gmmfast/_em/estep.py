@@ -17,7 +17,7 @@ from .passes import OVERFLOW, Pass, exactly, overall
 
 Stages = tuple[Kernel, ...]
 # Multiply-adds in a pass, below which Python costs more than its shortcuts save.
-_COMPILED_UP_TO = 3e6
+_COMPILED_UP_TO = 1e7
 PLAIN = (responsibilities.normalise,)
 _SINGLE_FROM_ROWS = 2048  # below this, float32 arithmetic saves no time
 
@@ -150,7 +150,8 @@ class Tiled(EStep):
         return (layout.is_shared or few_and_wide) and extra_stages.add_noise not in self.stages
 
     def has_shortcuts(self, layout: Layout, size: int) -> bool:
-        return self.source.is_single or layout.is_round or self._subtracts(layout, size)
+        is_single = self.source.is_single and self.source.n >= _SINGLE_FROM_ROWS
+        return is_single or layout.is_round or self._subtracts(layout, size)
 
     @lazy
     def _whole(self) -> Stats:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._kernels import MixtureRecord, StatsRecord
+from .._kernels import MixtureRecord, StatsRecord, taken
 from .._model import Layout, Mixture, Noise, Stats
 
 _ARRAYS = "weights", "means", "covariances", "factors", "log_weights"  # as `Mixture` orders them
@@ -15,18 +15,23 @@ def stats_record(stats: Stats) -> StatsRecord:
 
 
 def read_stats(record: StatsRecord, layout: Layout) -> Stats:
+    """Large scatters are not copied."""
     size = record.size
     counts, means, scatters = record.counts[:size], record.means[:size], record.scatters[:size]
     return Stats(
-        layout, counts.copy(), means.copy(), scatters.copy(), record.log_likelihood, record.noise
+        layout, counts.copy(), means.copy(), taken(scatters), record.log_likelihood, record.noise
     )
 
 
-def load_stats(record: StatsRecord, stats: Stats) -> None:
+def load_stats(record: StatsRecord, stats: Stats, lends: bool = False) -> None:
+    """If it `lends` the scatters, they are not copied."""
     record.size = size = len(stats.counts)
     record.counts[:size] = stats.counts
     record.means[:size] = stats.means
-    record.scatters[:size] = stats.scatters
+    if lends:
+        record.scatters = stats.scatters
+    else:
+        record.scatters[:size] = stats.scatters
     record.log_likelihood = stats.log_likelihood
     record.noise = stats.noise
 
@@ -36,10 +41,11 @@ def read_mixture(
 ) -> Mixture:
     """With noise in this box, if there is one."""
     arrays = [getattr(record, name) for name in _ARRAYS]
-    weights, means, covariances, factors, logs = [a.copy() for a in arrays] if copies else arrays
-    axes = record.axes.copy() if record.has_axes else None
+    weights, means, covariances, factors, logs = map(taken, arrays) if copies else arrays
+    axes = taken(record.axes) if record.has_axes else None
     noise = None if box is None else Noise(record.noise, box)
-    more = bool(record.is_estimate), record.floored, axes, None, noise
+    shrinkage = record.shrinkage[: len(covariances)].repeat(len(weights) // len(covariances))
+    more = bool(record.is_estimate), record.floored, axes, None, noise, shrinkage
     return Mixture(layout, weights, means, covariances, factors, logs, *more)
 
 
@@ -48,6 +54,7 @@ def load_mixture(record: MixtureRecord, mixture: Mixture) -> None:
     record.is_estimate = mixture.is_estimate
     record.has_axes = mixture.axes is not None
     record.floored = mixture.floored
+    record.shrinkage[:] = 0 if mixture.shrinkage is None else mixture.shrinkage
     if noise := mixture.noise:
         record.set(noise=noise.weight, log_widths=noise.log_widths)
     for name in (*_ARRAYS, "axes") if record.has_axes else _ARRAYS:

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from .._data import ERRORS, Block, Source, check_values
+from .._data.errors import variances
 from .._data.sources import Output
 from .._kernels import Program
 from .._kernels.passes import responsibilities as stages
@@ -18,14 +19,8 @@ from .predictions import Query
 _BLOCK_ELEMENTS = 1 << 19  # bounds the temporary arrays
 
 
-def _variances(block: Block) -> np.ndarray:
-    """Of the errors, to broadcast against the rows."""
-    errors = block.extras.get(ERRORS, np.zeros((1, 1)))
-    return errors.diagonal(0, 1, 2) if errors.ndim == 3 else errors
-
-
 def _is_unsure(block: Block) -> np.ndarray:
-    return np.isnan(block.X) | (_variances(block) > 0)
+    return np.isnan(block.X) | (variances(block) > 0)
 
 
 def _chances(query: Query, block: Block) -> np.ndarray:
@@ -54,7 +49,7 @@ def _blend_noise(query: Query, noise: Noise, block: Block, found: np.ndarray) ->
     is_gap = np.isnan(block.X)
     chance = _chances(query, block)[:, -1:]
     step = np.where(is_gap, (low + high) / 2, block.X) - found[:, 0]
-    spread = np.where(is_gap, (high - low) ** 2 / 12, _variances(block))
+    spread = np.where(is_gap, (high - low) ** 2 / 12, variances(block))
     found[:, 0] += chance * step
     found[:, 1] = (1 - chance) * (found[:, 1] + chance * step**2) + chance * spread
 

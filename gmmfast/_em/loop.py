@@ -8,11 +8,15 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
-from .._kernels import Sizes, new, size_class, threads
+import numpy as np
+
+from .._kernels import APART, Sizes, new, size_class, threads
 from .._kernels.passes.sweep import PassCache
 from .._kernels.solver import iteration
 from .._model import ILL_DEFINED, IllDefinedError, Mixture, Stats
+from .estep import Tiled
 from .exchange import load_mixture, load_stats, read_mixture, read_stats
+from .objective import Objective
 from .passes import OVERFLOW, fields_of
 from .problem import Problem
 
@@ -25,6 +29,9 @@ class Stopping(NamedTuple):
     is_accelerated: bool = True  # otherwise plain steps, and scikit-learn's rule
     last_bound: float = -math.inf
     report: Report | None = None
+    # Plain steps where rows can hardly move. They end at once if the first pass moves none, and
+    # they use up a start that is large statistics.
+    is_frozen: bool = False
 
 
 class Fit(NamedTuple):
@@ -33,10 +40,25 @@ class Fit(NamedTuple):
     bounds: list[float]
     converged: bool
     coincident: tuple[tuple[int, int], ...] = ()  # pairs of components, after accelerated EM
+    collapsed: np.ndarray | None = None  # see `reviewed`
+
+    def reviewed(self, objective: Objective) -> "Fit":
+        """With what is collapsed, in place of the scatters: those can be large."""
+        if self.collapsed is not None:
+            return self
+        collapsed = objective.collapsed(self.stats, self.mixture.floored)
+        return self._replace(stats=self.stats._replace(scatters=np.empty(0)), collapsed=collapsed)
 
     @property
     def bound(self) -> float:
         return self.bounds[-1] if self.bounds else -math.inf
+
+
+def _can_be_in_place(problem: Problem, start: Mixture | Stats) -> bool:
+    """With one mixture and one set of statistics, where there would be two of each."""
+    is_large = isinstance(start, Stats) and start.scatters.nbytes >= APART
+    is_plain = isinstance(problem.estep, Tiled) and not problem.objective.options
+    return is_large and is_plain and problem.objective.covariance.name == "VVV"
 
 
 class _Driver:
@@ -46,9 +68,9 @@ class _Driver:
         self.bounds = list[float]()
         source, objective = problem.source, problem.objective
         size, d = start.means.shape
-        self.program = (
-            problem.estep.compiled(objective.layout, size) if objective.is_compiled else None
-        )
+        self.is_in_place = stopping.is_frozen and _can_be_in_place(problem, start)
+        is_in_kernel = objective.is_compiled and not self.is_in_place
+        self.program = problem.estep.compiled(objective.layout, size) if is_in_kernel else None
         rows = source.n if self.program else 0
         self.work = objective.work(size, d) + (
             rows * self.program.row_work(size, d) if self.program else 0
@@ -64,13 +86,16 @@ class _Driver:
             None,
             source.dtype,
             stopping.is_accelerated,
+            self.is_in_place,
         )
         self.state = state = new(iteration.Run, sizes)
         objective.load(state.objective)
-        self.step = iteration.ITERATE
-        if isinstance(start, Stats) and self.program and not objective.covariance.is_constrained:
-            state.proposal = kept = state.kept_stats  # its M step needs no workspace of its own
-            load_stats(kept, start)
+        self.step, self.start_work = iteration.ITERATE, objective.work(size, d, is_cold=True)
+        if isinstance(start, Stats) and objective.is_compiled:
+            load_stats(state.kept_stats, start, self.is_in_place)
+            if self.is_in_place:
+                state.kept = state.mixture.set(covariances=start.scatters)
+                state.in_place.mixture.is_estimate = True
             self.step = iteration.START
         else:
             self.start = objective.update(start) if isinstance(start, Stats) else start
@@ -80,6 +105,7 @@ class _Driver:
         state.tol = stopping.tol
         state.max_iter = min(stopping.max_iter, 1 << 62)
         state.is_accelerated = stopping.is_accelerated
+        state.may_rest = stopping.is_accelerated or stopping.is_frozen
         state.last_bound = stopping.last_bound
         if self.program and (block := source.block):
             state.rows.point_at(block.X, block.weights, weight).set(**fields_of(block))
@@ -109,16 +135,27 @@ class _Driver:
         steps = 1 if self.stopping.report else max(1, int(threads.WORK_PER_CALL / self.work / 2))
         while state.status == iteration.RUNNING:
             state.pause = state.n_iter + min(steps, iteration.RING - state.n_iter % iteration.RING)
-            self.take(self.step, self.work)
+            self.take(
+                self.step, self.work + (self.start_work if self.step == iteration.START else 0)
+            )
             self.step = iteration.ITERATE
         return self.fit(self.mixture())
 
+    def _pass(self, passes: PassCache) -> None:
+        state = self.state
+        if self.is_in_place:  # the last pass's are freed first
+            state.stats.scatters = state.kept_stats.scatters = None
+        stats = self.problem.estep.accumulate(self.mixture(False), None, passes)
+        load_stats(state.stats, stats, self.is_in_place)
+        if self.is_in_place:
+            state.kept_stats.scatters = stats.scatters
+
     def with_passes(self) -> Fit:
         state, passes = self.state, PassCache()
+        if self.step == iteration.START:
+            self.take(self.step, self.start_work)
         while state.status == iteration.RUNNING:
-            load_stats(
-                state.stats, self.problem.estep.accumulate(self.mixture(False), None, passes)
-            )
+            self._pass(passes)
             self.take(iteration.ADVANCE, self.work)
         return self.fit(self.mixture())
 
@@ -142,13 +179,13 @@ class _Driver:
                 jump = read_stats(state.jump, objective.layout) if state.has_jumped else None
                 found = objective.estimate(jump, kept) if jump else kept_update()
             load_mixture(state.mixture, mixture := found)
+        self.take(iteration.PROPOSE)  # it pairs the answer's components
         return self.fit(mixture)
 
     def fit(self, mixture: Mixture) -> Fit:
         state, pairs = self.state, list[tuple[int, int]]()
         converged = state.status == iteration.CONVERGED
         if state.is_accelerated and converged:
-            self.take(iteration.PAIR)
             pairs = [(a, b) for a, b in enumerate(state.partners.tolist()) if a < b]
         return Fit(
             mixture,

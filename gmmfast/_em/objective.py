@@ -3,18 +3,32 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
 
 from .._kernels import Floor, Sizes, new, threads
-from .._kernels.compiler.jit import Kernel
 from .._kernels.solver import mstep, rotations
 from .._kernels.solver.regularisation import ObjectiveRecord
-from .._model import ILL_DEFINED, IllDefinedError, Layout, Mixture, Stats
+from .._model import ILL_DEFINED, IllDefinedError, Layout, Mixture, Stats, groups
 from .covariance import CovarianceModel
-from .exchange import load_mixture, load_stats, read_mixture, read_stats
+from .exchange import load_mixture, load_stats, read_mixture
 from .options import Fixed, ModelOptions, n_parameters
+
+_SEARCH_STEPS = 4  # inner steps of a first M step, in a search
+
+
+@lru_cache(maxsize=256)
+def _plentiful(model: CovarianceModel, d: int, borrows_least: bool) -> tuple[int, int]:
+    """Rows, for a component's covariance and for the pooled one."""
+    own, pooled = (
+        min(each.rows_plentiful(d), 2 * each.rows_needed(d))
+        if borrows_least
+        else each.rows_plentiful(d)
+        for each in (model, model.by_column(True))
+    )
+    return own, pooled if model.layout.is_square and d > 1 else 0
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,11 @@ class Objective:
     cold_steps: int = 2000  # inner steps of a first M step, which has taken several hundred
     is_monotone: bool = True  # see `mstep._keep_no_worse`
     options: ModelOptions | None = None
+    # For a regulariser that clamps: see `solver.shrinkage`.
+    is_tuned: bool = True
+    borrows_least: bool = False  # only as far as a covariance is undetermined
+    information: float = 1.0  # the rows that a weight of one is worth
+    errors: np.ndarray | None = None  # see `cholesky.Update`
 
     @property
     def has_noise(self) -> bool:
@@ -77,21 +96,47 @@ class Objective:
 
     def searched(self, floor: Floor) -> "Objective":
         """For short runs that look for a start, under a regulariser that clamps."""
-        return replace(self, regulariser=floor, cold_steps=4)
+        borrows_least = self.borrows_least or not self.regulariser.clamps
+        return replace(
+            self,
+            regulariser=floor,
+            cold_steps=_SEARCH_STEPS,
+            is_tuned=False,
+            borrows_least=borrows_least,
+        )
 
-    def work(self, size: int, d: int) -> int:
+    def work(self, size: int, d: int, is_cold: bool = False) -> int:
         """Rough multiply-adds of an M step."""
         each = d * d * (d + 100) if self.layout.is_square else 10 * d
-        return size * (each + rotations.WORK * d**3 * self.covariance.has_axes)
+        steps = (
+            self.cold_steps // rotations.MOST_SWEEPS
+            if is_cold and self.covariance.is_constrained
+            else 1
+        )
+        return (
+            max(steps, 1)
+            * size
+            * (each + (rotations.WORK * d**3 if self.covariance.has_axes else 0))
+        )
 
     def load(self, record: ObjectiveRecord) -> None:
         record.floor[:], record.ridge, record.clamps = self.regulariser
+        d = record.layout.d
         record.is_monotone = self.is_monotone
         record.cold_steps = self.cold_steps
+        record.is_tuned = self.is_tuned
+        record.information = self.information
+        if not self.has_prior:  # which takes the place of borrowed rows
+            record.plentiful, record.pooled_plentiful = _plentiful(
+                self.covariance, d, self.borrows_least
+            )
+        if self.errors is not None:
+            record.set(errors=self.errors, has_errors=True)
         if self.options:
-            record.options = self.options.record(self.covariance, record.layout.d)
+            record.options = self.options.record(self.covariance, d)
 
-    def _request(self, kernel: Kernel, stats: Stats, previous: Mixture | None) -> mstep.Request:
+    def estimate(self, stats: Stats, previous: Mixture | None) -> Mixture | None:
+        """The M step; None if a covariance is not positive definite."""
         size, d = stats.means.shape
         work = self.work(size, d)
         job = new(
@@ -101,19 +146,17 @@ class Objective:
         load_stats(job.stats, stats)
         if previous:
             load_mixture(job.previous, previous)
-        elif self.covariance.is_constrained:
-            work *= max(self.cold_steps // rotations.MOST_SWEEPS, 1)
-        threads.launch(kernel, work, job)
-        return job
+        job.objective.is_due = True
+        threads.launch(mstep.estimate_once, self.work(size, d, previous is None), job)
+        return read_mixture(job.out, self.layout, self.box) if job.is_definite else None
 
     def completed(self, stats: Stats) -> Stats:
-        """With the rows that small components borrow, under a regulariser that clamps."""
-        return read_stats(self._request(mstep.complete_once, stats, None).stats, self.layout)
-
-    def estimate(self, stats: Stats, previous: Mixture | None) -> Mixture | None:
-        """The M step; None if a covariance is not positive definite."""
-        job = self._request(mstep.estimate_once, stats, previous)
-        return read_mixture(job.out, self.layout, self.box) if job.is_definite else None
+        """With the scatters that the regulariser gives them, if that can."""
+        mixture = self.unconstrained.estimate(own := stats.shared_out(), None)
+        scatters = (
+            own.scatters if mixture is None else mixture.covariances * own.layout.each(own.counts)
+        )
+        return own._replace(scatters=scatters).narrowed(stats.layout)
 
     def update(self, stats: Stats, previous: Mixture | None = None) -> Mixture:
         """The M step, or `IllDefinedError`."""
@@ -137,13 +180,17 @@ class Objective:
         n_components, d = stats.means.shape
         if self.has_prior or (floored < 0.5 and min(stats.counts.tolist()) > d):
             return np.zeros(n_components, bool)
-        flat = self._flat_directions(stats)
-        if flat.any():
-            flat = flat - self._flat_directions(stats.pooled())
         rows = self.layout.gathered(stats.counts - 1) + 1
-        is_short = rows < self.covariance.rows_needed(d) - 0.5
-        is_free = ~self.fixed.given("covariances") if self.fixed else np.ones(n_components, bool)
-        return ((flat > 0) | is_short) & is_free
+        is_collapsed = (rows < self.covariance.rows_needed(d) - 0.5).repeat(
+            n_components // len(rows)
+        )
+        if floored >= 0.5 and not is_collapsed.all():
+            is_apart = not (self.covariance.is_constrained or self.layout.is_shared)
+            parts = map(stats.take, groups(stats.scatters)) if is_apart else [stats]
+            flat = np.concatenate([self._flat_directions(part) for part in parts])
+            if flat.any():
+                is_collapsed |= flat > self._flat_directions(stats.pooled())
+        return is_collapsed & ~self.fixed.given("covariances") if self.fixed else is_collapsed
 
     def _flat_directions(self, stats: Stats) -> np.ndarray:
         """Those whose variance falls tenfold with a thousandth of the regulariser."""
@@ -155,7 +202,7 @@ class Objective:
             for s in (1, 1e-3)
         )
         if strong is None or weak is None:
-            return np.zeros(1, int)
+            return np.zeros(len(stats.scatters), int)
         diagonals = self.layout.diagonals
         return (diagonals(weak.factors) > math.sqrt(10) * diagonals(strong.factors)).sum(1)
 

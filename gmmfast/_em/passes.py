@@ -110,9 +110,12 @@ def _hard_stats(
     return stats.narrowed(layout)
 
 
-def label_stats(data: Source, name: str, size: int, layout: Layout) -> Stats:
-    """Of the partition by one of the source's extras. Rows labelled -1 are left out."""
-    about = Gaussians(np.repeat(overall(data, DIAG).means, size, axis=0))
+def label_stats(
+    data: Source, name: str, size: int, layout: Layout, middle: np.ndarray | None = None
+) -> Stats:
+    """Of the partition by one of the source's extras. Rows labelled -1 are left out. A point in the
+    `middle` of the rows saves a pass."""
+    about = Gaussians(np.tile(overall(data, DIAG).means if middle is None else middle, (size, 1)))
     return _hard_stats(
         data, about, Program(None, (responsibilities.read_labels,)), layout, labels=name
     )

@@ -1,9 +1,11 @@
 """What is being fitted to what: the one argument of the loop, the race and the ranking."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from .._data import LABELS, Source, Summary
+from .._data import ERRORS, LABELS, Source, Summary
 from .._data.sources import bare
+from . import regulariser
 from .estep import EStep, stages_for
 from .objective import Objective
 
@@ -15,7 +17,18 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, summary: Summary, objective: Objective) -> "Problem":
-        return cls(EStep.on(summary.source, objective.has_noise), objective, summary)
+        problem = cls(EStep.on(summary.source, objective.has_noise), objective, summary)
+        return problem.on_its_rows() if objective.regulariser.clamps else problem
+
+    def on_its_rows(self) -> "Problem":
+        """With a regulariser that knows how much gaps, repeats and errors hide."""
+        source, objective = self.source, self.objective
+        if ERRORS in source.extras:
+            objective = replace(objective, errors=regulariser.unresolved(source, objective.layout))
+        information = source.survey.pairs / self.summary.columns.repeats
+        if information != objective.information:
+            objective = replace(objective, information=information)
+        return Problem(self.estep, objective, self.summary)
 
     @property
     def source(self) -> Source:

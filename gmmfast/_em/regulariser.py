@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from .._data import Source, Summary, columns, sampling
+from .._data import Source, Summary, columns, errors, sampling
 from .._kernels import Floor
 from .._kernels.solver.scales import LARGEST, SMALLEST, guessed_floor, is_in_range, least_floor
 from .._model import Layout, Mixture
+
+_PRECISE = 0.25  # the quantile of the errors: the precise rows hold most of the information
 
 
 def refreshed(chosen: Floor, mixture: Mixture, batch: Source) -> Floor:
@@ -34,15 +36,25 @@ def ridge_for(d: int, is_single: bool) -> float:
 def automatic(summary: Summary, layout: Layout) -> Floor:
     floor, source = summary.columns.floors, summary.source
     if layout.is_round:
-        floor = np.array([least_floor(summary.columns.scales, floor, source.d)])
+        floor = np.array([least_floor(summary.columns.scales.tolist(), floor.tolist(), source.d)])
     return Floor(floor, ridge_for(source.d, source.is_single), True)
+
+
+def unresolved(data: Source, layout: Layout) -> np.ndarray:
+    """Behind errors of variance e, n rows cannot tell a variance of e sqrt(2 / n) from zero, nor
+    sqrt(d) times that in the thinnest of d directions. This is that bound for one row."""
+    sample = sampling.draw(data, 4096, 0).whole
+    variances = np.nan_to_num(errors.variances(sample))
+    typical = np.quantile(variances, _PRECISE, 0, method="inverted_cdf", weights=sample.counts())
+    return layout.on_diagonal(typical[None])[0] * np.sqrt(2 * (data.d if layout.is_square else 1))
 
 
 def choose(reg_covar: float | None, summary: Summary, layout: Layout) -> Floor:
     """A number is added as it is; None follows each column's resolution."""
     if reg_covar is not None:
         return Floor(np.full(layout.width(summary.source.d), float(reg_covar)))
-    if not all(map(is_in_range, summary.columns.scales.tolist())):
+    scales = sorted(filter(None, summary.columns.scales.tolist()))
+    if not all(map(is_in_range, scales[:1] + scales[-1:])):
         raise ValueError(
             f"X has a column whose spread is outside {SMALLEST:g} to {LARGEST:g}, so that its "
             "variance does not fit in float64. Rescale X."

@@ -112,7 +112,7 @@ class MixtureEstimator(ScoringMixture):
             )
 
     def _check_rows(self, data: Source) -> None:
-        memory.check_memory(TYPES[self.covariance_type].layout, self.n_components, data.d)
+        memory.check_memory(TYPES[self.covariance_type].layout, self.n_components, data.d, data.n)
         if data.survey.has_gaps and self._refuses_gaps:
             predictions.refuse_gaps(self._refuses_gaps)
 
@@ -133,9 +133,12 @@ class MixtureEstimator(ScoringMixture):
             n_iter_=len(found.bounds),
             lower_bound_=found.bound,
             lower_bounds_=found.bounds,
-            collapsed_=objective.collapsed(found.stats, found.mixture.floored),
+            collapsed_=found.reviewed(objective).collapsed,
             n_samples_seen_=seen.weight,
         )
+        if objective.is_compiled:
+            shrinkage = found.mixture.shrinkage
+            self.shrinkage_ = np.zeros(self.n_components) if shrinkage is None else shrinkage.copy()
         total = found.stats.log_likelihood if found.converged and objective.is_compiled else None
         self._remember(Memory(objective.regulariser, seen.typical, None, total))
 
@@ -161,6 +164,7 @@ class MixtureEstimator(ScoringMixture):
                 ConvergenceWarning,
                 stacklevel=4,
             )
+        found = found.reviewed(problem.objective)
         self._store_fit(found, problem.objective, given)
 
     def fit(
@@ -222,6 +226,7 @@ class MixtureEstimator(ScoringMixture):
                 },
             )
             self.__dict__.pop("collapsed_", None)
+            self.__dict__.pop("shrinkage_", None)
             with hooks.resolved(self):
                 BaseMixture.fit_predict(self, X)
 

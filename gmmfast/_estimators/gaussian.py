@@ -52,7 +52,8 @@ class GaussianMixture(
         A number stops plain EM at a step that gains less per row. "auto" accelerates EM, and stops
         when the gain still to come is negligible.
     reg_covar : float or "auto", default="auto"
-        Added to every variance. "auto" follows the scale of each column.
+        Added to every variance. "auto" follows the scale of each column, and shrinks the
+        covariances of components that have few rows for the columns.
     max_iter : int, default=1000
     n_init : int, default=1
         Fits to make; the most likely is kept.
@@ -94,6 +95,8 @@ class GaussianMixture(
         (n_components, n_features, n_features).
     collapsed_ : ndarray of shape (n_components,)
         True for a component that only the regulariser holds up.
+    shrinkage_ : ndarray of shape (n_components,)
+        The share of each covariance that `reg_covar="auto"` has borrowed, for want of rows.
     noise_weight_ : float
         With `noise`. It and `weights_` sum to one.
     noise_bounds_ : ndarray of shape (2, n_features)
@@ -324,7 +327,7 @@ class GaussianMixture(
         keys = [-mixture.weights] if is_by_weight else mixture.means.T[column_positions(self, by)]
         order = np.lexsort([*keys, *mixture.means.T, *mixture.deviations().T][::-1])
         model = copy.deepcopy(self)
-        own = ["weights_", "means_", "collapsed_", "weights_init", "means_init"]
+        own = ["weights_", "means_", "collapsed_", "shrinkage_", "weights_init", "means_init"]
         state: Any = vars(model)
         state.update(self._consistent_state())
         if not mixture.layout.is_shared:

@@ -23,6 +23,7 @@ from .storage.storable import Pickled
 # The arrays of `Fits` that a pickle holds. These names are the format's.
 _STORED = ["sizes", "statuses", "n_iter", "seen", "log_likelihoods", "criteria", "floors"]
 _STORED += ["weights", "log_weights", "means", "covariances", "factors", "counts", "scatters"]
+_STORED += ["shrinkage"]
 
 
 class _Given(NamedTuple):

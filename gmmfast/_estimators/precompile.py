@@ -33,6 +33,7 @@ def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8"))
         fit_many(sets := rows[:200].reshape(2, -1, 3)).predict(sets)
         GaussianMixture().fit(sets[0]).bootstrap(sets[0], 2)
         GaussianMixture().fit(wide := rows.reshape(-1, 90)).predict(wide[:1])
+        GaussianMixture(2).fit(wide[:50])
         for dtype in map(np.dtype, dtypes):
             X = rows.astype(dtype)
             plan.compile_for_large_passes("float32" if dtype.char == "f" else "float64")

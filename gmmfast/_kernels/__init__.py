@@ -1,7 +1,8 @@
 """Compiled arithmetic on plain arrays. The only package that imports Numba."""
 
-from .compiler import Kernel, new
+from .compiler import APART, Kernel, new, taken
 from .passes.plan import Program, size_class
-from .solver.cholesky import Floor, times_transpose
+from .products import product
+from .solver.cholesky import Floor
 from .solver.model import LEAST_SHARE, MixtureRecord, StatsRecord
 from .solver.sizes import Sizes

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._kernels import Floor, times_transpose
+from .._kernels import Floor, product
 from .._kernels.compiler.jit import Kernel
 from .._kernels.passes import densities, gaps, moments
 from .._kernels.passes.densities import Density
@@ -19,6 +19,15 @@ ILL_DEFINED = (
     "covariance (for instance caused by singleton or collapsed samples). Try to decrease the "
     "number of components, increase reg_covar, or scale the input data."
 )
+
+
+_GROUP_ELEMENTS = 1 << 18  # inside a second-level cache
+
+
+def groups(matrices: np.ndarray) -> list[slice]:
+    """Of components, such that the temporary arrays for each are small."""
+    step = max(_GROUP_ELEMENTS // matrices[0].size, 1)
+    return [slice(first, first + step) for first in range(0, len(matrices), step)]
 
 
 class IllDefinedError(ValueError):
@@ -64,7 +73,7 @@ class Layout:
         """The kernel that factorises."""
         return update_full if self.is_square else update_diagonal
 
-    def take(self, matrices: np.ndarray, components: np.ndarray) -> np.ndarray:
+    def take(self, matrices: np.ndarray, components: np.ndarray | slice) -> np.ndarray:
         """Those of some components, in a given order. A shared one stays as it is."""
         return matrices if self.is_shared else matrices[components]
 
@@ -138,10 +147,10 @@ class Layout:
             return self.gathered(scatters)
         return self.on_diagonal(source.diagonals(scatters).copy())
 
-    def squared(self, factors: np.ndarray) -> np.ndarray:
+    def squared(self, factors: np.ndarray, is_upper: bool = True) -> np.ndarray:
         """U U'."""
         is_matrix = self.is_square and factors.shape[1] > 1
-        return times_transpose(factors, factors) if is_matrix else factors**2
+        return product(factors, factors.mT, is_upper) if is_matrix else factors**2
 
     def precision_diagonals(self, factors: np.ndarray) -> np.ndarray:
         return np.einsum("kij,kij->ki", factors, factors) if self.is_square else factors**2

@@ -69,6 +69,7 @@ class Mixture(NamedTuple):
     axes: np.ndarray | None = None  # of a model with constrained ones, for the next M step
     posterior: Posterior | None = None
     noise: Noise | None = None  # its weight and the others sum to one
+    shrinkage: np.ndarray | None = None  # (K,): the share of each covariance that is borrowed
 
     @classmethod
     def build(

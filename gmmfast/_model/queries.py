@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from .._kernels import times_transpose
+from .._kernels import product
 from .mixture import Mixture, Noise
 
 
@@ -33,11 +33,10 @@ def conditional(
     if layout.is_square:
         # With S_gg^-1 = U U' and B = S_rg U: mean_r + B U'(values - mean_g), and S_rr - B B'.
         given = marginal(mixture, columns)
-        transposed = given.factors.swapaxes(1, 2)
-        slopes = times_transpose(mixture.covariances[:, rest[:, None], columns], transposed)
-        whitened = (transposed * (values - given.means)[:, None]).sum(2)
+        slopes = product(mixture.covariances[:, rest[:, None], columns], given.factors)
+        whitened = (given.factors.mT * (values - given.means)[:, None]).sum(2)
         means = means + (slopes * whitened[:, None]).sum(2)
-        covariances = covariances - times_transpose(slopes, slopes)
+        covariances = covariances - product(slopes, slopes.mT)
     part = Mixture.build(layout, weights[: len(means)], np.ascontiguousarray(means), covariances)
     return part._replace(
         noise=mixture.noise and Noise(max(weights[-1], 1e-300), mixture.noise.bounds[:, rest])

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._kernels import product
 from .layout import Layout
 from .mixture import Mixture
 
@@ -79,7 +80,12 @@ class Stats(NamedTuple):
         total, heaviest = self.counts.sum(keepdims=True), self.means[self.counts.argmax()]
         mean = heaviest + (self.counts[:, None] * (self.means - heaviest)).sum(0) / total
         offsets = (self.means - mean) * np.sqrt(self.counts)[:, None]
-        scatter = self.scatters.sum(0) + self.layout.outer(offsets).sum(0)
+        between = (
+            product(offsets.T, offsets)
+            if self.layout.is_square
+            else self.layout.outer(offsets).sum(0)
+        )
+        scatter = self.scatters.sum(0) + between
         return self._replace(counts=total, means=mean[None], scatters=scatter[None])
 
     def scaled(self, factor: float) -> "Stats":
@@ -88,7 +94,7 @@ class Stats(NamedTuple):
         sums = self.log_likelihood * factor, self.noise * factor
         return Stats(self.layout, counts, self.means, scatters, *sums)
 
-    def take(self, components: np.ndarray) -> "Stats":
+    def take(self, components: np.ndarray | slice) -> "Stats":
         """Some components, in a given order. A shared scatter stays as it is."""
         return self._replace(
             counts=self.counts[components],

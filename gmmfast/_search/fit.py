@@ -15,7 +15,11 @@ from .._em.options import FIRST_NOISE
 from .._kernels.solver.candidates import SETTLING_STEPS
 from .._kernels.solver.iteration import tolerance
 from .._model import IllDefinedError, Mixture, Stats, logarithms
-from . import anchors, moves, precise, race, ranking, starts
+from . import anchors, moves, precise, projection, race, ranking, starts
+
+# Nats for each parameter, in one step. With a quarter of it, MNIST and digits take 1.5 times the
+# steps for the same labels and held-out score.
+_FROZEN_TOLERANCE = 4e-3
 
 
 class Start(NamedTuple):
@@ -130,7 +134,13 @@ def converge(
         if not objective.regulariser.clamps:  # scikit-learn's own steps
             problem = problem._replace(objective=replace(objective, is_monotone=False))
         return loop.run(problem, start, Stopping(settings.tol, max_iter, False, last_bound, report))
-    tol = tolerance(data.size, objective.n_parameters(*start.means.shape))
+    size, d = start.means.shape
+    unshared = objective.n_parameters(size, d) - objective.covariance.n_parameters(0, d)
+    if objective.is_compiled and (crowding := projection.crowding(problem, unshared)):
+        # Rows move one by one, so there is no slow drift to jump along.
+        stopping = Stopping(_FROZEN_TOLERANCE * crowding, max_iter, False, last_bound, report, True)
+        return loop.run(problem, start, stopping)
+    tol = tolerance(data.size, objective.n_parameters(size, d))
     stopping = Stopping(tol * objective.bound_per_row(data.survey.weight), max_iter)
     fit = loop.run(problem, start, stopping._replace(last_bound=last_bound, report=report))
     while fit.converged and (better := _escape(problem, fit, stopping)):

@@ -7,8 +7,10 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 from .._model import Layout
+from .projection import FROZEN
 
 _COPIES = 40  # of the covariances, between statistics, partial sums, factors and extrapolation
+_FROZEN_COPIES = 8  # where rows are too few for a search or for extrapolation to need any
 _ALWAYS_THERE = 1 << 26  # bytes. A small fit does not wait for the limit to be read
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -34,12 +36,13 @@ def check_room(needed: int, what: str, advice: str = "") -> None:
         )
 
 
-def check_memory(layout: Layout, n_components: int, d: int) -> None:
-    """Of a fit."""
+def check_memory(layout: Layout, n_components: int, d: int, n: float = math.inf) -> None:
+    """Of a fit of n rows."""
     one = 8 * (math.prod(layout.shape(n_components, d)) + n_components * d)
-    if _COPIES * one > _ALWAYS_THERE:
+    needed = one * (_FROZEN_COPIES if one / 16 > FROZEN * n else _COPIES)
+    if needed > _ALWAYS_THERE:
         check_room(
-            _COPIES * one,
+            needed,
             f"Fitting n_components={n_components} {layout.name} covariances to {d} features "
             f"({one / 2**30:,.1f} GiB for one copy of the parameters)",
             "Use fewer components or features, or covariance_type='diag'.",

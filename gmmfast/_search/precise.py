@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._data import ERRORS, Rows, Summary, sampling
+from .._data import Rows, Summary, errors, sampling
 from .._em import Problem
 from .._model import Stats
 from . import race
@@ -22,10 +22,7 @@ def starts(
 ) -> Iterator[Stats]:
     summary, objective = problem.summary, problem.objective.plain()
     sample = sampling.draw(summary.complete, max(ALL_ROWS_UP_TO, 100 * size), 0).whole
-    errors = np.nan_to_num(sample.extras[ERRORS])
-    variances = (
-        errors.diagonal(0, 1, 2) if errors.ndim == 3 else errors
-    ) / summary.columns.units**2
+    variances = np.nan_to_num(errors.variances(sample)) / summary.columns.units**2
     largest = (sizes := variances.max(1)).max()
     for limit in np.quantile(sizes, _SHARES, method="inverted_cdf", weights=sample.counts()):
         if 4 * limit < largest and len((part := sample.rows(sizes <= limit)).X) > size:

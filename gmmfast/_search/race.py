@@ -1,13 +1,27 @@
 """The automatic start. `solver.candidates` runs it on a sample, and all the rows break a tie."""
 
+import copy
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .._data import Summary
-from .._em import TYPES, EStep, Fit, Objective, Problem, Stopping, loop, passes, regulariser
+from .._data import INIT_LABELS, Block, Rows, Summary, sampling
+from .._data.sources import Output, filled, with_extra
+from .._em import (
+    TYPES,
+    EStep,
+    Fit,
+    Objective,
+    Problem,
+    Stopping,
+    loop,
+    passes,
+    predictions,
+    regulariser,
+)
 from .._em.estep import Stages
 from .._em.exchange import read_mixture, read_stats, stats_record
 from .._kernels import Sizes, StatsRecord, new, size_class, threads
@@ -16,8 +30,9 @@ from .._kernels.solver.candidates import CLOSE_NATS, SETTLING_STEPS, CandidateRe
 from .._kernels.solver.lloyd import n_uniforms, seed_of
 from .._kernels.solver.model import LayoutRecord
 from .._kernels.solver.partitions import N_VIEWS
-from .._model import Layout, Stats
-from . import clutter, ranking
+from .._model import DIAG, Layout, Mixture, Stats
+from . import clutter, projection, ranking
+from .projection import Projection
 from .subsample import ALL_ROWS_UP_TO, Sample, subsample
 
 PASSES = 150  # that a race takes, roughly
@@ -35,6 +50,11 @@ class Schedule(NamedTuple):
     repairs: int = candidates.MOST_REPAIRS
     final_steps: int = 0
     final_tol: float = candidates.SETTLING_TOLERANCE
+
+
+# The other views would whiten the axes, which hides clusters. On images and embeddings, more
+# repairs take twice the time for the same labels.
+_PROJECTED = Schedule(n_views=1, repairs=2)
 
 
 class Candidate(NamedTuple):
@@ -87,7 +107,8 @@ class Race:
         load(job, self.objective, draws, draws is None and rows.size <= ALL_ROWS_UP_TO)
 
     def stats(self, record: StatsRecord) -> Stats:
-        return read_stats(record, self.objective.layout)
+        stats = read_stats(record, self.objective.layout)
+        return stats._replace(scatters=stats.scatters.copy())  # the race may run again
 
     def partitions(self) -> list[Stats]:
         """Of k-means, in each view that gives a new one."""
@@ -110,7 +131,9 @@ class Race:
         return best
 
     def read(self, record: CandidateRecord) -> Candidate:
-        mixture = read_mixture(record.mixture, self.objective.layout, self.objective.box)
+        mixture = copy.deepcopy(
+            read_mixture(record.mixture, self.objective.layout, self.objective.box)
+        )
         fit = Fit(mixture, self.stats(record.stats), [record.bound], bool(record.converged))
         return Candidate(fit, record.adjusted)
 
@@ -162,6 +185,36 @@ def _finalists(
     return [stats.scaled(problem.source.survey.weight / stats.weight) for stats in finalists]
 
 
+def _labels(projection: Projection, mixture: Mixture, block: Block, out: np.ndarray) -> None:
+    out[:] = predictions.of_rows(projection(block.X), mixture, predictions.LABELS)
+
+
+def _projected(problem: Problem, size: int, random: np.random.RandomState) -> Stats:
+    """Of the partition that a search along a few axes finds."""
+    data, middles = problem.summary.complete, problem.summary.columns.middles
+    count, covariance = projection.axes_and_model(problem, size)
+    rows, draws = subsample(problem.summary, size, DIAG, random)
+    if rows.survey.has_gaps:
+        rows = sampling.everything(filled(rows, middles))
+    uniforms = random.random_sample(n_uniforms(size))
+    onto, scores = projection.principal_axes(rows, count, seed_of(uniforms[0]))
+    summary = Summary(reduced := Rows(scores, rows.weights))
+    objective = Objective(covariance, regulariser.automatic(summary, covariance.layout))
+    runs = Race(
+        Problem.of(summary, objective.searched(objective.regulariser)),
+        Sample(reduced, draws),
+        size,
+        uniforms,
+    )
+    mixture = runs.read(runs.run(_PROJECTED)).fit.mixture
+    if draws is None:
+        labels = predictions.of_rows(scores, mixture, predictions.LABELS)
+        data = Rows(rows.X, rows.weights, {INIT_LABELS: labels})
+    else:
+        data = with_extra(data, INIT_LABELS, partial(_labels, onto, mixture), Output((), "int64"))
+    return passes.label_stats(data, INIT_LABELS, size, problem.objective.layout, middles)
+
+
 def automatic(
     problem: Problem, size: int, random: np.random.RandomState, stops_early: bool
 ) -> Stats:
@@ -172,4 +225,9 @@ def automatic(
     if size == 1 and not problem.objective.has_noise:
         return passes.overall(problem.summary.complete, problem.objective.layout)
     problem = ranking.searched(problem)
+    if (
+        projection.crowding(problem, problem.objective.n_parameters(size, problem.source.d))
+        and not problem.objective.has_noise
+    ):
+        return _projected(problem, size, random)
     return played_off(problem, _finalists(problem, size, random, stops_early), stops_early)

@@ -18,7 +18,7 @@ def searched(problem: Problem) -> Problem:
     if not (floor := problem.objective.regulariser).clamps:
         least = regulariser.automatic(problem.summary, problem.objective.layout)
         floor = least._replace(floor=np.maximum(least.floor, floor.floor))
-    return problem._replace(objective=problem.objective.searched(floor))
+    return problem._replace(objective=problem.objective.searched(floor)).on_its_rows()
 
 
 def optimism_of(problem: Problem, fit: Fit) -> float:
@@ -31,7 +31,11 @@ def optimism_of(problem: Problem, fit: Fit) -> float:
     job = new(optimism.Ranking, Sizes(d, size, 1, objective.covariance))
     objective.load(job.objective)
     problem.summary.columns.load(job.columns)
-    records = MixtureRecord(factors=fit.mixture.factors), stats_record(fit.stats)
+    shrinkage = np.zeros(size) if fit.mixture.shrinkage is None else fit.mixture.shrinkage
+    records = (
+        MixtureRecord(factors=fit.mixture.factors, shrinkage=shrinkage),
+        stats_record(fit.stats),
+    )
     threads.launch(optimism.rank_once, objective.work(size, d), job, *records)
     return job.optimism
 

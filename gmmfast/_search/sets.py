@@ -71,7 +71,7 @@ class Fits:
         self.sizes, self.n_iter = np.zeros((2, m), np.int64)
         self.statuses = np.full(m, batches.EMPTY)
         self.seen = np.zeros(m)
-        self.weights, self.log_weights, self.counts = np.zeros((3, m, room))
+        self.weights, self.log_weights, self.counts, self.shrinkage = np.zeros((4, m, room))
         self.means = np.full((m, room, d), np.nan)
         self.floors = np.zeros((m, d))
         self.covariances, self.factors, self.scatters = np.full(
@@ -84,7 +84,7 @@ class Fits:
         mixtures = MixtureRecord(
             weights=self.weights, log_weights=self.log_weights, means=self.means
         )
-        mixtures.set(covariances=self.covariances, factors=self.factors)
+        mixtures.set(covariances=self.covariances, factors=self.factors, shrinkage=self.shrinkage)
         stats = StatsRecord(counts=self.counts, scatters=self.scatters)
         stack = batches.Stack(sizes=self.sizes, mixtures=mixtures, stats=stats, **sets._asdict())
         return stack.set(room=self.task.sizes[-1], weighted=sets.weights is not None)
@@ -106,7 +106,15 @@ class Fits:
         stats = Stats(layout, self.counts[i, used], means, self.scatters[i, used], total)
         bounds = [total / float(self.seen[i])]
         fit = Fit(
-            Mixture(layout, weights, means, covariances, factors, logs),
+            Mixture(
+                layout,
+                weights,
+                means,
+                covariances,
+                factors,
+                logs,
+                shrinkage=self.shrinkage[i, used],
+            ),
             stats,
             bounds,
             self.statuses[i] == 0,
@@ -144,6 +152,8 @@ def fit(given: Sets, task: Task, random: np.random.RandomState) -> Fits:
     fits = Fits(task, len(sets.starts) - 1, d)
     uniforms = random.random_sample(n_uniforms(room))
     fits.seen[:] = np.diff(sets.starts) if sets.weights is None else sets.sums(sets.weights)
+    pairs = np.square(1 - np.isnan(sets.X).mean(1)) * (1 if sets.weights is None else sets.weights)
+    observed = sets.sums(pairs) / np.maximum(fits.seen, 1e-300)
     stack, final = fits.stack(sets), Objective(task.covariance, fits.floor(np.zeros(d)))
     searched = final.searched(Floor(final.regulariser.floor, regulariser.ridge_for(d, False), True))
     for n, has_gaps, members in _batches(sets):
@@ -161,7 +171,7 @@ def fit(given: Sets, task: Task, random: np.random.RandomState) -> Fits:
         )
         job.set(criterion=CRITERIA.index(task.criterion), reg_covar=task.reg_covar or 0.0)
         job.set(statuses=fits.statuses, n_iter=fits.n_iter, log_likelihoods=fits.log_likelihoods)
-        job.set(criteria=fits.criteria, floors=fits.floors)
+        job.set(criteria=fits.criteria, floors=fits.floors, observed=observed)
         threads.run(batches.fit_set, job, len(members), work)
     return fits
 

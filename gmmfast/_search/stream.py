@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data import Rows, Source, Summary, counted, sampling
-from .._em import Fit, Objective, Problem, Seen, online, regulariser
+from .._em import EStep, Fit, Objective, Problem, Seen, online, regulariser
 from .._kernels import Floor
 from .._model import Mixture, Stats
 from . import fit, rebirth
@@ -60,7 +60,10 @@ class Learner(NamedTuple):
         objective = self.objective_with(
             regulariser.refreshed(floor, mixture, batch) if floor.clamps else floor
         )
-        problem, seen = Problem.of(Summary(batch), objective), stream.seen.after(survey)
+        problem, seen = (
+            Problem(EStep.on(batch), objective, Summary(batch)),
+            stream.seen.after(survey),
+        )
         new = problem.estep.accumulate(mixture)
         stats = new.scaled(1 / seen.unit)  # in rows
         if stream.stats is not None:

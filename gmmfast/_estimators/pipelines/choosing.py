@@ -64,17 +64,26 @@ class MixtureUser(Storable):
         data = cast(Rows, as_source(self, X, sample_weight, reset=reset, min_rows=1 + reset))
         return Rows(np.asarray(data.X[:], float), data.weights, names=data.names)
 
-    def _chosen(self, data: Source, most: int) -> GaussianMixture:
-        """With no more components than `most`. If BIC can judge no cell, the first serves."""
+    def _candidates(self, most: int) -> tuple[list[str], list[int]]:
+        """The covariance types, and the sizes up to `most`."""
         given = range(1, 10) if isinstance(self.n_components, str) else self.n_components
         sizes = sorted({min(size, most) for size in check_sizes(given)})
-        names = check_types(self.covariance_type)
+        return check_types(self.covariance_type), sizes
+
+    def _unfitted(self, data: Source, name: str, size: int) -> GaussianMixture:
+        """For these columns."""
         model = GaussianMixture(
-            sizes[0], covariance_type=names[0], random_state=self.random_state, n_jobs=self.n_jobs
+            size, covariance_type=name, random_state=self.random_state, n_jobs=self.n_jobs
         )
         model.n_features_in_ = data.d
         if data.names is not None:
             model.feature_names_in_ = np.array(data.names, object)
+        return model
+
+    def _chosen(self, data: Source, most: int) -> GaussianMixture:
+        """With no more components than `most`. If BIC can judge no cell, the first serves."""
+        names, sizes = self._candidates(most)
+        model = self._unfitted(data, names[0], sizes[0])
         if len(sizes) * len(names) > 1:
             with suppress(NoChoiceError):
                 choose(model, data, sizes, names, "bic")

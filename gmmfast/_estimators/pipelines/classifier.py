@@ -8,15 +8,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y
 
-from ..._data import Rows, check_values, counted
-from ..._data.columns import describe
+from ..._data import Rows, Summary, check_values
 from ..._data.sources import row_weight
-from ..._em import TYPES, EStep, predictions
+from ..._em import TYPES, predictions
 from ..._kernels import threads
-from ..._model import DIAG, FULL
-from ..._search import fit, shrinkage
-from ..base import transaction
-from ..gaussian import GaussianMixture
+from ..._model import logarithms
+from ..._search import discriminant, fit
+from ..._search.memory import check_memory
+from ..base import generator, transaction
 from ..inputs import parameters
 from ..storage import attributes
 from ..storage.file_format import Saved
@@ -26,15 +25,16 @@ from .choosing import MixtureUser
 class MixtureClassifier(ClassifierMixin, MixtureUser):
     """A mixture for each class, and Bayes' rule between them. NaN is a missing value.
 
-    Covariances are shrunk towards the one pooled over all components, so that classes of few rows
-    are sound.
+    The size of the mixtures, how far they share one covariance, and how sure the probabilities are
+    follow from the log loss of rows left out. It is linear discriminant analysis unless something
+    clearly beats that.
 
     Parameters
     ----------
     n_components : int, iterable of int or "auto", default="auto"
-        Of several, BIC chooses. "auto" is 1 to 9.
+        For each class. Of several, the log loss chooses. "auto" is 1 to 9.
     covariance_type : str or iterable of str, default="full"
-        Of several, BIC chooses. "all" is the 14 models.
+        Of several, the log loss chooses. "all" is the 14 models.
     random_state : int, RandomState or None, default=None
     n_jobs : int, default=None
 
@@ -44,7 +44,12 @@ class MixtureClassifier(ClassifierMixin, MixtureUser):
     class_prior_ : ndarray of shape (n_classes,)
         Each class's share of the rows.
     mixtures_ : list of n_classes GaussianMixture
-        Over `columns_`. A class has no more components than rows.
+        Over `columns_`. A class has no more components than rows. One of no weight has the mixture
+        of the heaviest, and probability zero.
+    temperature_ : float
+        At least 1. It divides the log densities in Bayes' rule.
+    doubt_ : float
+        The part of each probability that is the class's share: about half a row in all the rows.
     columns_ : ndarray
         The positions of the columns that vary. The others are not used.
     n_features_in_ : int
@@ -58,12 +63,6 @@ class MixtureClassifier(ClassifierMixin, MixtureUser):
         used = np.arange(self.n_features_in_)[self.columns_]
         if [m.n_features_in_ for m in self.mixtures_] != [len(used)] * len(self.classes_):
             raise ValueError("mixtures_ does not match classes_ and columns_")
-
-    def _of_class(self, rows: Rows, name: Any) -> GaussianMixture:
-        fit.check_observed(rows, f" of class {name!r}")
-        if rows.n > 1:
-            return self._chosen(rows, rows.n)
-        return self._chosen(Rows(rows.X.repeat(2, 0), names=rows.names), 1)  # a fit needs two rows
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit each class's mixture.
@@ -84,41 +83,41 @@ class MixtureClassifier(ClassifierMixin, MixtureUser):
             check_classification_targets(y)
             fit.check_observed(data)
             weights = data.whole.counts() / row_weight(data.survey.typical)
-            X = data.X[weights > 0]
-            y = y[weights > 0]
-            weights = weights[weights > 0]
-            ranges = np.nanmax(X, 0) - np.nanmin(X, 0)
-            if not len(columns := np.flatnonzero(ranges)):
+            self.classes_, labels = np.unique(y, return_inverse=True)
+            self.class_prior_ = np.bincount(labels, weights) / weights.sum()
+            present = data.X[weights > 0]
+            self.columns_ = columns = np.flatnonzero(np.nanmax(present, 0) > np.nanmin(present, 0))
+            if not len(columns):
                 raise ValueError(
                     "Every column of X is constant, so nothing tells the classes apart."
                 )
-            self.classes_, labels = np.unique(y, return_inverse=True)
-            self.class_prior_ = np.bincount(labels, weights) / weights.sum()
-            self.columns_ = columns
             names = None if data.names is None else np.asarray(data.names)[columns].tolist()
-            classes = [
-                Rows(
-                    X[np.ix_(labels == c, columns)],
-                    weights[labels == c] if data.is_weighted else None,
-                    names=names,
-                )
-                for c in range(len(self.classes_))
-            ]
-            self.mixtures_ = list(map(self._of_class, classes, self.classes_.tolist()))
-            self._shrink(classes, ranges[columns], describe(counted(data)).steps[columns])
+
+            def rows(is_taken: np.ndarray) -> Rows:
+                X = data.X[np.ix_(is_taken & (weights > 0), columns)]
+                own = weights[is_taken & (weights > 0)] if data.is_weighted else None
+                return Rows(X, own, names=names)
+
+            classes = {c: rows(labels == c) for c in np.flatnonzero(self.class_prior_).tolist()}
+            self._fit_classes(classes, Summary(rows(labels >= 0)))
         return self
 
-    def _shrink(self, classes: list[Rows], ranges: np.ndarray, steps: np.ndarray) -> None:
-        fitted = list(map(attributes.read, self.mixtures_))
-        layout = FULL if any(mixture.layout.is_square for mixture in fitted) else DIAG
-        stats = [
-            EStep.on(rows).accumulate(m, layout) for rows, m in zip(classes, fitted, strict=True)
-        ]
-        pooled = shrinkage.pooled(stats, ranges)
-        for model, own in zip(self.mixtures_, stats, strict=True):
-            attributes.hold(
-                model, shrinkage.shrunk(own, TYPES[model.covariance_type], pooled, steps)
-            )
+    def _fit_classes(self, classes: dict[int, Rows], whole: Summary) -> None:
+        for c, rows in classes.items():
+            fit.check_observed(rows, f" of class {self.classes_.tolist()[c]!r}")
+        each, random = list(classes.values()), generator(self.random_state)
+        names, sizes = self._candidates(max(rows.n for rows in each))
+        check_memory(TYPES[names[0]].layout.own, len(each) * sizes[0], whole.source.d)
+        design = discriminant.choose(each, whole, [TYPES[name] for name in names], sizes, random)
+        mixtures = discriminant.Components(each, whole, design, random).mixtures(design)
+        name = next(name for name in names if TYPES[name] == design.covariance)
+        by_class = dict(zip(classes, mixtures, strict=True))
+        heaviest = by_class[int(self.class_prior_.argmax())]
+        self.mixtures_ = [self._unfitted(whole.source, name, 1) for _ in self.classes_]
+        for c, model in enumerate(self.mixtures_):
+            attributes.hold(model, by_class.get(c, heaviest))
+        self.temperature_ = design.temperature
+        self.doubt_ = discriminant.doubt_for(whole.source.size)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
@@ -131,7 +130,10 @@ class MixtureClassifier(ClassifierMixin, MixtureUser):
                 predictions.of_rows(rows, attributes.read(m), predictions.DENSITIES)
                 for m in self.mixtures_
             ]
-        return log_softmax(np.transpose(logs) + np.log(self.class_prior_), axis=1)
+        priors = logarithms(self.class_prior_)
+        trust, doubt = logarithms(np.array([1 - self.doubt_, self.doubt_]))
+        posteriors = log_softmax(np.transpose(logs) / self.temperature_ + priors, axis=1)
+        return np.logaddexp(trust + posteriors, doubt + priors)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's posterior probability.

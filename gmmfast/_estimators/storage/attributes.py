@@ -12,7 +12,7 @@ import numpy as np
 from ..._em import TYPES
 from ..._kernels.digest import digest
 from ..._kernels.passes.sweep import Packings
-from ..._model import IllDefinedError, Layout, Mixture, Noise, logarithms
+from ..._model import IllDefinedError, Layout, Mixture, Noise, groups, logarithms
 
 FORMS = ("covariances_", "precisions_cholesky_")
 NOISE = ("noise_weight_", "noise_bounds_")
@@ -146,7 +146,7 @@ def _mixture(model: Any, layout: Layout, newer: str | None) -> Mixture:
         raise ValueError("covariances_ is not symmetric.")
     try:  # any F with F F' = precision serves as a factor, as it does in scikit-learn
         if newer == FORMS[1]:
-            given = layout.squared(layout.inverse_factors(layout.squared(given)))
+            given = layout.squared(layout.inverse_factors(layout.squared(given, False)))
         return Mixture.build(layout, weights, means, given)
     except IllDefinedError:
         raise ValueError(f"{newer} does not give positive definite covariances.") from None
@@ -165,15 +165,18 @@ def _with_noise(model: Any, mixture: Mixture) -> Mixture:
 def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
     """Set the attributes, as `dtype` if its range holds them."""
     shape = mixture.layout.public_shape(*mixture.means.shape)
-    precisions = mixture.layout.squared(mixture.factors)
-    if dtype != np.float64 and max(precisions.max(), mixture.covariances.max()) > 1e36:
-        dtype = np.float64
+    if dtype != np.float64:
+        largest = max(mixture.precision_diagonals().max(), mixture.variances().max())
+        dtype = np.float64 if largest > 1e36 else dtype
+    precisions = np.empty(mixture.factors.shape, dtype)
+    for group in groups(precisions):
+        precisions[group] = mixture.layout.squared(mixture.factors[group])
     model.__dict__.update(
         weights_=mixture.weights.astype(dtype),
         means_=mixture.means.astype(dtype),
         covariances_=mixture.covariances.reshape(shape).astype(dtype),
         precisions_cholesky_=mixture.factors.reshape(shape).astype(dtype),
-        precisions_=precisions.reshape(shape).astype(dtype, copy=False),
+        precisions_=precisions.reshape(shape),
     )
     for name in NOISE:
         vars(model).pop(name, None)
@@ -192,4 +195,5 @@ def hold(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
         lower_bound_=-math.inf,
         lower_bounds_=[],
         collapsed_=np.zeros(model.n_components, bool),
+        shrinkage_=np.zeros(model.n_components) if mixture.shrinkage is None else mixture.shrinkage,
     )

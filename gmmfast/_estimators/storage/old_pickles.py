@@ -75,8 +75,10 @@ def migrated(pickled: dict[str, Any]) -> dict[str, Any]:
         prints, plain["_newer"], *_ = watch.look(plain)
         if memory := plain.pop("_memory", None):
             plain["_state"] = _state(memory, plain.pop("_memory_of") == prints)
+    if "mixtures_" in plain:
+        plain |= {"temperature_": 1.0, "doubt_": 0.0}
     if "_fits" in plain:
-        plain["_fits"] = vars(plain["_fits"])
+        plain["_fits"] = vars(plain["_fits"]) | {"shrinkage": np.zeros(plain["weights_"].shape)}
     if mixture := plain.pop("_mixture", None):
         (weights, means, covariances) = mixture[1:4]
         noise = mixture[10]

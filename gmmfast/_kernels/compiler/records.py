@@ -34,7 +34,7 @@ def data_address(array: np.ndarray) -> int:
 
 
 class _Link:
-    """A field that holds an address. Python reads a view of what the workspace has there, and
+    """A field that holds an address. Python reads a view of what is there, and
     assigns an array, a record, a list of records or None, which is then kept alive."""
 
     def __init__(self, name: str, kind: Any, slot: Any) -> None:
@@ -54,11 +54,11 @@ class _Link:
             address = data_address(value[1])
         else:
             address = 0 if value is None else ctypes.addressof(value)
-        self.slot.__set__(record, address)
         if record.space is None:
             vars(record)[self.name] = value
         elif getattr(value, "space", None) is not record.space:
             record.space.lent[ctypes.addressof(record), self.name] = value
+        self.slot.__set__(record, address)
 
 
 class _Slotted(_StructureType):

@@ -19,11 +19,16 @@ R = TypeVar("R", bound=Record)
 Term = str | int | Callable[[Any], Any] | None
 _LINE = 64  # bytes in a cache line, to which everything is aligned
 _WORTH_SKIPPING = 1 << 15  # bytes that take as long to zero as a NumPy call takes
+APART = 1 << 22  # bytes from which an array is allocated alone, so that it can outlive the rest
 GAP = 0  # bytes to leave after each array: tests put canaries there
 
 
 class _Place(int):
     """An offset in bytes: arrays lie above zero, and what has initial values below."""
+
+
+class _Apart(int):
+    """The number of an array that is allocated alone."""
 
 
 class _Site(NamedTuple):
@@ -95,13 +100,22 @@ class Blueprint:
         self.size = 0
         self.arrays: dict[int, tuple[tuple[int, ...], np.dtype]] = {}  # and tables, by their place
         self.unset: list[tuple[int, int]] = []  # the start and end of what is not zeroed
+        self.apart: list[tuple[tuple[int, ...], np.dtype, bool]] = []
         self._words: list[int] = []
         self.root = self.record(kind, sizes, {})
         self.template = np.array(self._words, np.int64)
         self.is_place = np.array([isinstance(word, _Place) for word in self._words], np.int64)
+        self.links = [(at, word) for at, word in enumerate(self._words) if isinstance(word, _Apart)]
 
-    def array(self, shape: tuple[int, ...], dtype: np.dtype, is_zeroed: bool) -> _Place:
+    @property
+    def all_bytes(self) -> int:
+        return self.size + sum(math.prod(shape) * dtype.itemsize for shape, dtype, _ in self.apart)
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype, is_zeroed: bool) -> int:
         start, length = self.size, math.prod(shape) * dtype.itemsize
+        if length >= APART:
+            self.apart.append((shape, dtype, is_zeroed))
+            return _Apart(len(self.apart) - 1)
         self.size = -(-(start + max(length + GAP, 1)) // _LINE) * _LINE
         self.arrays[start] = shape, dtype
         if not is_zeroed and length > _WORTH_SKIPPING:
@@ -124,6 +138,18 @@ class Blueprint:
         return self.table([fields.get(name, 0) for name in kind.kinds])
 
 
+def aligned(shape: tuple[int, ...], dtype: np.dtype, is_zeroed: bool) -> np.ndarray:
+    memory = (np.zeros if is_zeroed else np.empty)(
+        math.prod(shape) * dtype.itemsize + _LINE, np.uint8
+    )
+    return np.ndarray(shape, dtype, memory, -data_address(memory) % _LINE)
+
+
+def taken(view: np.ndarray) -> np.ndarray:
+    """An array of a workspace that is done with, to keep without keeping the workspace."""
+    return view if view.nbytes >= APART else view.copy()
+
+
 class Workspace:
     """An instance of a blueprint. Its records keep it alive, and it keeps what was lent to them."""
 
@@ -140,6 +166,11 @@ class Workspace:
         for end, after in [*blueprint.unset, (blueprint.size, 0)]:
             self.memory[zero + start : zero + end] = 0
             start = after
+        self.apart: dict[int, np.ndarray] = {}
+        for at, number in blueprint.links:
+            alone = aligned(*blueprint.apart[number])
+            words[at] = data_address(alone)
+            self.apart[data_address(alone)] = alone
 
     def find(self, kind: Any, address: int) -> Any:
         """A view of the array, the record or the list of records there."""
@@ -147,7 +178,9 @@ class Workspace:
             record = kind.from_address(address)
             record.space = self
             return record
-        place = address - self.base
+        if (place := address - self.base) not in self.arrays:
+            arrays = [each for each in self.lent.values() if isinstance(each, np.ndarray)]
+            return (self.apart | {data_address(each): each for each in arrays})[address]
         found = np.ndarray(*self.arrays[place], self.memory, self.zero + place)
         if kind.__origin__ is list:
             return [self.find(kind.__args__[0], each) for each in found.tolist()]

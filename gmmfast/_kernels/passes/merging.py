@@ -1,6 +1,6 @@
 """The end of a pass: the slabs' sums, added in order and turned into statistics."""
 
-from ..compiler import Kernel
+from ..compiler import Doubles, Kernel, routine
 from ..elementary import LN2, add_multiple, epsilon
 from .sums import (
     COUNT,
@@ -30,6 +30,15 @@ def merge_likelihood(job: Sweep, item: int, worker: int) -> None:
         header[LIKELIHOOD] *= LN2
         job.log_likelihood += header[LIKELIHOOD]
         job.noise_count += header[NOISE]
+
+
+@routine
+def _mirror(matrix: Doubles, d: int) -> None:
+    """The lower triangle into the upper, a cache line at a time."""
+    for first in range(0, d, 8):
+        for j in range(min(first + 8, d)):
+            for i in range(max(first, j + 1), min(first + 8, d)):
+                matrix[j * d + i] = matrix[i * d + j]
 
 
 @Kernel
@@ -63,9 +72,11 @@ def merge(job: Sweep, k: int, worker: int) -> None:
             if scatter < least_kept * shift and abs(step) > 4 * eps * abs(job.about[k * d + i]):
                 job.inexact = 1
         if order == FULL:
-            out = job.scatters + k * d * d
+            row = job.scatters + (k * d + i) * d
             for j in range(i):
-                out[i * d + j] = out[j * d + i] = seconds[i * wide + j] - count * step * steps[j]
+                row[j] = seconds[i * wide + j] - count * step * steps[j]
+    if order == FULL:
+        _mirror(job.scatters + k * d * d, d)
     if order == SPHERICAL:
         job.scatters[k] = max(sums[TRACE] - moved, 0.0) / d
         if sums[TRACE] - moved < least_kept * moved:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..compiler import Kernel
 from ..compiler.target import PACKET_REGISTERS, REGISTER_BYTES, REGISTERS
-from ..compiler.workspace import Blueprint
+from ..compiler.workspace import APART, Blueprint
 from ..threads import WORK_PER_THREAD
 from . import densities, merging, moments, packing, slabs
 from .densities import Density
@@ -20,7 +20,7 @@ from .slabs import EACH_COMPONENT, EACH_SLAB, ONCE
 from .sums import DIAGONAL, FIRSTS, FULL, MEANS, SLAB_HEADER
 
 _MOST_SLABS = 256  # four for each of 64 cores
-_SUMS_BYTES = 48 << 20  # for all slabs' partial sums, unless 2 slabs need more
+_SUMS_BYTES = 48 << 20  # for all slabs' partial sums, unless one slab needs more
 _SLAB_WORK = 150_000  # multiply-adds: about 10 microseconds, against 1 to hand a slab out
 _WORK_PER_SUM = 2000  # clearing and merging a sum takes as long as 60 multiply-adds: 3% of these
 _SHARING_GROUP = 64  # components. Forming the products again for each group costs 4%
@@ -63,8 +63,9 @@ def _round_up(value: int, multiple: int) -> int:
 
 def _count_slabs(most: int, work: int, slab_size: int) -> int:
     """A power of two: enough for many cores, but each with real work and all in bounded memory."""
-    most = min(most, _MOST_SLABS, work // _SLAB_WORK, max(2, _SUMS_BYTES // 8 // slab_size))
-    most = min(most, max(4, work // _WORK_PER_SUM // slab_size))
+    most = min(most, _MOST_SLABS, work // _SLAB_WORK, _SUMS_BYTES // 8 // slab_size)
+    least = 4 if 8 * slab_size < APART else 1  # waves share out a large one at no cost
+    most = min(most, max(least, work // _WORK_PER_SUM // slab_size))
     return 1 << max(most, 1).bit_length() - 1
 
 
@@ -88,7 +89,7 @@ def pruning_sizes(shape: Shape, program: Program) -> PruningSizes | None:
     most = program.prunes * max(_PRUNING_BYTES, n * d * stored.itemsize / 5)  # n may be rounded up
     rooms = (room._replace(tile_rows=64 << i) for i in range(5))
     rooms = (room for room in rooms if room.tile_rows >= min(n / size / 8, 256))
-    return next((room for room in rooms if Blueprint(Pruning, room).size <= most), None)
+    return next((room for room in rooms if Blueprint(Pruning, room).all_bytes <= most), None)
 
 
 def _dense_share(order: int, d: int, lanes: int) -> float:
@@ -133,6 +134,8 @@ class Plan:
         self.slab_size = _round_up(SLAB_HEADER + size * self.component_size, 8)
         most = n // (512 if self.order == FULL and n >= 1024 else 128)
         self.slabs = count = _count_slabs(most, self.work, self.slab_size)
+        # Scatters that are too large to have twice take the place of the sums, one by one.
+        self.overlays = self.order == FULL and 8 * self.slab_size > _SUMS_BYTES
         self.cuts = [count, rows] * 2  # slabs and tile rows: as the rows lie, and once ordered
         if room := self.prunable:  # a pruned pass has about an eighth of the work
             self.cuts[2] = _count_slabs(min(count, room.tiles), self.work // 8, self.slab_size)
@@ -205,7 +208,7 @@ class Plan:
             (
                 merging.merge.address(real) if sums else 0,
                 EACH_COMPONENT,
-                self.slabs * self.slab_size > 20_000,
+                self.slabs * self.slab_size > 20_000 and not self.overlays,
             ),
             (ordering.review.address() if room else 0, ONCE, 0),
         ]
@@ -220,15 +223,19 @@ class PassSizes(NamedTuple):
     plan: Plan
     workers: int
     packs: bool = True  # otherwise it is lent a packed mixture
-    owns_pruning: bool = True
+    is_compiled: bool = True  # otherwise Python lends it pruning's state, and overlaid sums
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.plan, name)
 
     @property
+    def own_slabs(self) -> int:
+        return self.plan.slabs if self.is_compiled or not self.plan.overlays else 0
+
+    @property
     def pruning(self) -> PruningSizes | None:
         room = self.plan.prunable
-        return room._replace(workers=self.workers) if room and self.owns_pruning else None
+        return room._replace(workers=self.workers) if room and self.is_compiled else None
 
     @property
     def waves(self) -> "PassSizes | None":

@@ -1,5 +1,6 @@
 """One pass over an array: the kernels' face to the engine."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from .. import threads
 from ..compiler import new
-from .plan import PassSizes, Program, Shape, plan_for
+from ..compiler.workspace import aligned
+from .plan import PassSizes, Plan, Program, Shape, plan_for
 from .pruning_state import Pruning
 from .slabs import PACKING_STEPS, RUN_PASS
 from .sums import DIAGONAL, FULL, SPHERICAL
@@ -63,6 +65,15 @@ class PassCache:
         return self._last[1]
 
 
+def _scatters(job: Sweep, plan: Plan, shape: tuple[int, ...]) -> np.ndarray:
+    if not plan.overlays:
+        return np.empty(shape)
+    lead = plan.wide * plan.wide  # so that each ends before its own sums begin
+    memory = aligned((lead + plan.slab_size,), np.dtype(float), False)
+    job.sums = memory[lead:]
+    return memory[: math.prod(shape)].reshape(shape)
+
+
 def sweep(
     X: np.ndarray,
     weights: np.ndarray | None,
@@ -110,7 +121,7 @@ def sweep(
         each = {FULL: (d, d), DIAGONAL: (d,), SPHERICAL: (1,)}.get(plan.order, (0,))
         job.counts = counts = np.empty(n_components)
         job.new_means = new_means = np.empty((n_components, d))
-        job.scatters = scatters = np.empty((n_components, *each))
+        job.scatters = scatters = _scatters(job, plan, (n_components, *each))
     if packed is not None:
         job.copy_from(packed, "origin", N_PACKED)
     threads.launch(RUN_PASS, plan.work, job, 0 if packed is None else PACKING_STEPS)

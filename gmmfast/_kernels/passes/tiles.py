@@ -149,7 +149,7 @@ class Sweep(Record):
     n_stages: int = constant(lambda p: len(p.stages))
     moments: int = constant()  # the last stage, or zero
     density: int = constant()  # the stage that pruning calls
-    sums: Doubles = array("slabs", "slab_size", is_zeroed=False)
+    sums: Doubles = array("own_slabs", "slab_size", is_zeroed=False)
     tiles: list[Tile] = parts("workers")
     waves: Waves = part("waves")
     pruning: Pruning = part("pruning")

@@ -3,6 +3,7 @@
 import math
 
 from ..compiler import Doubles, routine
+from ..products import BLOCK, inner_with_product
 from ..vectors import add, inner, put
 from .model import LayoutRecord
 
@@ -32,14 +33,21 @@ def log_det(layout: LayoutRecord, factor: Doubles) -> float:
 def trace(layout: LayoutRecord, factor: Doubles, matrix: Doubles) -> float:
     """Of precision @ matrix."""
     d, result = layout.d, 0.0
-    for i in range(layout.width):
-        if layout.is_square:
-            for j in range(0 if layout.team.is_stopped else i + 1):
-                precision = inner(factor + i * d + i, factor + j * d + i, d - i)
-                result += precision * matrix[i * d + j] * (1 if i == j else 2)
-        else:
+    if not layout.is_square:
+        for i in range(layout.width):
             result += factor[i] * matrix[i] * factor[i]
-    return result * (d / layout.width)
+        return result * (d / layout.width)
+    # The sum of U * (matrix @ U), a block of rows at a time. The matrix is symmetric, so what lies
+    # left of a diagonal block counts twice.
+    for first in range(0, 0 if layout.team.is_stopped else d, BLOCK):
+        rows, corner = min(d - first, BLOCK), first * (d + 1)
+        result += inner_with_product(
+            factor + corner, matrix + corner, factor + corner, d, rows, d - first, rows
+        )
+        result += 2 * inner_with_product(
+            factor + corner, matrix + first * d, factor + first, d, rows, d - first, first
+        )
+    return result
 
 
 @routine

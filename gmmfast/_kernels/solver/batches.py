@@ -14,7 +14,7 @@ from .criteria import ICL, criterion, has_rows, penalty
 from .iteration import CONVERGED, EXHAUSTED, SCORE, START, restart, take_step, tolerance
 from .lloyd import n_uniforms, reseed
 from .merges import label_rows
-from .model import LayoutRecord, MixtureRecord, StatsRecord, matrices
+from .model import LayoutRecord, MixtureRecord, StatsRecord, copy_stats, matrices
 from .optimism import rank_once
 from .regularisation import ObjectiveRecord, Scratch, n_parameters
 from .scales import ColumnsRecord, Measurement, is_in_range, least_floor, measure
@@ -67,6 +67,7 @@ class Batch(Record):
     max_iter: int
     uniforms: Doubles
     # For each of the m sets.
+    observed: Doubles  # see `Survey`
     statuses: Integers
     n_iter: Integers
     log_likelihoods: Doubles
@@ -97,15 +98,17 @@ def _status_of(columns: ColumnsRecord, d: int) -> int:
 
 
 @routine
-def _set_floors(job: Batch, fitter: Fitter) -> None:
+def _set_regulariser(job: Batch, fitter: Fitter, observed: float) -> None:
     columns, objective, race = fitter.columns, fitter.objective, fitter.race
     d, width = objective.layout.d, objective.layout.width
     for j in range(width):
         floor = columns.floors[j] if width == d else least_floor(columns.scales, columns.floors, d)
         objective.floor[j] = floor if objective.clamps else job.reg_covar
         race.objective.floor[j] = max(floor, objective.floor[j])
+    objective.information = race.objective.information = observed / columns.repeats
     if race.repair:
         copy(race.repair.objective.floor, race.objective.floor, width)
+        race.repair.objective.information = objective.information
 
 
 @routine
@@ -119,7 +122,8 @@ def _fit(job: Batch, fitter: Fitter, size: int) -> int:
     call(job.search, race, RACE)
     if race.best.adjusted == -math.inf:
         return 0
-    run.objective, run.proposal = fitter.objective, race.best.stats
+    run.objective = fitter.objective
+    copy_stats(searched.layout, run.kept_stats, race.best.stats)
     restart(run, 1, tolerance(max(rows.weight, rows.n), n_parameters(searched, size)), job.max_iter)
     call(job.take_step, run, START)
     run.objective = searched
@@ -150,6 +154,7 @@ def _store(stack: Stack, i: int, fitter: Fitter) -> None:
                 place += 1
         out.weights[place], out.log_weights[place] = mixture.weights[k], mixture.log_weights[k]
         stack.stats.counts[place] = stats.counts[k]
+        out.shrinkage[place] = mixture.shrinkage[k if layout.stride else 0]
         copy(out.means + place * d, mixture.means + k * d, d)
         at = i * matrices(layout, stack.room) * cell + (place - i * stack.room) * layout.stride
         source = k * layout.stride
@@ -174,7 +179,7 @@ def fit_set(job: Batch, item: int, worker: int) -> None:
     job.statuses[i] = _status_of(fitter.columns, d) if observations >= 2 else _TOO_SMALL
     if job.statuses[i] != _TOO_SMALL or observations < 2:
         return
-    _set_floors(job, fitter)
+    _set_regulariser(job, fitter, job.observed[i])
     copy(job.floors + i * d, objective.floor, objective.layout.width)
     for column in range(job.n_sizes):
         size = job.sizes[column]

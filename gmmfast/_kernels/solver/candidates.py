@@ -26,8 +26,8 @@ from .model import (
     narrow_stats,
 )
 from .optimism import Ranking, total_optimism
-from .partitions import N_VIEWS, SAME, Partitioner, agreement, partition
-from .regularisation import ObjectiveRecord, Scratch, n_parameters
+from .partitions import INVARIANT, N_VIEWS, SAME, STANDARDISED, Partitioner, agreement, partition
+from .regularisation import VARIABLE, ObjectiveRecord, Scratch, n_parameters
 from .repair import Repair, split_and_merge
 from .scales import ColumnsRecord
 from .sizes import Sizes
@@ -37,6 +37,7 @@ SETTLING_STEPS = 20  # for a leader, before it is compared: without, units_tied 
 MOST_REPAIRS = 8  # with 1, grid goes from 0 to 3.4; with none, uneven goes from 0 to 221
 CLOSE_NATS = 5.0  # on a sample. Without the play-off on all rows, plateau goes from 0 to 1.8
 SETTLING_TOLERANCE = 1e-3  # per row: scikit-learn's
+_TEMPERING = 10  # times all the rows, borrowed. Without `_temper`, wine goes from 2 to 32
 _FINEST = 1e-4  # per row: a sample's noise, on a model of ten parameters
 # See `_is_clean`. Without it, separated clusters take 1.5 times as long at 600 x 5, twice at
 # 20,000 x 32, 4 times at 20,000 x 128, and 3 times in `fit_many`.
@@ -125,6 +126,23 @@ def _run(job: RaceRecord, candidate: CandidateRecord, steps: int, tol: float) ->
         candidate.adjusted = run.last_bound - nats / job.rows.weight
         candidate.n_iter = run.n_iter
         candidate.converged = run.status == CONVERGED
+
+
+@routine
+def _temper(job: RaceRecord) -> None:
+    """Move the trial's start by some steps in which the components share their correlations. A
+    covariance of its own would hold on to the rows that k-means gave it."""
+    objective, run = job.objective, job.run
+    plentiful = objective.plentiful
+    objective.plentiful = math.inf
+    objective.from_pooled = _TEMPERING * job.rows.weight
+    if start_from(run, job.trial.start):
+        restart(run, 0, SETTLING_TOLERANCE, job.trial_steps)
+        iterate(run)
+        if run.n_iter:
+            copy_stats(objective.layout, job.trial.start, run.kept_stats)
+    objective.plentiful = plentiful
+    objective.from_pooled = objective.layout.d
 
 
 @routine
@@ -257,6 +275,8 @@ def race(job: RaceRecord) -> None:
             narrow_stats(layout, job.trial.start, job.given_layout, job.given[i])
         elif not partition(job.partitioner, i - job.n_given, job.size, layout, job.trial.start):
             continue
+        if STANDARDISED <= i - job.n_given <= INVARIANT and job.objective.axes == VARIABLE:
+            _temper(job)
         _try(job)
         is_clean = (
             job.n_views and job.trial.adjusted > job.best.adjusted and _is_clean(job, job.trial)

@@ -11,11 +11,11 @@ import numpy as np
 from .. import threads
 from ..compiler import Doubles, Integers, Kernel, Record, new, routine
 from ..compiler.workspace import array, constant, shared
-from ..elementary import dot
+from ..elementary import add_multiple, dot, fill
+from ..products import BLOCK, CHUNK, add_product
 from ..threads.team import Team, for_each
+from ..vectors import put, scale
 from .sizes import Sizes
-
-_BLOCK = 32  # rows and columns in a piece of a factorisation
 
 
 class Update(Record):
@@ -23,11 +23,13 @@ class Update(Record):
     scatters: Doubles  # (K, d, d), or (K, d) for the diagonal kernel
     counts: Doubles  # (K,)
     floor: Doubles  # (d,)
+    errors: Doubles  # (d,): over the root of the count, a further floor, if it `has_errors`
+    has_errors: int
     ridge: float
     clamps: int  # 0 adds the floor; 1 adds only what a column's conditional variance lacks of it
     d: int = constant()
-    covariances: Doubles  # scatter / count + diag(added)
-    factors: Doubles  # upper triangular U with U U' = inverse(covariance); zeros on entry
+    covariances: Doubles  # scatter / count + diag(added). It may be `scatters` itself
+    factors: Doubles  # upper triangular U with U U' = inverse(covariance)
     added: Doubles = array("K", "d")
     # trace(precision @ diag(added)): in effect, the directions whose variance the floor has set.
     floored: Doubles = array("K")
@@ -35,84 +37,97 @@ class Update(Record):
 
 
 @routine
-def _eliminate(job: Update, k: int, first: int, stop: int, left: int, right: int) -> None:
-    """Some rows of Cholesky's L, in the columns from `left` up to `right`. L takes the place of the
-    covariance, with reciprocals on its diagonal.
+def _floor_of(job: Update, k: int, j: int) -> float:
+    return (
+        max(job.floor[j], job.errors[j] / math.sqrt(job.counts[k]))
+        if job.has_errors
+        else job.floor[j]
+    )
+
+
+@routine
+def _eliminate(job: Update, k: int, first: int, stop: int) -> None:
+    """A block of rows of Cholesky's upper R, in the place of the factor. It has reciprocals on its
+    diagonal, and R' below.
 
     The pivots are the columns' variances given the columns before them, so the clamp is a modified
     Cholesky factorisation (Gill and Murray, 1974), at no extra cost.
     """
-    d, scale = job.d, 1.0 / job.counts[k]
-    scatter, root, added = job.scatters + k * d * d, job.covariances + k * d * d, job.added + k * d
+    d, each = job.d, 1.0 / job.counts[k]
+    scatter, R, added = job.scatters + k * d * d, job.factors + k * d * d, job.added + k * d
     for i in range(first, stop):
-        row = root + i * d
-        for j in range(left, min(i, right)):
-            row[j] = (scatter[i * d + j] * scale - dot(row, root + j * d, j)) * root[j * d + j]
-        if i < right:
-            variance, floor = scatter[i * d + i] * scale, job.floor[i]
-            pivot = variance - dot(row, row, i)
-            # An extrapolated scatter can be indefinite. That must not eat into the floor.
-            counted = pivot if job.clamps else min(pivot + 1e-13 * variance, 0.0)
-            added[i] = max(floor - counted, variance * job.ridge) if floor > 0 else 0.0
-            row[i] = 1 / math.sqrt(pivot + added[i])
+        scale(R + i * d + first, scatter + i * d + first, each, d - first)
+    if first:
+        add_product(
+            R + first * (d + 1), -1.0, R + first, 1, d, R + first, d, stop - first, d - first, first
+        )
+    for i in range(first, stop):
+        row = R + i * (d + 1)
+        for p in range(first, i):
+            add_multiple(row, R + p * d + i, -R[p * d + i], d - i)
+        variance = scatter[i * (d + 1)] * each
+        floor = _floor_of(job, k, i)
+        # An extrapolated scatter can be indefinite. That must not eat into the floor.
+        counted = row[0] if job.clamps else min(row[0] + 1e-13 * variance, 0.0)
+        added[i] = max(floor - counted, variance * job.ridge) if floor > 0 else 0.0
+        row[0] = 1 / math.sqrt(row[0] + added[i])
+        scale(row + 1, row + 1, row[0], d - i - 1)
+    for j in range(first + 1, d):
+        for i in range(first, min(j, stop)):
+            R[j * d + i] = R[i * d + j]
 
 
 @routine
-def _invert(job: Update, parts: int, item: int) -> None:
-    """One in every few rows of U, from L U' = I."""
-    d, k = job.d, item // parts
+def _invert(U: Doubles, d: int, first: int, stop: int) -> None:
+    """A block of rows of U, from R U = I and the rows below it. It uses up their part of R'."""
+    for i in range(first, stop):
+        put(U + i * (d + 1) + 1, 0.0, d - i - 1)
+    for j in range(stop, d, CHUNK):
+        width = min(d - j, CHUNK)
+        below = U + stop * d
+        add_product(
+            U + first * d + j,
+            -1.0,
+            below + first,
+            1,
+            d,
+            below + j,
+            d,
+            stop - first,
+            width,
+            j + width - stop,
+        )
+    for i in range(stop - 1, first - 1, -1):
+        row = U + i * d
+        for p in range(i + 1, stop):
+            add_multiple(row + p, U + p * (d + 1), -U[p * d + i], d - p)
+        scale(row + i + 1, row + i + 1, row[i], d - i - 1)
+    for j in range(first + 1, d):
+        fill(U + j * d + first, min(j, stop) - first, 0.0)
+
+
+@routine
+def _update_matrix(job: Update, k: int) -> None:
+    d, U, covariance = job.d, job.factors + k * job.d * job.d, job.covariances + k * job.d * job.d
+    for first in range(0, d, BLOCK):
+        if not job.team.is_stopped:
+            _eliminate(job, k, first, min(first + BLOCK, d))
+    for first in range((d - 1) // BLOCK * BLOCK, -1, -BLOCK):
+        if not job.team.is_stopped:
+            _invert(U, d, first, min(first + BLOCK, d))
+    scale(covariance, job.scatters + k * d * d, 1.0 / job.counts[k], d * d)
+    job.floored[k] = 0.0
+    job.is_definite[k] = 1
     for i in range(d):
-        row, factor = job.covariances + (k * d + i) * d, job.factors + k * d * d
-        for j in range(item % parts, i + 1, parts):
-            before = dot(row + j, factor + j * (d + 1), i - j)
-            factor[j * d + i] = -before * row[i] if j < i else row[i]
-
-
-@routine
-def _finish(job: Update, k: int) -> None:
-    d = job.d
-    scale = 1.0 / job.counts[k]
-    floored = 0.0
-    is_definite = 1
-    scatter, covariance = job.scatters + k * d * d, job.covariances + k * d * d
-    for i in range(d):
-        row, added = job.factors + k * d * d + i * (d + 1), job.added[k * d + i]
-        for j in range(d):
-            covariance[i * d + j] = scatter[i * d + j] * scale
-        covariance[i * d + i] += added
-        floored += added * dot(row, row, d - i)
-        is_definite = is_definite and 0 < row[0] < math.inf
-    job.floored[k], job.is_definite[k] = floored, is_definite
-
-
-@routine
-def _update_whole(job: Update, k: int) -> None:
-    _eliminate(job, k, 0, job.d, 0, job.d)
-    _invert(job, 1, k)
-    _finish(job, k)
-
-
-@routine
-def _eliminate_block(job: Update, block: int, left: int, item: int) -> None:
-    """In one of the blocks of rows that are left: the columns of the block before this one. This
-    block then has all that its own columns need."""
-    first, k = (block + item % left) * _BLOCK, item // left
-    right = (block if item % left else block + 1) * _BLOCK
-    _eliminate(job, k, first, min(first + _BLOCK, job.d), max(block - 1, 0) * _BLOCK, right)
+        row, added = U + i * (d + 1), job.added[k * d + i]
+        covariance[i * (d + 1)] += added
+        job.floored[k] += added * dot(row, row, d - i)
+        job.is_definite[k] = job.is_definite[k] and 0 < row[0] < math.inf
 
 
 @Kernel
 def update_full(job: Update, size: int) -> None:
-    """Large matrices go in blocks, for more threads and for Ctrl-C. That changes no entry's
-    arithmetic."""
-    team, d, blocks = job.team, job.d, (job.d + _BLOCK - 1) // _BLOCK
-    if d < 128 or (d < 512 and size >= team.workers):
-        for_each(team, size, size * d * d * d > 400_000, _update_whole, job)
-        return
-    for block in range(blocks):
-        for_each(team, size * (blocks - block), 1, _eliminate_block, job, block, blocks - block)
-    for_each(team, size * blocks, 1, _invert, job, blocks)
-    for_each(team, size, 1, _finish, job)
+    for_each(job.team, size, size * job.d * job.d * job.d > 400_000, _update_matrix, job)
 
 
 @routine
@@ -121,7 +136,7 @@ def _update_variances(job: Update, k: int) -> None:
     for j in range(job.d):
         at = k * job.d + j
         variance = job.scatters[at] / job.counts[k]
-        job.added[at] = added = max(job.floor[j] - (variance if job.clamps else 0.0), 0.0)
+        job.added[at] = added = max(_floor_of(job, k, j) - (variance if job.clamps else 0.0), 0.0)
         job.covariances[at] = variance = variance + added
         job.factors[at] = 1 / math.sqrt(variance)
         floored += added / variance
@@ -152,39 +167,10 @@ class Floor(NamedTuple):
 def factorise(kernel: Kernel, scatters: np.ndarray, counts: np.ndarray, floor: Floor) -> Factored:
     """With `update_full` on scatters (K, d, d), or `update_diagonal` on (K, d)."""
     n_components, d = scatters.shape[:2]
-    covariances, factors = np.empty(scatters.shape), np.zeros(scatters.shape)
+    covariances, factors = np.empty(scatters.shape), np.empty(scatters.shape)
     work = scatters.size * (d + 100 if kernel is update_full else 1)
     job = new(Update, Sizes(d, n_components, threads.workers_for(n_components * d, work)))
     job.set(scatters=scatters, counts=counts, covariances=covariances, factors=factors)
     job.floor, job.ridge, job.clamps = floor
     threads.launch(kernel, work, job, n_components)
     return Factored(covariances, factors, job.floored, all(job.is_definite.tolist()))
-
-
-class Products(Record):
-    left: Doubles  # (K, m, d)
-    right: Doubles  # (K, p, d)
-    m: int
-    p: int
-    d: int
-    out: Doubles  # (K, m, p)
-
-
-@Kernel
-def multiply(job: Products, item: int, worker: int) -> None:
-    row, right = job.left + item * job.d, job.right + item // job.m * job.p * job.d
-    for j in range(job.p):
-        job.out[item * job.p + j] = dot(row, right + j * job.d, job.d)
-
-
-def times_transpose(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """``left @ right.mT`` for matrices or equal stacks of them, without waking BLAS's threads."""
-    (m, d) = left.shape[-2:]
-    p = right.shape[-2]
-    if left.size * p < 2000:  # a kernel takes 8 microseconds to set up
-        return np.einsum("...ij,...kj->...ik", left, right, dtype=np.float64, order="C")
-    out = np.empty((*left.shape[:-1], p))
-    job = Products(m=m, p=p, d=d, left=left, right=right, out=out)
-    items = out.size // p
-    threads.run(multiply, job, items, out.size * d)
-    return out

@@ -44,7 +44,7 @@ def _proportional(
     """volume_k * C, alternating C = sum(W_k / volume_k) and volume_k = tr(W_k / C) / (d n_k)."""
     scratch, cell, own = objective.scratch, layout.cell, objective.layout
     volumes = scratch.volumes
-    shared = scratch.lent
+    shared = scratch.blend
     weight = total(scratch.counts, size)
     for k in range(size):  # covariances of one shape have traces in the ratio of their volumes
         volumes[k] = 0.0 if previous.size else 1.0
@@ -107,13 +107,13 @@ def _find_shared_axes(
     if previous.size and previous.has_axes:
         copy(out.axes, previous.axes, cell)
     else:  # covariances in this model share their axes with any uneven blend of them
-        put(scratch.lent, 0.0, cell)
+        put(scratch.blend, 0.0, cell)
         for k in range(size):
             if previous.size:
-                add(scratch.lent, previous.covariances + k * cell, math.sqrt(2 + k), cell)
+                add(scratch.blend, previous.covariances + k * cell, math.sqrt(2 + k), cell)
             else:
-                add(scratch.lent, scratch.regularised + k * cell, 1.0, cell)
-        decompose(scratch.rotation, scratch.lent, 1, out.axes, 0)
+                add(scratch.blend, scratch.regularised + k * cell, 1.0, cell)
+        decompose(scratch.rotation, scratch.blend, 1, out.axes, 0)
     job.group = size
     job.equal_volumes = objective.volume == EQUAL
     job.tolerance = 1e-17

@@ -8,8 +8,8 @@ from ..passes.tiles import RowsRecord
 from ..threads.team import Team
 from .accumulation import EStepRecord, accumulate
 from .extrapolation import History, aim, learn, point_of, stats_at
-from .model import LayoutRecord, MixtureRecord, StatsRecord
-from .mstep import estimate
+from .model import LayoutRecord, MixtureRecord, StatsRecord, count_behind
+from .mstep import InPlace, estimate, estimate_in_place
 from .regularisation import ObjectiveRecord, log_prior
 
 RING = 256  # bounds that a run holds, so a driver must read them at least this often
@@ -44,10 +44,14 @@ class Run(Record):
     bounds: Doubles = array(RING)
     mixture: MixtureRecord = part()  # under trial; in the end, the answer
     stats: StatsRecord = part()  # at it
-    kept: MixtureRecord = part()  # the last on the record
+    # The last on the record. In place, it is `mixture` itself.
+    kept: MixtureRecord = part(lambda s: None if s.is_in_place else s)
+    in_place: InPlace = part(lambda s: s if s.is_in_place else None)
     kept_stats: StatsRecord = part()
     proposal: StatsRecord  # what the next mixture is estimated from: `jump` or `kept_stats`
     jump: StatsRecord = part(lambda s: s if s.is_accelerated else None)
+    may_rest: int
+    has_start: int  # `kept_stats` are those that the first mixture is from
     has_jumped: int
     refusals: int  # of jumps since the last step on the record, for a lower bound
     shortenings: int  # of this jump, for an indefinite covariance
@@ -70,15 +74,23 @@ def tolerance(size: float, n_parameters: int) -> float:
 
 
 @routine
+def _estimate(run: Run, stats: StatsRecord) -> int:
+    if run.in_place:
+        return estimate_in_place(run.objective, run.in_place, stats, run.mixture)
+    return estimate(run.objective, stats, run.kept, run.mixture)
+
+
+@routine
 def start_from(run: Run, stats: StatsRecord) -> int:
     """Their M step, as `run.mixture`. Returns whether it is positive definite."""
     run.kept.size = 0
-    return estimate(run.objective, stats, run.kept, run.mixture)
+    return _estimate(run, stats)
 
 
 @routine
 def restart(run: Run, is_accelerated: int, tol: float, max_iter: int) -> None:
     """From `run.mixture`."""
+    run.may_rest = is_accelerated
     run.is_accelerated, run.tol, run.max_iter, run.pause = is_accelerated, tol, max_iter, max_iter
     run.status, run.last_bound, run.bound_per_nat = RUNNING, -math.inf, 1 / run.rows.weight
     run.n_iter = run.has_jumped = run.refusals = run.at_peak = 0
@@ -140,6 +152,26 @@ def propose(run: Run) -> None:
 
 
 @routine
+def _is_at_rest(run: Run) -> int:
+    """Whether a pass gave back the statistics that its mixture is from, as it does when no row can
+    move. The gain of the next step is about half the squared change, in Fisher's metric."""
+    layout, old, new = run.objective.layout, run.stats, run.kept_stats
+    nats = 0.0
+    for k in range(new.size):
+        count, at = new.counts[k], k * layout.stride
+        behind = count_behind(layout, new, k, run.rows.weight)
+        nats += (count - old.counts[k]) * (count - old.counts[k]) / max(count, 1.0)
+        for j in range(layout.d):
+            place = at + j * layout.column_step
+            move = new.means[k * layout.d + j] - old.means[k * layout.d + j]
+            growth = (
+                (new.scatters[place] - old.scatters[place]) / behind / run.kept.covariances[place]
+            )
+            nats += count * (move * move / run.kept.covariances[place] + growth * growth / 2)
+    return nats / 2 < _FLAT * run.tol * run.rows.weight
+
+
+@routine
 def advance(run: Run) -> None:
     """All that follows a pass, for an objective whose M step is compiled."""
     nats = run.stats.log_likelihood + log_prior(run.objective, run.mixture)
@@ -148,11 +180,16 @@ def advance(run: Run) -> None:
         run.status = OVERFLOWED
         return
     accept(run)
+    if run.has_start and not run.objective.constrain and _is_at_rest(run):
+        run.status = CONVERGED
+        run.at_peak = 1
+    run.has_start = 0
     if run.at_peak:
         run.kept, run.mixture = run.mixture, run.kept
         return
+    run.objective.is_due = not run.n_iter & (run.n_iter - 1)  # at powers of two, so that EM settles
     propose(run)
-    while not estimate(run.objective, run.proposal, run.kept, run.mixture):
+    while not _estimate(run, run.proposal):
         if not run.has_jumped:
             run.status = ILL_DEFINED
             return
@@ -195,15 +232,17 @@ def _pair_coincident(run: Run) -> None:
                 partners[b] = a
 
 
-ITERATE, ADVANCE, ACCEPT, PROPOSE, PAIR, START, SCORE = range(7)
+ITERATE, ADVANCE, ACCEPT, PROPOSE, START, SCORE = range(6)
 
 
 @Kernel
 def take_step(run: Run, step: int) -> None:
     """One kernel for them all, since they share most of their code."""
-    if step == START:  # from `run.proposal`, to the end
-        run.status = RUNNING if start_from(run, run.proposal) else ILL_DEFINED
-        iterate(run)
+    if step == START:  # from `run.kept_stats`; to the end, if it makes the passes
+        run.status = RUNNING if start_from(run, run.kept_stats) else ILL_DEFINED
+        run.has_start = run.may_rest
+        if run.estep:
+            iterate(run)
     elif step == ITERATE:
         iterate(run)
     elif step == SCORE:
@@ -212,7 +251,7 @@ def take_step(run: Run, step: int) -> None:
         advance(run)
     elif step == ACCEPT:
         accept(run)
-    elif step == PROPOSE:
-        propose(run)
     else:
+        propose(run)
+    if run.status == CONVERGED and run.is_accelerated and step != ACCEPT:
         _pair_coincident(run)

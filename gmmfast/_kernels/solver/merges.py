@@ -15,10 +15,11 @@ from ..passes.tiles import Sweep
 from ..threads.team import Team
 from ..vectors import SumsByKey, add, clear, copy, largest, put, scale, tally
 from .accumulation import use_mixture
-from .algebra import add_outer, log_det
+from .algebra import add_outer, log_det, misfit
 from .model import LEAST_SHARE, LayoutRecord, MixtureRecord, StatsRecord, copy_component
 from .optimism import Ranking, optimism
-from .regularisation import factorise_one, pool
+from .regularisation import factorise_one
+from .shrinkage import pool, shrink_one
 from .sizes import Sizes
 
 
@@ -50,6 +51,8 @@ class Merger(Record):
     pair: StatsRecord = part(lambda s: s._replace(K=1))
     gap: Doubles = array("d")
     factor: Doubles = array("cell")
+    borrows: int  # any component
+    shrunk: Doubles = array("cell")
     # How often two components are a row's likeliest, and the entropy between them.
     by_rows: SumsByKey = part(_most_pairs)
     pairs: SumsByKey = part(_most_pairs)  # the same, of those that are left
@@ -95,9 +98,15 @@ def _worth(job: Merger, stats: StatsRecord, k: int, rows: float) -> float:
     """A component's part of the expected complete log-likelihood, less its optimism."""
     objective, count = job.ranking.objective, max(stats.counts[k], LEAST_SHARE)
     scatter = stats.scatters + k * objective.layout.cell
-    floored = factorise_one(objective, scatter, count, job.factor)
-    per_row = math.log(count) - (log_det(objective.layout, job.factor) - floored) / 2
-    return count * per_row - optimism(job.ranking, job.factor, scatter, count, rows)
+    shrinkage = shrink_one(objective, scatter, count, job.shrunk, 0) if job.borrows else 0.0
+    floored = factorise_one(objective, job.shrunk if job.borrows else scatter, count, job.factor)
+    if shrinkage:
+        loss = misfit(objective.layout, job.factor, scatter, count)
+    else:
+        loss = log_det(objective.layout, job.factor) - floored
+    return count * (math.log(count) - loss / 2) - optimism(
+        job.ranking, job.factor, scatter, count, rows, shrinkage
+    )
 
 
 @routine
@@ -131,7 +140,7 @@ def _start(job: Merger, mixture: MixtureRecord, stats: StatsRecord) -> None:
         weight = rows.weights[i] if rows.weighted else 1.0
         if top_two.entropies[i] != NOISE_ROW:
             tally(job.by_rows, top_two.pairs[i], weight, weight * top_two.entropies[i])
-    pool(ranking.objective, stats, layout.d)
+    job.borrows = pool(ranking.objective, stats, mixture, 0)
     for k in range(stats.size):
         job.homes[k] = k
         job.worths[k] = _worth(job, stats, k, ranking.rows[k])

@@ -3,7 +3,7 @@
 from ..compiler import Doubles, Record, routine
 from ..compiler.workspace import array, constant, shared
 from ..threads.team import Team
-from ..vectors import add, copy, put, total
+from ..vectors import add, copy, put
 
 # No count is below this share, so that an empty component keeps a weight and a finite logarithm.
 LEAST_SHARE = 1e-100
@@ -29,7 +29,7 @@ class StatsRecord(Record):
     noise: float  # its count
     counts: Doubles = array("K")
     means: Doubles = array("K", "d")
-    scatters: Doubles = array("matrices", is_zeroed=False)
+    scatters: Doubles = array("own_matrices", is_zeroed=False)
 
 
 class MixtureRecord(Record):
@@ -41,9 +41,10 @@ class MixtureRecord(Record):
     log_widths: Doubles  # see `Sweep`
     weights: Doubles = array("K")
     log_weights: Doubles = array("K")
+    shrinkage: Doubles = array("K")  # the share of each matrix that is borrowed
     means: Doubles = array("K", "d")
-    covariances: Doubles = array("matrices", is_zeroed=False)
-    factors: Doubles = array("matrices")
+    covariances: Doubles = array("own_matrices", is_zeroed=False)
+    factors: Doubles = array("matrices", is_zeroed=False)
     axes: Doubles = array(lambda s: s.matrices if s.model.has_axes else 0)
 
 
@@ -84,6 +85,7 @@ def copy_mixture(layout: LayoutRecord, out: MixtureRecord, source: MixtureRecord
     out.floored, out.noise, out.log_widths = source.floored, source.noise, source.log_widths
     copy(out.weights, source.weights, size)
     copy(out.log_weights, source.log_weights, size)
+    copy(out.shrinkage, source.shrinkage, size)
     copy(out.means, source.means, size * layout.d)
     copy(out.covariances, source.covariances, elements)
     copy(out.factors, source.factors, elements)
@@ -113,12 +115,3 @@ def narrow_stats(
     copy(out.counts, source.counts, source.size)
     copy(out.means, source.means, source.size * layout.d)
     narrow(layout, out.scatters, wide, source.scatters, source.size)
-
-
-@routine
-def degrees_of(stats: StatsRecord) -> float:
-    """Each mean uses up a row."""
-    degrees = total(stats.counts, stats.size)
-    for k in range(stats.size):
-        degrees -= min(stats.counts[k], 1.0)
-    return degrees

@@ -3,32 +3,56 @@
 import math
 
 from ..compiler import Doubles, Kernel, Record, call, routine
-from ..compiler.workspace import part, shared
+from ..compiler.workspace import constant, part, shared
 from ..threads.team import Team, for_each
-from ..vectors import LONG, add, copy, largest, scale, total
+from ..vectors import LONG, add, copy, largest, put, scale, total
 from .algebra import misfit
-from .model import LEAST_SHARE, MixtureRecord, StatsRecord, count_behind, matrices
-from .regularisation import ObjectiveRecord, complete, factorise, use_floor
+from .model import LEAST_SHARE, MixtureRecord, StatsRecord, copy_mixture, count_behind, matrices
+from .regularisation import ObjectiveRecord, factorise, use_floor
+from .shrinkage import most_tried, pool, shrink, widen
+from .sizes import Sizes
 
 _MEMORY = 2e-15  # of the previous covariance, as scikit-learn's counts gain ten epsilons
 _HARMLESS = 1e-6  # of trace(precision @ what was added): a row loses a quarter of its square
 
 
 @routine
-def _regularise(objective: ObjectiveRecord, scatters: Doubles, out: MixtureRecord) -> None:
-    """Into `scratch.regularised`, as scatters, which need not be positive definite."""
-    layout, scratch, size = objective.layout, objective.scratch, out.size
-    if objective.clamps:
-        factorise(objective, scatters, scratch.counts, size, scratch.regularised, out.factors)
-        out.floored = scratch.update.floored[largest(scratch.update.floored, size)]
-    for k in range(size):
-        own = scratch.regularised + k * layout.cell
-        if objective.clamps:
-            scale(own, own, scratch.counts[k], layout.cell)
-        else:
-            copy(own, scatters + k * layout.cell, layout.cell)
+def _factorise(
+    objective: ObjectiveRecord,
+    stats: StatsRecord,
+    previous: MixtureRecord,
+    covariances: Doubles,
+    out: MixtureRecord,
+) -> int:
+    """Regularised, and with no constraint. Returns whether all are positive definite."""
+    layout, scratch, scatters = objective.layout, objective.scratch, stats.scatters
+    size, cell = matrices(layout, stats.size), layout.cell
+    use_floor(objective, 1)
+    if scratch.borrows:
+        shrink(objective, stats, out)
+        scatters = out.covariances
+    elif previous.size and not objective.floor[0]:
+        # Unregularised, a component on one row shrinks step by step, and not at once to zero.
+        scatters = out.covariances
+        copy(scatters, stats.scatters, size * cell)
+        for k in range(size):
+            add(
+                scatters + k * cell,
+                previous.covariances + k * cell,
+                scratch.counts[k] * _MEMORY,
+                cell,
+            )
+    if objective.constrain and not objective.clamps:  # they need not be positive definite yet
+        for k in range(size):
+            scale(covariances + k * cell, scatters + k * cell, 1 / scratch.counts[k], cell)
             for j in range(layout.width):
-                own[j * layout.step] += scratch.counts[k] * objective.floor[j]
+                covariances[k * cell + j * layout.step] += objective.floor[j]
+        return 1
+    is_definite = factorise(objective, scatters, scratch.counts, size, covariances, out.factors)
+    out.floored = scratch.update.floored[largest(scratch.update.floored, size)]
+    if scratch.borrows and objective.is_tuned and layout.is_square:
+        widen(objective, stats, covariances, out.factors)
+    return is_definite
 
 
 @routine
@@ -39,10 +63,13 @@ def _find_loss(
     out: MixtureRecord,
     k: int,
 ) -> None:
-    layout, at, count = objective.layout, k * objective.layout.cell, objective.scratch.counts[k]
-    new = misfit(layout, out.factors + at, stats.scatters + at, count)
-    old = misfit(layout, previous.factors + at, stats.scatters + at, count)
-    objective.scratch.results[k] = count * (new - old)
+    layout, scratch = objective.layout, objective.scratch
+    at, count = k * layout.cell, scratch.counts[k]
+    scratch.results[k] = 0.0
+    if objective.constrain or out.shrinkage[k] or scratch.update.floored[k] > _HARMLESS:
+        new = misfit(layout, out.factors + at, stats.scatters + at, count)
+        old = misfit(layout, previous.factors + at, stats.scatters + at, count)
+        scratch.results[k] = count * (new - old)
 
 
 @routine
@@ -59,52 +86,52 @@ def _keep_no_worse(
         if (together if objective.constrain else losses[k]) > 0:
             copy(out.covariances + k * cell, previous.covariances + k * cell, cell)
             copy(out.factors + k * cell, previous.factors + k * cell, cell)
+            out.shrinkage[k] = previous.shrinkage[k]
             out.has_axes = previous.has_axes
             copy(out.axes + k * cell, previous.axes + k * cell, cell if out.has_axes else 0)
+
+
+@routine
+def _prepare(
+    objective: ObjectiveRecord, stats: StatsRecord, has_previous: int, room: MixtureRecord
+) -> None:
+    """What needs all the components."""
+    chooses = objective.is_tuned and (objective.is_due or not has_previous)
+    objective.scratch.borrows = objective.clamps and pool(objective, stats, room, chooses)
+    objective.scratch.weight = total(stats.counts, stats.size)
 
 
 @routine
 def _maximise(
     objective: ObjectiveRecord, stats: StatsRecord, previous: MixtureRecord, out: MixtureRecord
 ) -> int:
-    layout = objective.layout
-    scratch = objective.scratch
-    weight = total(stats.counts, stats.size)
-    counts = scratch.counts
+    """After `_prepare`. Unless the model is constrained, these may be some components only."""
+    layout, scratch = objective.layout, objective.scratch
+    weight = scratch.weight
     size = matrices(layout, stats.size)
-    scatters = stats.scatters
-    out.size, out.is_estimate, out.has_axes, out.floored = stats.size, 1, 0, math.inf
+    out.size = stats.size
+    out.is_estimate = 1
+    out.has_axes = 0
+    out.floored = math.inf
     for k in range(stats.size):
-        counts[k] = count_behind(layout, stats, k, weight)
+        scratch.counts[k] = count_behind(layout, stats, k, weight)
         out.weights[k] = max(stats.counts[k], LEAST_SHARE * weight) / weight
         out.log_weights[k] = math.log(out.weights[k])
+    put(out.shrinkage, 0.0, stats.size)
     copy(out.means, stats.means, stats.size * layout.d)
-    is_completed = objective.clamps and complete(objective, stats)
-    if is_completed:
-        scatters = scratch.scatters
-    if previous.size and not objective.floor[0]:
-        # Unregularised, a component on one row shrinks step by step, and not at once to zero.
-        copy(scratch.scatters, scatters, size * layout.cell)
-        scatters = scratch.scatters
-        for k in range(size):
-            at = k * layout.cell
-            add(scatters + at, previous.covariances + at, counts[k] * _MEMORY, layout.cell)
-    use_floor(objective, 1)
+    W = scratch.regularised if objective.constrain else out.covariances
+    is_definite = _factorise(objective, stats, previous, W, out)
     if objective.constrain:
-        _regularise(objective, scatters, out)
+        for k in range(size):
+            scale(W + k * layout.cell, W + k * layout.cell, scratch.counts[k], layout.cell)
         use_floor(objective, 0)
         call(objective.constrain, objective, previous, out)
-        scatters, counts = scratch.regularised, scratch.ones
-    if not factorise(objective, scatters, counts, size, out.covariances, out.factors):
-        return 0
-    if not objective.constrain:
-        out.floored = scratch.update.floored[largest(scratch.update.floored, size)]
-    if is_completed:
-        out.floored = math.inf
+        is_definite = factorise(objective, W, scratch.ones, size, out.covariances, out.factors)
     has_predecessor = previous.size and previous.is_estimate and objective.is_monotone
-    if has_predecessor and objective.floor[0] and out.floored > _HARMLESS:
+    is_regularised = out.floored > _HARMLESS or total(out.shrinkage, size) > 0
+    if is_definite and has_predecessor and objective.floor[0] and is_regularised:
         _keep_no_worse(objective, stats, previous, out)
-    return 1
+    return is_definite
 
 
 @routine
@@ -112,12 +139,55 @@ def estimate(
     objective: ObjectiveRecord, stats: StatsRecord, previous: MixtureRecord, out: MixtureRecord
 ) -> int:
     """Whether every covariance is positive definite. `previous` has size zero if there is none."""
-    if not objective.options:
-        return _maximise(objective, stats, previous, out)
     options = objective.options
-    call(options.before, objective, stats)
-    is_definite = _maximise(objective, options.stats, previous, out)
-    call(options.after, objective, stats, out)
+    if options:
+        call(options.before, objective, stats)
+    counted = options.stats if options else stats
+    _prepare(objective, counted, previous.size, out)
+    is_definite = _maximise(objective, counted, previous, out)
+    if options:
+        call(options.after, objective, stats, out)
+    return is_definite
+
+
+def _group(sizes: Sizes) -> int:
+    return min(max(sizes.workers, most_tried(sizes.d)), sizes.K)
+
+
+class InPlace(Record):
+    group: int = constant(_group)  # components at a time
+    room: MixtureRecord = part(lambda s: s._replace(K=_group(s), is_in_place=False))
+    stats: StatsRecord = part(lambda s: s._replace(K=0))  # these two are views of a group
+    mixture: MixtureRecord = part(lambda s: s._replace(K=0))
+
+
+@routine
+def estimate_in_place(
+    objective: ObjectiveRecord, job: InPlace, stats: StatsRecord, mixture: MixtureRecord
+) -> int:
+    """`estimate` over the previous mixture, for full covariances with no options. They may even lie
+    where the scatters do."""
+    layout, some, old = objective.layout, job.stats, job.mixture
+    is_definite, floored = 1, 0.0
+    _prepare(objective, stats, mixture.size, job.room)
+    for first in range(0, stats.size, job.group):
+        some.size = min(stats.size - first, job.group)
+        some.counts = stats.counts + first
+        some.means = stats.means + first * layout.d
+        some.scatters = stats.scatters + first * layout.cell
+        old.size = some.size if mixture.size else 0
+        old.weights = mixture.weights + first
+        old.log_weights = mixture.log_weights + first
+        old.shrinkage = mixture.shrinkage + first
+        old.means = mixture.means + first * layout.d
+        old.covariances = mixture.covariances + first * layout.cell
+        old.factors = mixture.factors + first * layout.cell
+        is_definite = _maximise(objective, some, old, job.room) and is_definite
+        copy_mixture(layout, old, job.room)
+        floored = max(floored, job.room.floored)
+    mixture.size = stats.size
+    mixture.is_estimate = 1
+    mixture.floored = floored
     return is_definite
 
 
@@ -133,12 +203,3 @@ class Request(Record):
 @Kernel
 def estimate_once(job: Request) -> None:
     job.is_definite = estimate(job.objective, job.stats, job.previous, job.out)
-
-
-@Kernel
-def complete_once(job: Request) -> None:
-    """In place."""
-    objective, stats = job.objective, job.stats
-    if complete(objective, stats):
-        elements = matrices(objective.layout, stats.size) * objective.layout.cell
-        copy(stats.scatters, objective.scratch.scatters, elements)

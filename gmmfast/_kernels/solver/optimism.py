@@ -12,13 +12,11 @@ from ..compiler import Doubles, Kernel, Record, routine
 from ..compiler.workspace import array, shared
 from ..threads.team import Team
 from ..vectors import inner, scale, total
-from .algebra import misfit
 from .model import LEAST_SHARE, MixtureRecord, StatsRecord
-from .regularisation import VARIABLE, ObjectiveRecord, borrowed_size, factorise_one, pool
+from .regularisation import VARIABLE, ObjectiveRecord
 from .scales import ColumnsRecord
 
 _NARROW = 0.3  # see `_grid_gain`
-_TRUSTED_FROM = 2  # times the rows that a covariance needs: see `optimism`
 
 
 class Ranking(Record):
@@ -71,10 +69,10 @@ def _lost_rows(objective: ObjectiveRecord, j: int) -> float:
 
 
 @routine
-def _shortfall(objective: ObjectiveRecord, rows: float, regained: float) -> float:
+def _shortfall(objective: ObjectiveRecord, rows: float) -> float:
     logs = 0.0
     for j in range(objective.layout.d):
-        lost = _lost_rows(objective, j) - regained
+        lost = _lost_rows(objective, j)
         share = lost / max(rows, lost + 0.5)
         logs -= math.log(1 - share) if share > 1e-8 else -share
     return logs
@@ -82,43 +80,24 @@ def _shortfall(objective: ObjectiveRecord, rows: float, regained: float) -> floa
 
 @routine
 def optimism(
-    ranking: Ranking, factor: Doubles, scatter: Doubles, count: float, rows: float
+    ranking: Ranking, factor: Doubles, scatter: Doubles, count: float, rows: float, shrinkage: float
 ) -> float:
     """Nats, of a component with its own covariance. With many rows it has none: its gain of half a
-    nat a parameter is the same in every fit of its size, and a criterion's penalty covers it.
-
-    A covariance from fewer rows than it needs says nothing, and from a few more it is what EM
-    sought out. So up to twice that number, the component is valued in part as if it had the
-    covariance that it would borrow. For that, `pool` must have been called.
-    """
-    objective = ranking.objective
-    layout = ranking.objective.layout
-    scratch = ranking.objective.scratch
+    nat a parameter is the same in every fit of its size, and a criterion's penalty covers it. The
+    rows that it has borrowed count as its own."""
+    objective, d = ranking.objective, ranking.objective.layout.d
     count = max(count, LEAST_SHARE)
-    per_row = _grid_gain(ranking, factor, scatter, count)
-    per_row += _shortfall(objective, rows if ranking.is_sample else count, 0.0) / 2
-    if rows < _TRUSTED_FROM * objective.rows_needed:
-        excess = -misfit(layout, factor, scatter, count)
-        weight = max(count / max(rows, LEAST_SHARE), 1.0)
-        size = borrowed_size(objective, scatter, weight, count / weight)
-        scale(scratch.lent, scratch.pooled, size, layout.cell)
-        factorise_one(objective, scratch.lent, 1.0, scratch.factor)
-        excess += misfit(layout, scratch.factor, scratch.lent, 1.0)
-        excess += _shortfall(objective, scratch.degrees, 1.0)
-        instead = max(excess / 2, 0.0) + _grid_gain(ranking, scratch.factor, scratch.lent, 1.0)
-        per_row += min(_TRUSTED_FROM - rows / objective.rows_needed, 1.0) * (instead - per_row)
-    usual = layout.d * (_lost_rows(objective, 0) + _lost_rows(objective, layout.d - 1)) / 4
+    behind = (rows if ranking.is_sample else count) / max(1 - shrinkage, 1e-9)
+    per_row = _grid_gain(ranking, factor, scatter, count) + _shortfall(objective, behind) / 2
+    usual = d * (_lost_rows(objective, 0) + _lost_rows(objective, d - 1)) / 4
     return count * per_row + usual * ((count / max(rows, 1.0) if ranking.is_sample else 0.0) - 1)
 
 
 @routine
 def total_optimism(ranking: Ranking, mixture: MixtureRecord, stats: StatsRecord) -> float:
     """In all. Unless it `is_sample`, this counts the rows itself."""
-    objective = ranking.objective
-    layout = ranking.objective.layout
-    rows = ranking.rows
+    layout, rows = ranking.objective.layout, ranking.rows
     nats = 0.0
-    is_pooled = 0
     if not ranking.is_sample:
         scale(rows, stats.counts, 1 / ranking.columns.repeats, stats.size)
     for k in range(stats.size):
@@ -126,10 +105,9 @@ def total_optimism(ranking: Ranking, mixture: MixtureRecord, stats: StatsRecord)
         if layout.is_shared:
             nats += layout.d * count / max(rows[k], 1.0) if ranking.is_sample else 0.0
             continue
-        if rows[k] < _TRUSTED_FROM * objective.rows_needed and not is_pooled:
-            pool(objective, stats, layout.d)
-            is_pooled = 1
-        nats += optimism(ranking, mixture.factors + at, stats.scatters + at, count, rows[k])
+        nats += optimism(
+            ranking, mixture.factors + at, stats.scatters + at, count, rows[k], mixture.shrinkage[k]
+        )
     if layout.is_shared:
         weight = total(stats.counts, stats.size)
         nats += weight * _grid_gain(ranking, mixture.factors, stats.scatters, weight)

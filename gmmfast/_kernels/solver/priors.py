@@ -104,6 +104,7 @@ def after(objective: ObjectiveRecord, stats: StatsRecord, out: MixtureRecord) ->
         if _is_given(options, options.covariances, at):
             copy(out.covariances + at, options.covariances + at, layout.cell)
             copy(out.factors + at, options.factors + at, layout.cell)
+            out.shrinkage[at // layout.cell] = 0.0
 
 
 @Kernel

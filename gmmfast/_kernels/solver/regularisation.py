@@ -1,12 +1,10 @@
-"""An objective's compiled form, and the regulariser's two parts: the floor, and borrowed rows."""
+"""An objective's compiled form, and its floor. `shrinkage` is the regulariser's other part."""
 
-from ..compiler import Doubles, Record, call, routine
+from ..compiler import Doubles, Integers, Record, call, routine
 from ..compiler.workspace import array, constant, part, shared
 from ..threads.team import Team
-from ..vectors import add, copy, put, scale, total
-from .algebra import trace
 from .cholesky import Update
-from .model import LayoutRecord, MixtureRecord, StatsRecord, count_behind, degrees_of, matrices
+from .model import LayoutRecord, MixtureRecord, StatsRecord
 from .rotations import Rotation
 
 IDENTITY, EQUAL, VARIABLE = range(3)  # the letters of a covariance model's name
@@ -27,15 +25,28 @@ class Scratch(Record):
     volumes: Doubles = array("K")
     results: Doubles = array("K")  # of a `for_each`
     vector: Doubles = array(2, "d")
-    scatters: Doubles = array("K", "cell", is_zeroed=False)  # completed
+    blend: Doubles = array(lambda s: s.model.is_constrained, "cell")
     regularised: Doubles = array(lambda s: s.model.is_constrained, "K", "cell", is_zeroed=False)
-    pooled: Doubles = array("cell")
-    pooled_factor: Doubles = array("cell")
-    lent: Doubles = array("cell")
-    covariance: Doubles = array("cell")
-    factor: Doubles = array("cell")
-    degrees: float  # of `pooled`
-    directions: float  # in which it has any spread
+    covariance: Doubles = array("cell", is_zeroed=False)
+    factor: Doubles = array("cell", is_zeroed=False)
+    weight: float  # of all the components
+    # What `shrinkage.pool` finds.
+    borrows: int  # any component
+    pooled: Doubles = array("cell", is_zeroed=False)
+    degrees: float  # of freedom, of that
+    varying: int  # columns
+    pooled_need: float
+    kept: float  # of its correlations
+    for_variances: float  # the rows that they borrow
+    n_matrices: int
+    tried: Integers = array("K")
+    n_tried: int
+    # What `shrinkage.shrink_one` finds.
+    scales: Doubles = array("K", "d")
+    moments: Doubles = array("K", 3)
+    needs: Doubles = array("K")
+    own_degrees: Doubles = array("K")
+    leverages: Doubles = array("K")
 
 
 class OptionsRecord(Record):
@@ -76,6 +87,15 @@ class ObjectiveRecord(Record):
     floor: Doubles = array(lambda s: s.layout.width(s.d))
     ridge: float
     clamps: int
+    errors: Doubles = array(lambda s: s.layout.width(s.d))  # see `Update`
+    has_errors: int
+    information: float  # the rows that a weight of one is worth
+    plentiful: float  # rows, from which a component borrows none
+    pooled_plentiful: float
+    is_tuned: int  # otherwise each level borrows d rows
+    is_due: int  # the next M step chooses those numbers anew
+    from_pooled: float = constant("d")
+    from_diagonal: float = constant("d")
     is_monotone: int
     cold_steps: int
     options: OptionsRecord  # or None
@@ -125,6 +145,8 @@ def use_floor(objective: ObjectiveRecord, is_used: int) -> None:
     job.floor = objective.floor if is_used else objective.scratch.zeros
     job.ridge = objective.ridge if is_used else 0.0
     job.clamps = objective.clamps
+    job.errors = objective.errors
+    job.has_errors = is_used and objective.has_errors
 
 
 @routine
@@ -137,61 +159,3 @@ def factorise_one(
     use_floor(objective, 1)
     factorise(objective, scatter, scratch.vector, 1, scratch.covariance, factor)
     return scratch.update.floored[0]
-
-
-@routine
-def pool(objective: ObjectiveRecord, stats: StatsRecord, least: int) -> None:
-    """The covariance within all components. Where it has fewer degrees of freedom than `least`,
-    its own diagonal stands in for the rest."""
-    layout, scratch = objective.layout, objective.scratch
-    pooled, degrees = scratch.pooled, max(degrees_of(stats), 1.0)
-    divisor = max(degrees, float(least)) if layout.is_square else degrees
-    put(pooled, 0.0, layout.cell)
-    for k in range(matrices(layout, stats.size)):
-        add(pooled, stats.scatters + k * layout.cell, 1 / divisor, layout.cell)
-    for j in range(layout.width):
-        pooled[j * layout.step] *= divisor / degrees
-    factorise_one(objective, pooled, 1.0, scratch.pooled_factor)
-    scratch.degrees = degrees
-    scratch.directions = max(trace(layout, scratch.pooled_factor, pooled), layout.d / layout.width)
-
-
-@routine
-def borrowed_size(
-    objective: ObjectiveRecord, scatter: Doubles, weight: float, rows: float
-) -> float:
-    """Of a covariance with the pooled one's shape: that of its own rows, each of this weight, and
-    of one more row of the pooled size, so that a single row has some."""
-    scratch = objective.scratch
-    own = trace(objective.layout, scratch.pooled_factor, scatter) / weight / scratch.directions
-    return (max(own, 0.0) + 1) / max(rows, 1.0)
-
-
-@routine
-def complete(objective: ObjectiveRecord, stats: StatsRecord) -> int:
-    """A component with fewer rows than it needs borrows the covariance of those that it lacks.
-    Otherwise it would lie flat on its few rows, and fit them far better than any others.
-
-    Returns whether any did. Then `scratch.scatters` has them all.
-    """
-    layout = objective.layout
-    scratch = objective.scratch
-    needed = objective.rows_needed
-    is_short = 0
-    size, weight = matrices(layout, stats.size), total(stats.counts, stats.size)
-    for k in range(size):
-        rows = degrees_of(stats) + 1 if layout.is_shared else stats.counts[k]
-        if rows < needed:
-            if not is_short:
-                # From fewer than twice the rows needed, the pooled one is nearly flat itself.
-                pool(objective, stats, 2 * needed)
-                copy(scratch.scatters, stats.scatters, size * layout.cell)
-            own, is_short = scratch.scatters + k * layout.cell, 1
-            add(
-                own,
-                scratch.pooled,
-                (needed - rows) * borrowed_size(objective, own, 1.0, rows),
-                layout.cell,
-            )
-            scale(own, own, count_behind(layout, stats, k, weight) / needed, layout.cell)
-    return is_short

@@ -2,14 +2,16 @@
 
 import math
 
-from ..compiler import Doubles, Kernel, Record, routine
+from ..compiler import Doubles, Integers, Kernel, Record, routine
 from ..compiler.simd import bits_of, wrapped
 from ..compiler.workspace import array, constant, part, shared
 from ..passes.tiles import RowsRecord
+from ..threads.team import Team, for_each
 from ..vectors import SumsByKey, clear, largest, mixed, ranked, tally
 
 _WINDOW, _RUN = 4, 8  # distinct values in a typical spacing, and in the closest
 _LEAST_WINDOWS = 16  # with fewer, one gap between clusters would fall in too many of them
+_MOST_WINDOWS = 256  # whose median is within 5% of that of all
 _SDS = 3  # in the length that a Gaussian's values occupy
 _ROUNDING = 8 * 2.0**-52  # values closer than this, for their size, are one value
 _REPEATS_PERCENTILE = 95
@@ -30,12 +32,14 @@ class ColumnsRecord(Record):
 
 
 class Measurement(Record):
+    team: Team = shared()
     rows: RowsRecord = shared()
     columns: ColumnsRecord = shared()  # the result
     d: int = constant()
     ordered: Doubles  # (d, pitch): each column in order, and then its NaN. It is used up
     pitch: int
-    widths: Doubles = array("n")
+    counts: Integers = array("d")  # of distinct values
+    is_repeated: int
     table: SumsByKey = part("n")
 
 
@@ -52,8 +56,10 @@ def least_floor(scales: Doubles, floors: Doubles, d: int) -> float:
     """For a spherical model: of the columns that vary, if any does."""
     of_all = of_varying = math.inf
     for j in range(d):
-        of_all = min(of_all, floors[j])
-        of_varying = min(of_varying, floors[j]) if scales[j] else of_varying
+        if floors[j] < of_all:
+            of_all = floors[j]
+        if scales[j] and floors[j] < of_varying:
+            of_varying = floors[j]
     return of_varying if of_varying < math.inf else of_all
 
 
@@ -63,8 +69,8 @@ def is_in_range(scale: float) -> int:
 
 
 @routine
-def _measure_column(job: Measurement, j: int, is_repeated: int) -> int:
-    """Returns the number of distinct values: those that differ by more than floating-point error.
+def _measure_column(job: Measurement, j: int) -> None:
+    """Distinct values are those that differ by more than floating-point error.
 
     The scale is a third of the length that the values occupy: their typical spacing, times their
     number. Outliers and the space between clusters, however wide, are a few spacings among many.
@@ -90,16 +96,18 @@ def _measure_column(job: Measurement, j: int, is_repeated: int) -> int:
     if count > 1:
         window = _WINDOW if count > _LEAST_WINDOWS * _WINDOW else 1
         run = min(_RUN, count - 1)
-        for i in range(count - window):
-            job.widths[i] = values[i + window] - values[i]
-        typical = ranked(job.widths, count - window, (count - window - 1) // 2)
-        out.scales[j] = scale = typical / window * (count - 1) / _SDS
         for i in range(count - run):
             closest = min(closest, values[i + run] - values[i])
+        stride = (count - window) // _MOST_WINDOWS + 1
+        n_windows = (count - window + stride - 1) // stride
+        for i in range(n_windows):
+            values[i] = values[i * stride + window] - values[i * stride]
+        typical = ranked(values, n_windows, (n_windows - 1) // 2)
+        out.scales[j] = scale = typical / window * (count - 1) / _SDS
         finest = min(max(closest / run * (count - 1), 1e-8 * scale, SMALLEST), scale, LARGEST)
-        out.steps[j] = step = min(step, LARGEST) if count < observed or is_repeated else 0.0
+        out.steps[j] = step = min(step, LARGEST) if count < observed or job.is_repeated else 0.0
         out.floors[j] = max(GRID_FLOOR * step * step, _RELATIVE_FLOOR * finest * finest, 1e-289)
-    return count
+    job.counts[j] = count
 
 
 @Kernel
@@ -108,16 +116,14 @@ def measure(job: Measurement) -> None:
     out = job.columns
     table = job.table
     richest = 0
-    most = 0
-    is_repeated = rows.weighted and rows.weights[largest(rows.weights, rows.n)] >= 2
+    job.is_repeated = rows.weighted and rows.weights[largest(rows.weights, rows.n)] >= 2
+    for_each(job.team, job.d, 1, _measure_column, job)
     for j in range(job.d):
-        count = _measure_column(job, j, is_repeated)
-        if count > most:
-            richest, most = j, count
+        richest = j if job.counts[j] > job.counts[richest] else richest
     # A column whose values fill its grid repeats them by rounding. One with room between them
     # repeats them only where whole rows were counted several times.
     out.repeats = 1.0
-    if 0 < 2 * out.steps[richest] * (most - 1) < _SDS * out.scales[richest]:
+    if 0 < 2 * out.steps[richest] * (job.counts[richest] - 1) < _SDS * out.scales[richest]:
         clear(table)
         for i in range(rows.n):
             key = 0

@@ -18,6 +18,7 @@ class Sizes(NamedTuple):
     own_program: Program | None = None  # the same, with a covariance for each component
     stored: np.dtype = np.dtype(np.float64)
     is_accelerated: bool = True
+    is_in_place: bool = False  # scatters and covariances are lent: see `mstep.estimate_in_place`
 
     @property
     def layout(self) -> Any:
@@ -27,6 +28,10 @@ class Sizes(NamedTuple):
     def matrices(self) -> tuple[int, ...]:
         """The shape of a mixture's covariances."""
         return self.layout.shape(self.K, self.d)
+
+    @property
+    def own_matrices(self) -> tuple[int, ...]:
+        return (0,) if self.is_in_place else self.matrices
 
     @property
     def cell(self) -> int:
