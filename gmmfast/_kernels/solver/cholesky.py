@@ -17,6 +17,8 @@ from ..threads.team import Team, for_each
 from ..vectors import put, scale
 from .sizes import Sizes
 
+_SHARED_FROM = 20_000  # elements that a block reads, from which threads share a single matrix
+
 
 class Update(Record):
     team: Team = shared()
@@ -46,6 +48,25 @@ def _floor_of(job: Update, k: int, j: int) -> float:
 
 
 @routine
+def _subtract_above(job: Update, k: int, first: int, piece: int) -> None:
+    """From some columns of a block of rows, what the rows above it explain."""
+    d, j = job.d, first + piece * CHUNK
+    R, rows, width = job.factors + k * d * d, min(d - first, BLOCK), min(d - j, CHUNK)
+    add_product(R + first * d + j, -1.0, R + first, 1, d, R + j, d, rows, width, first)
+
+
+@routine
+def _subtract_below(job: Update, k: int, first: int, piece: int) -> None:
+    """The same for the inverse, from the rows below."""
+    d, stop = job.d, first + BLOCK
+    U, j = job.factors + k * d * d, stop + piece * CHUNK
+    below, width = U + stop * d, min(d - j, CHUNK)
+    add_product(
+        U + first * d + j, -1.0, below + first, 1, d, below + j, d, BLOCK, width, j + width - stop
+    )
+
+
+@routine
 def _eliminate(job: Update, k: int, first: int, stop: int) -> None:
     """A block of rows of Cholesky's upper R, in the place of the factor. It has reciprocals on its
     diagonal, and R' below.
@@ -57,10 +78,8 @@ def _eliminate(job: Update, k: int, first: int, stop: int) -> None:
     scatter, R, added = job.scatters + k * d * d, job.factors + k * d * d, job.added + k * d
     for i in range(first, stop):
         scale(R + i * d + first, scatter + i * d + first, each, d - first)
-    if first:
-        add_product(
-            R + first * (d + 1), -1.0, R + first, 1, d, R + first, d, stop - first, d - first, first
-        )
+    pieces = (d - first + CHUNK - 1) // CHUNK if first else 0
+    for_each(job.team, pieces, first * (d - first) > _SHARED_FROM, _subtract_above, job, k, first)
     for i in range(first, stop):
         row = R + i * (d + 1)
         for p in range(first, i):
@@ -78,25 +97,14 @@ def _eliminate(job: Update, k: int, first: int, stop: int) -> None:
 
 
 @routine
-def _invert(U: Doubles, d: int, first: int, stop: int) -> None:
+def _invert(job: Update, k: int, first: int, stop: int) -> None:
     """A block of rows of U, from R U = I and the rows below it. It uses up their part of R'."""
+    d, U = job.d, job.factors + k * job.d * job.d
     for i in range(first, stop):
         put(U + i * (d + 1) + 1, 0.0, d - i - 1)
-    for j in range(stop, d, CHUNK):
-        width = min(d - j, CHUNK)
-        below = U + stop * d
-        add_product(
-            U + first * d + j,
-            -1.0,
-            below + first,
-            1,
-            d,
-            below + j,
-            d,
-            stop - first,
-            width,
-            j + width - stop,
-        )
+    pieces = (d - stop + CHUNK - 1) // CHUNK
+    is_large = (d - stop) * (d - stop) > 2 * _SHARED_FROM
+    for_each(job.team, pieces, is_large, _subtract_below, job, k, first)
     for i in range(stop - 1, first - 1, -1):
         row = U + i * d
         for p in range(i + 1, stop):
@@ -114,7 +122,7 @@ def _update_matrix(job: Update, k: int) -> None:
             _eliminate(job, k, first, min(first + BLOCK, d))
     for first in range((d - 1) // BLOCK * BLOCK, -1, -BLOCK):
         if not job.team.is_stopped:
-            _invert(U, d, first, min(first + BLOCK, d))
+            _invert(job, k, first, min(first + BLOCK, d))
     scale(covariance, job.scatters + k * d * d, 1.0 / job.counts[k], d * d)
     job.floored[k] = 0.0
     job.is_definite[k] = 1

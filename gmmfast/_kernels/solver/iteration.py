@@ -183,11 +183,13 @@ def advance(run: Run) -> None:
     if run.has_start and not run.objective.constrain and _is_at_rest(run):
         run.status = CONVERGED
         run.at_peak = 1
+    # At powers of four, so that EM settles. A start from statistics has just chosen.
+    is_power = not run.n_iter & (run.n_iter - 1) and run.n_iter % 3 == 1
+    run.objective.is_due = is_power and not run.has_start
     run.has_start = 0
     if run.at_peak:
         run.kept, run.mixture = run.mixture, run.kept
         return
-    run.objective.is_due = not run.n_iter & (run.n_iter - 1)  # at powers of two, so that EM settles
     propose(run)
     while not _estimate(run, run.proposal):
         if not run.has_jumped:

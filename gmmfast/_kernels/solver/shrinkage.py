@@ -259,9 +259,11 @@ def _best_rows(objective: ObjectiveRecord, stats: StatsRecord, out: MixtureRecor
     """To borrow, by the components that are tried; with none, by the pooled covariance."""
     scratch = objective.scratch
     own = scratch.degrees / scratch.n_matrices if scratch.n_tried else scratch.degrees
-    best = first = min(own, objective.layout.d)
+    best = first = min(own if scratch.n_tried else own / _STEP, objective.layout.d)
     least = _loss_at(objective, stats, out, best)
-    for way in range(2):
+    # Below a row for each column, the loss has a false minimum near zero: on 160 faces of 625
+    # pixels, that costs 500 nats a row. So the search then only goes up.
+    for way in range(1 if own < objective.layout.d else 0, 2):
         step = _STEP if way else 1 / _STEP
         for _ in range(_MOST_STEPS if best == first else 0):
             loss = _loss_at(objective, stats, out, best * step)

@@ -17,14 +17,15 @@ from .rotations import Rotation, decompose
 from .scales import ColumnsRecord
 from .sizes import Sizes
 
-_MOST_WHITENED_COLUMNS = 128  # the invariant view costs d^2 a row and d^3 besides
+# The invariant view costs d^2 a row and d^3 besides: at 64 columns, a third of a diagonal fit.
+_MOST_WHITENED, _MOST_WHITENED_IF_DIAGONAL = 128, 32
 _FLAT = 1e-13  # of the largest variance: an axis with less is rounding
 _ODD, _EVEN = 7.4, 33.7  # Hyvarinen's (1998) weights, for y exp(-y^2 / 2) and exp(-y^2 / 2)
 _BLOCK = 256  # rows whose columns stay in the cache while they are mixed
 
 
 def _whitens(sizes: Sizes) -> bool:
-    return 1 < sizes.d <= _MOST_WHITENED_COLUMNS
+    return 1 < sizes.d <= (_MOST_WHITENED if sizes.layout.is_square else _MOST_WHITENED_IF_DIAGONAL)
 
 
 class Views(Record):

@@ -77,6 +77,7 @@ def share(team: Team, kernel: int, job: Address, items: int, is_large: int) -> N
             if not team.is_stopped:
                 call(kernel, job, item, 0)
         return
+    team.is_busy = 1
     team.kernel = kernel
     team.job = job  # type: ignore[assignment]
     team.first = team.issued
@@ -85,6 +86,7 @@ def share(team: Team, kernel: int, job: Address, items: int, is_large: int) -> N
         call(team.shell, team.take, team, min(team.workers, items))
     while _read_atomically(team, "done") < team.issued:
         _take_items(team, 0)
+    team.is_busy = 0
 
 
 @micro
