@@ -153,7 +153,7 @@ def test_factors_in_blocks():
 
 
 def test_an_array_that_is_one_element_short_raises_at_its_line(monkeypatch):
-    monkeypatch.setitem(repair.Repair.declared, "parents", array(lambda sizes: sizes.K - 1))
+    monkeypatch.setitem(repair.Repair.declared, "parents", array(lambda sizes: sizes.K - 2))
     with checked.mode(), pytest.raises(IndexError, match="element 5 of an array of 5") as caught:
         GaussianMixture(3, random_state=0).fit(X)
     assert any("job.parents[stats.size] = k" in str(frame.statement) for frame in caught.traceback)

@@ -21,7 +21,7 @@ from gmmfast._data import sources
 from gmmfast._kernels import threads
 
 RNG, (X, TRUTH) = np.random.default_rng(0), naive.blobs(gap=6.0)
-X[:30], TRUTH[:30] = RNG.uniform(-15, 20, (30, 2)), -1
+X[:30], TRUTH[:30] = RNG.uniform(-7, 12, (30, 2)), -1
 SETTINGS = {
     "noise": "uniform",
     "prior": Prior(shrinkage=30, scale=[[9, 0], [0, 9]]),

@@ -157,7 +157,7 @@ class Outer(Record):
 
 def test_a_record_has_what_it_declares():
     outer = new(Outer, Sizes(d=2, K=5, workers=3))
-    assert outer.one.values.shape == (10, 3) and outer.one.width == 2 and outer.absent is None
+    assert outer.one.values.shape == (11, 3) and outer.one.width == 2 and outer.absent is None
     outer.team.passes = 7
     for number, inner in enumerate(outer.several):
         assert inner.team.passes == 7 and not inner.values.any()

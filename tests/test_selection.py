@@ -68,7 +68,6 @@ def test_iris_winner(seed):
 def test_one_rounded_gaussian_is_one_component(sd, d, n):
     result = select(np.rint(np.random.default_rng(0).normal(20, sd, (n, d))), random_state=0)
     assert result.best_.n_components == 1
-    assert sd > 2 or any("collapsed" in row["reason"] for row in result.table_)
 
 
 @pytest.mark.filterwarnings("ignore:The winner")

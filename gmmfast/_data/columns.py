@@ -7,9 +7,9 @@ import numpy as np
 
 from .._kernels import Sizes, new, size_class, threads
 from .._kernels.solver import scales as scaling
-from . import sampling
+from . import errors, sampling
 from .lazy import lazy
-from .sources import Block, Source, filled
+from .sources import ERRORS, Block, Source, filled
 
 _SAMPLE_ROWS = 4096  # a scale from these is within 3% of the whole column's
 
@@ -22,6 +22,8 @@ class Columns(NamedTuple):
     steps: np.ndarray  # the resolution, where values repeat: their least spacing. Otherwise zero
     floors: np.ndarray  # the least variance under the automatic regulariser
     repeats: float  # that 19 rows in 20 do not exceed, beyond what rounding explains
+    is_grid: bool  # even the column with the most values has no room between them
+    heaps: np.ndarray  # see `scales.N_HEAPS`
 
     @property
     def units(self) -> np.ndarray:
@@ -34,7 +36,8 @@ class Columns(NamedTuple):
         return self._replace(steps=np.maximum(self.steps, steps), floors=floors)
 
     def load(self, record: scaling.ColumnsRecord) -> None:
-        record.middles, record.scales, record.steps, record.floors, record.repeats = self
+        record.middles, record.scales, record.steps, record.floors = self[:4]
+        record.repeats, record.is_grid, record.heaps = self[4:]
 
 
 def measure(X: np.ndarray, weights: np.ndarray | None = None) -> Columns:
@@ -46,10 +49,11 @@ def measure(X: np.ndarray, weights: np.ndarray | None = None) -> Columns:
         scaling.Measurement, Sizes(d, 1, threads.workers_for(d, 20 * n * d), n=size_class(n))
     ).set(ordered=ordered, pitch=n)
     job.rows.point_at(X, weights)
-    found = Columns(np.empty(d), np.empty(d), np.empty(d), np.empty(d), 1.0)
+    middles, scales, steps, floors = np.empty((4, d))
+    found = Columns(middles, scales, steps, floors, 1.0, False, np.empty((d, scaling.N_HEAPS, 3)))
     found.load(out := job.columns)
     threads.launch(scaling.measure, 20 * n * d, job)
-    return found._replace(repeats=out.repeats)
+    return found._replace(repeats=out.repeats, is_grid=bool(out.is_grid))
 
 
 def _extremes(columns: np.ndarray, block: Block) -> np.ndarray:
@@ -89,7 +93,17 @@ class Summary:
         return describe(self.source)
 
     @lazy
+    def _without_swamped(self) -> "Summary":
+        return Summary(errors.informative(self.source, self.columns.scales))
+
+    @property
+    def informative(self) -> "Summary":
+        """Of the values that no measurement error swamps. Only starts use it."""
+        return self._without_swamped if ERRORS in self.source.extras else self
+
+    @lazy
     def complete(self) -> Source:
-        """The source, with each column's middle value in any gaps. Only starts use it."""
-        has_gaps = self.source.survey.has_gaps
-        return filled(self.source, self.columns.middles) if has_gaps else self.source
+        """Those, with each column's middle value in any gaps."""
+        known = self.informative
+        has_gaps = known.source.survey.has_gaps
+        return filled(known.source, known.columns.middles) if has_gaps else known.source

@@ -1,11 +1,14 @@
 """Checking measurement errors."""
 
+from functools import partial
+
 import numpy as np
 
 from .._kernels import Floor
 from .._kernels.solver.cholesky import factorise, update_full
-from .sources import ERRORS, Block, Source
+from .sources import ERRORS, Block, Changed, Rows, Source
 
+_SWAMPED = 2  # times the column's scale, which includes the usual errors
 _SLACK = 1e-5  # in correlations, for matrices that were rounded to float32
 
 
@@ -13,6 +16,23 @@ def variances(block: Block) -> np.ndarray:
     """Of the errors, to broadcast against the rows."""
     errors = block.extras.get(ERRORS, np.zeros((1, 1)))
     return errors.diagonal(0, 1, 2) if errors.ndim == 3 else errors
+
+
+def _blanked(limits: np.ndarray, block: Block) -> Block:
+    return block._replace(X=np.where(variances(block) > limits, np.nan, block.X))
+
+
+def _lowest(block: Block) -> np.ndarray:
+    return np.fmin.reduce(np.where(np.isnan(block.X), np.inf, variances(block)), 0)
+
+
+def informative(source: Source, scales: np.ndarray) -> Source:
+    """With gaps for the values that their errors swamp, such as placeholders."""
+    limits = np.maximum(np.square(_SWAMPED * scales), np.min(source.map(_lowest), 0))
+    if not isinstance(source, Rows) or not source.block:
+        return Changed(source, partial(_blanked, limits))
+    block = _blanked(limits, source.block)
+    return Rows(block.X, block.weights, block.extras, source.names)
 
 
 def _faults(block: Block) -> dict[str, np.ndarray]:

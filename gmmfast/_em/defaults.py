@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from .._data import Block, Summary
+from .._data import Block, Source, Summary, sampling
+from .._data.sources import Changed
 from .._kernels import product
 from .._kernels.solver.rotations import eigen
 from .._model import DIAG, FULL, Layout, Stats
@@ -13,6 +14,8 @@ from .options import Conjugate
 from .passes import overall
 
 SHRINKAGE = 0.01
+_WILD_ONE_IN, _MOST_WILD = 50, 20  # values at each end of a column
+_SAMPLE_ROWS = 8192
 _MOST_TURNED_COLUMNS = 128  # principal axes cost d^3 to find
 
 
@@ -23,10 +26,28 @@ def _ends(axes: np.ndarray | None, middles: np.ndarray, block: Block) -> np.ndar
     return np.array([f.reduce(X, axis=0, initial=np.nan) for f in (np.fmin, np.fmax)])
 
 
-def _extent(summary: Summary, axes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _fences(column: np.ndarray) -> tuple[float, float]:
+    """Beyond which a value is wild: it lies past a gap as wide as all but the outermost values."""
+    values = np.unique(column[~np.isnan(column)])
+    if not (outer := min(len(values) // _WILD_ONE_IN, _MOST_WILD)):
+        return -math.inf, math.inf
+    width, gaps = values[-1 - outer] - values[outer], np.diff(values)
+    below, above = (np.flatnonzero(side[:outer] > width) for side in (gaps, gaps[::-1]))
+    low, high = values[below.max(initial=-1) + 1], values[-2 - above.max(initial=-1)]
+    return low - width, high + width
+
+
+def _fenced(fences: np.ndarray, block: Block) -> Block:
+    is_wild = ((fences[0] > block.X) | (fences[1] < block.X)).any(1)
+    return block._replace(weights=block.counts() * ~is_wild)
+
+
+def _extent(
+    summary: Summary, data: Source, axes: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows' centre and widths along the columns, or along these axes. Where they have no
     spread, a width gives noise the density that the floor gives a Gaussian."""
-    data, middles, floors = summary.source, summary.columns.middles, summary.columns.floors
+    middles, floors = summary.columns.middles, summary.columns.floors
     ends = np.concatenate(data.map(partial(_ends, axes, middles), max(64, (1 << 19) // data.d)))
     low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
     floors = floors if axes is None else (np.square(axes) * floors).sum(1)
@@ -37,13 +58,18 @@ def box(summary: Summary, density: float | None) -> np.ndarray:
     """(2, d): the rows' bounding box, scaled about its centre to one over the density in volume.
 
     By default the volume is the lesser of the boxes along the columns and the principal axes.
+    It leaves out a few wild rows, which would stretch it until the noise got no weight.
     """
-    data = summary.source
-    (centre, widths) = _extent(summary, None)
+    data = summary.informative.source
+    centre, widths = _extent(summary, data, None)
+    fences = np.transpose([_fences(column) for column in sampling.draw(data, _SAMPLE_ROWS, 0).X.T])
+    if (centre - widths / 2 < fences[0]).any() or (centre + widths / 2 > fences[1]).any():
+        data = Changed(data, partial(_fenced, fences))
+        centre, widths = _extent(summary, data, None)
     log_volume = np.log(widths).sum() if density is None else -math.log(density)
     if density is None and 1 < data.d <= _MOST_TURNED_COLUMNS and not data.survey.has_gaps:
         axes = eigen(overall(data, FULL).scatters[0])[1]
-        log_volume = min(log_volume, np.log(_extent(summary, axes)[1]).sum())
+        log_volume = min(log_volume, np.log(_extent(summary, data, axes)[1]).sum())
     widths *= math.exp((log_volume - np.log(widths).sum()) / data.d)
     return centre + np.outer([-0.5, 0.5], np.maximum(widths, 4 * np.spacing(np.abs(centre))))
 

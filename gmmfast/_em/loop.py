@@ -40,14 +40,19 @@ class Fit(NamedTuple):
     bounds: list[float]
     converged: bool
     coincident: tuple[tuple[int, int], ...] = ()  # pairs of components, after accelerated EM
-    collapsed: np.ndarray | None = None  # see `reviewed`
+    collapsed: np.ndarray | None = None  # these two: see `reviewed`
+    optimism: float = 0.0
 
     def reviewed(self, objective: Objective) -> "Fit":
-        """With what is collapsed, in place of the scatters: those can be large."""
+        """With what is collapsed, in place of the scatters: those can be large. If anything is,
+        under the automatic regulariser, the criteria leave out the fit's optimism."""
         if self.collapsed is not None:
             return self
         collapsed = objective.collapsed(self.stats, self.mixture.floored)
-        return self._replace(stats=self.stats._replace(scatters=np.empty(0)), collapsed=collapsed)
+        is_adjusted = objective.is_compiled and objective.regulariser.clamps and collapsed.any()
+        nats = objective.optimism(self.mixture, self.stats) if is_adjusted else 0.0
+        stats = self.stats._replace(scatters=np.empty(0))
+        return self._replace(stats=stats, collapsed=collapsed, optimism=max(nats, 0.0))
 
     @property
     def bound(self) -> float:

@@ -1,6 +1,5 @@
 """The objective: how statistics become a mixture, and the number that EM raises."""
 
-import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
@@ -8,12 +7,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._kernels import Floor, Sizes, new, threads
-from .._kernels.solver import mstep, rotations
+from .._data.columns import Columns
+from .._kernels import Floor, MixtureRecord, Sizes, new, threads
+from .._kernels.solver import collapse, mstep, rotations
+from .._kernels.solver.optimism import Ranking, rank_once
 from .._kernels.solver.regularisation import ObjectiveRecord
-from .._model import ILL_DEFINED, IllDefinedError, Layout, Mixture, Stats, groups
+from .._model import ILL_DEFINED, IllDefinedError, Layout, Mixture, Stats
 from .covariance import CovarianceModel
-from .exchange import load_mixture, load_stats, read_mixture
+from .exchange import load_mixture, load_stats, read_mixture, stats_record
 from .options import Fixed, ModelOptions, n_parameters
 
 _SEARCH_STEPS = 4  # inner steps of a first M step, in a search
@@ -46,6 +47,8 @@ class Objective:
     is_tuned: bool = True
     borrows_least: bool = False  # only as far as a covariance is undetermined
     information: float = 1.0  # the rows that a weight of one is worth
+    heavy: float = 0.0  # see `shrinkage.heavy_rows`
+    columns: Columns | None = None
     errors: np.ndarray | None = None  # see `cholesky.Update`
 
     @property
@@ -126,6 +129,9 @@ class Objective:
         record.cold_steps = self.cold_steps
         record.is_tuned = self.is_tuned
         record.information = self.information
+        record.heavy = self.heavy
+        if self.columns and not (columns := record.columns).repeats:  # a race loads them once
+            self.columns.load(columns)
         if not self.has_prior:  # which takes the place of borrowed rows
             record.plentiful, record.pooled_plentiful = _plentiful(
                 self.covariance, d, self.borrows_least
@@ -174,37 +180,33 @@ class Objective:
         """The change in the bound for one nat per row."""
         return 1.0
 
-    def collapsed(self, stats: Stats, floored: float) -> np.ndarray:
-        """(K,) bool: components that have too few rows, or that are flat in more directions than
-        all the rows together. A constant or collinear column is flat for all alike."""
-        n_components, d = stats.means.shape
-        if self.has_prior or (floored < 0.5 and min(stats.counts.tolist()) > d):
-            return np.zeros(n_components, bool)
-        rows = self.layout.gathered(stats.counts - 1) + 1
-        is_collapsed = (rows < self.covariance.rows_needed(d) - 0.5).repeat(
-            n_components // len(rows)
-        )
-        if floored >= 0.5 and not is_collapsed.all():
-            is_apart = not (self.covariance.is_constrained or self.layout.is_shared)
-            parts = map(stats.take, groups(stats.scatters)) if is_apart else [stats]
-            flat = np.concatenate([self._flat_directions(part) for part in parts])
-            if flat.any():
-                is_collapsed |= flat > self._flat_directions(stats.pooled())
-        return is_collapsed & ~self.fixed.given("covariances") if self.fixed else is_collapsed
+    def _ranking(self, stats: Stats) -> tuple[Ranking, int]:
+        size, d = stats.means.shape
+        job = new(Ranking, Sizes(d, size, 1, self.covariance))
+        self.load(job.objective)
+        return job, self.work(size, d)
 
-    def _flat_directions(self, stats: Stats) -> np.ndarray:
-        """Those whose variance falls tenfold with a thousandth of the regulariser."""
-        floor, ridge, _ = self.regulariser
-        strong, weak = (
-            Objective(self.covariance, Floor(floor * s, ridge * s), cold_steps=20).estimate(
-                stats, None
-            )
-            for s in (1, 1e-3)
-        )
-        if strong is None or weak is None:
-            return np.zeros(len(stats.scatters), int)
-        diagonals = self.layout.diagonals
-        return (diagonals(weak.factors) > math.sqrt(10) * diagonals(strong.factors)).sum(1)
+    def optimism(self, mixture: Mixture, stats: Stats) -> float:
+        """Nats: see `solver.optimism`. The corrections are for plain estimates of the covariances:
+        not for a prior's, nor for those behind measurement errors."""
+        if self.has_prior or self.errors is not None or self.columns is None:
+            return 0.0
+        job, work = self._ranking(stats)
+        shrinkage = np.zeros(len(stats.counts)) if mixture.shrinkage is None else mixture.shrinkage
+        record = MixtureRecord(factors=mixture.factors, shrinkage=shrinkage)
+        threads.launch(rank_once, work, job, record, stats_record(stats))
+        return job.optimism
+
+    def collapsed(self, stats: Stats, floored: float) -> np.ndarray:
+        """(K,) bool: see `solver.collapse`."""
+        size, d = stats.means.shape
+        has_rows = min(stats.counts.tolist()) > d + 1
+        if has_rows and floored < collapse.FLOORED and not self.has_prior:
+            return np.zeros(size, bool)
+        job, work = self._ranking(stats)
+        records = MixtureRecord(floored=floored), stats_record(stats)
+        threads.launch(collapse.find_collapsed, work, job.objective, *records)
+        return job.objective.scratch.is_collapsed > 0
 
 
 def obeys(mixture: Mixture, model: CovarianceModel) -> bool:

@@ -65,9 +65,9 @@ class ModelOptions(NamedTuple):
     fixed: Fixed | None = None
 
     def record(self, covariance: CovarianceModel, d: int) -> OptionsRecord:
-        """With room for a repair's mixture, of twice the size."""
+        """With room for a repair's mixture."""
         size, box, prior, fixed = self
-        record = new(OptionsRecord, Sizes(d, 2 * size, 1, covariance.unconstrained))
+        record = new(OptionsRecord, Sizes(d, size, 1, covariance.unconstrained).doubled)
         record.before = priors.before.address()
         record.after = priors.after.address()
         record.evaluate = priors.evaluate.address()

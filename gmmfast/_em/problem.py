@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .._data import ERRORS, LABELS, Source, Summary
 from .._data.sources import bare
+from .._kernels.solver.shrinkage import heavy_rows
 from . import regulariser
 from .estep import EStep, stages_for
 from .objective import Objective
@@ -21,13 +22,18 @@ class Problem(NamedTuple):
         return problem.on_its_rows() if objective.regulariser.clamps else problem
 
     def on_its_rows(self) -> "Problem":
-        """With a regulariser that knows how much gaps, repeats and errors hide."""
+        """With a regulariser that knows how much rounding, gaps, weights and errors hide."""
         source, objective = self.source, self.objective
         if ERRORS in source.extras:
             objective = replace(objective, errors=regulariser.unresolved(source, objective.layout))
-        information = source.survey.pairs / self.summary.columns.repeats
-        if information != objective.information:
-            objective = replace(objective, information=information)
+        columns = self.summary.columns
+        if objective.columns is not columns:
+            objective = replace(
+                objective,
+                columns=columns,
+                information=source.survey.pairs / columns.repeats,
+                heavy=heavy_rows(source.survey.heaviest, columns.repeats, columns.is_grid),
+            )
         return Problem(self.estep, objective, self.summary)
 
     @property
@@ -56,5 +62,6 @@ class Problem(NamedTuple):
         """
         if not (self.source.extras or self.objective.options):
             return self
-        summary = Summary(bare(self.source)) if self.source.extras else self.summary
+        summary = self.summary.informative
+        summary = Summary(bare(summary.source)) if self.source.extras else summary
         return Problem.of(summary, self.objective.plain())

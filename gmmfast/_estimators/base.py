@@ -127,20 +127,22 @@ class MixtureEstimator(ScoringMixture):
 
     def _store(self, found: Fit, objective: Objective, seen: Seen, dtype: Any) -> None:
         """Set every fitted attribute."""
+        found = found.reviewed(objective)
         self._write(found.mixture, dtype)
         self.__dict__.update(
             converged_=bool(found.converged),
             n_iter_=len(found.bounds),
             lower_bound_=found.bound,
             lower_bounds_=found.bounds,
-            collapsed_=found.reviewed(objective).collapsed,
+            collapsed_=found.collapsed,
             n_samples_seen_=seen.weight,
         )
         if objective.is_compiled:
             shrinkage = found.mixture.shrinkage
             self.shrinkage_ = np.zeros(self.n_components) if shrinkage is None else shrinkage.copy()
         total = found.stats.log_likelihood if found.converged and objective.is_compiled else None
-        self._remember(Memory(objective.regulariser, seen.typical, None, total))
+        optimism = found.optimism and found.optimism / found.stats.weight
+        self._remember(Memory(objective.regulariser, seen.typical, None, total, optimism))
 
     def _store_fit(self, found: Fit, objective: Objective, given: Source) -> None:
         seen = Seen(given.survey.weight, given.survey.typical)
@@ -286,7 +288,7 @@ class MixtureEstimator(ScoringMixture):
             if is_fitted:
                 mixture = self._continued(batch.d)
                 dtype = np.result_type(np.asarray(self.means_), "f")
-                floor, typical, stream, _ = self._remembered()
+                floor, typical, stream, *_ = self._remembered()
                 if floor is None or not isinstance(self.reg_covar, str):
                     floor = self._regulariser(Summary(batch))
                 weight = getattr(self, "n_samples_seen_", None)

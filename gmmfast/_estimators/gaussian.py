@@ -223,18 +223,21 @@ class GaussianMixture(
 
     def _criteria(self, log_likelihood: float, weight: float) -> dict[str, float]:
         count = self._n_parameters()
+        adjusted = log_likelihood - weight * self._remembered().optimism
         found = {
-            name: predictions.criterion(name, log_likelihood, weight, count)
-            for name in ("bic", "aic")
+            name: predictions.criterion(name, adjusted, weight, count) for name in ("bic", "aic")
         }
         return {"n_parameters": count, "log_likelihood": log_likelihood, **found}
 
     def _criterion(self, name: str, X: Any, sample_weight: Any, errors: Any) -> float:
         total, weight = self._total(X, sample_weight, errors, predictions.answer_for(name))
         if np.any(getattr(self, "collapsed_", False)):
+            optimism = self._remembered().optimism
+            total -= weight * optimism
+            effect = "counts only what new rows would repeat" if optimism else "may be too low"
             warnings.warn(
                 f"Components {np.flatnonzero(self.collapsed_).tolist()} have collapsed: the "
-                f"regulariser, not the data, sets their likelihood, so this {name} may be too low. "
+                f"regulariser, not the data, sets their likelihood, so this {name} {effect}. "
                 "Use fewer components or a simpler covariance_type, or let gmmfast.select choose.",
                 CollapseWarning,
                 stacklevel=3,

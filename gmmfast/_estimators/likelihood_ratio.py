@@ -15,10 +15,12 @@ from .inputs.arguments import as_source
 from .inputs.lazy_inputs import refuse_dask
 from .many import Mixtures, fit_many
 from .selection import checked_model
+from .storage import attributes
 from .storage.storable import Pickled
 
 _BATCH_ELEMENTS = 1 << 22  # simulated at a time
 _RESTARTS = 8
+_OFF_GRID = 0.05  # of a step, by the rounding of floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,16 +67,36 @@ def _fits(
     return 2 * gains, [null, alternative]
 
 
-def _like(rows: np.ndarray, null: GaussianMixture) -> Callable[[np.ndarray], np.ndarray]:
-    """Gives simulated sets the gaps of the rows, and their constant and collinear columns. The
-    regulariser's spread there would be noise for the further component to fit."""
-    whole = null.impute(rows)
+def _recorded(values: np.ndarray, column: np.ndarray, null: tuple[np.ndarray, ...]) -> np.ndarray:
+    """As the column was. `null` has the mean and the variance of each value's component."""
+    distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    if counts.max() < 2 or len(distinct) < 2:
+        return values
+    step, (means, variances) = np.diff(distinct).min(), null
+    places = (distinct - distinct[0]) / step
+    if np.abs(places - np.rint(places)).max() < _OFF_GRID:
+        # The fit's variance includes what rounding adds (Sheppard, 1898).
+        values = means + (values - means) * np.sqrt(np.maximum(1 - step**2 / 12 / variances, 0))
+        return distinct[0] + step * np.rint((values - distinct[0]) / step)
+    # On an uneven grid, or at a detector's limit, a repeated value takes those nearest to it.
+    nearest = np.searchsorted((distinct[1:] + distinct[:-1]) / 2, values)
+    return np.where(counts[nearest] > 1, distinct[nearest], values)
+
+
+def _like(rows: np.ndarray, null: GaussianMixture) -> Callable[..., np.ndarray]:
+    """Gives simulated sets the rows' gaps, repeated values, and constant and collinear columns.
+    The regulariser's spread there would be noise for the further component to fit."""
+    whole, mixture = null.impute(rows), attributes.read(null)
     centre, scales = whole[0], np.nanmax(rows, 0) - np.nanmin(rows, 0)
     units = np.where(scales > 0, scales, np.inf)
     _, sizes, axes = np.linalg.svd(np.linalg.qr((whole - centre) / units, "r"))
     flat = axes[np.count_nonzero(sizes > 1e-6 * sizes[0]) :]
 
-    def shaped(sets: np.ndarray) -> np.ndarray:
+    def shaped(drawn: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        for j, column in enumerate(rows.T):
+            own = mixture.means[labels, j], mixture.deviations()[labels, j] ** 2
+            drawn[:, j] = _recorded(drawn[:, j], column, own)
+        sets = drawn.reshape(-1, *rows.shape)
         sets -= (
             np.einsum("mnk,kj->mnj", np.einsum("mnj,kj->mnk", (sets - centre) / units, flat), flat)
             * scales
@@ -100,7 +122,7 @@ def likelihood_ratio_test(
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
-        The simulated sets have the same gaps, and constant or collinear columns.
+        The simulated sets have the same gaps, rounding, and constant or collinear columns.
     n_components : int
         K, under the null hypothesis.
     covariance_type : str, default="full"
@@ -140,8 +162,8 @@ def likelihood_ratio_test(
     shaped = _like(rows, models[0])
     step = max(_BATCH_ELEMENTS // rows.size, 8)
     for first in range(0, n_resamples, step):
-        sets = models[0].sample(min(step, n_resamples - first) * len(rows), random)[0]
-        simulated.append(_fits(shaped(sets.reshape(-1, *rows.shape)), n_components, settings)[0])
+        sets = shaped(*models[0].sample(min(step, n_resamples - first) * len(rows), random))
+        simulated.append(_fits(sets, n_components, settings)[0])
     for model in models if hasattr(template, "feature_names_in_") else []:
         model.feature_names_in_ = template.feature_names_in_
     statistic, null = max(float(observed), 0.0), np.concatenate(simulated).clip(0)

@@ -22,8 +22,8 @@ from .storage.storable import Pickled
 
 # The arrays of `Fits` that a pickle holds. These names are the format's.
 _STORED = ["sizes", "statuses", "n_iter", "seen", "log_likelihoods", "criteria", "floors"]
-_STORED += ["weights", "log_weights", "means", "covariances", "factors", "counts", "scatters"]
-_STORED += ["shrinkage"]
+_STORED += ["weights", "log_weights", "means", "covariances", "factors", "shrinkage"]
+_STORED += ["collapsed", "optimisms"]
 
 
 class _Given(NamedTuple):
@@ -135,6 +135,8 @@ class Mixtures(Pickled):
     means_ : ndarray of shape (m, K, d)
     covariances_ : ndarray
         Shaped as `GaussianMixture`'s, after a first axis of m.
+    collapsed_ : ndarray of shape (m, K)
+        As for `GaussianMixture`.
     log_likelihoods_ : ndarray of shape (m,)
         Summed over each set's rows.
     criteria_ : ndarray of shape (m, len(sizes_))
@@ -156,6 +158,7 @@ class Mixtures(Pickled):
         self.means_ = fits.means.copy()
         shape = fits.layout.public_shape(*fits.means.shape[1:])
         self.covariances_ = fits.covariances.reshape(-1, *shape).copy()
+        self.collapsed_ = fits.collapsed > 0
         self.log_likelihoods_ = fits.log_likelihoods.copy()
         self.criteria_ = fits.criteria
         self.sizes_ = np.array(fits.task.sizes)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._data import ERRORS, counted
 from .._data.sources import row_weight
 from .._em import adaptation, predictions
+from .._em.separation import separation
 from .._kernels import threads
 from .._model import Mixture, univariate
 from .._search import entropy
@@ -67,16 +68,19 @@ class ReadingMixture(MixtureEstimator):
 
     def _on_rows(
         self, X: Any, sample_weight: Any, errors: Any
-    ) -> tuple[np.ndarray, dict[str, float]]:
+    ) -> tuple[np.ndarray, dict[str, float], np.ndarray]:
+        """The same, and each component's mean posterior."""
         hooks.refuse(self, {"summary(X)": True}, hooks.SCORING)
         data = counted(as_source(self, X, sample_weight, {ERRORS: errors}))
         with threads.limit(self.n_jobs):
             labelled = predictions.total(data, self._query(data, predictions.LABELLED_LIKELIHOOD))
             stats = adaptation.of_all(data, self._read())
+            found = separation(data, self._query(data, predictions.PROBABILITIES))
         criteria = self._criteria(stats.log_likelihood, data.survey.weight)
         if "bic" in criteria:
             criteria["icl"] = self._criteria(labelled, data.survey.weight)["bic"]
-        return np.append(stats.counts, stats.noise), criteria
+        criteria |= {"entropy": found.entropy, "smallest_class": float(found.shares.min())}
+        return np.append(stats.counts, stats.noise), criteria, found.mean_posteriors
 
     def summary(
         self, X: Any = None, sample_weight: Any = None, *, error_covariances: Any = None
@@ -100,9 +104,10 @@ class ReadingMixture(MixtureEstimator):
         if X is None and not (sample_weight is None and error_covariances is None):
             raise ValueError("sample_weight and error_covariances need X.")
         mixture = attributes.read(self)
-        rows, criteria = (
-            self._as_fitted() if X is None else self._on_rows(X, sample_weight, error_covariances)
-        )
+        if X is None:
+            rows, criteria, posteriors = *self._as_fitted(), None
+        else:
+            rows, criteria, posteriors = self._on_rows(X, sample_weight, error_covariances)
         size, d = mixture.means.shape
         counts = [
             counted_noun(size, f"{self.covariance_type} component"),
@@ -112,9 +117,8 @@ class ReadingMixture(MixtureEstimator):
         notes = self._remarks() + ["summary(X) adds the likelihood."] * (not criteria)
         collapsed = np.array(getattr(self, "collapsed_", np.zeros(size)), bool)
         title = f"{type(self).__name__}: {', '.join(counts)}"
-        return MixtureSummary(
-            criteria, title, components_of(mixture), column_names(self), rows, collapsed, notes
-        )
+        shown = components_of(mixture), column_names(self), rows, collapsed
+        return MixtureSummary(criteria, title, *shown, notes, posteriors)
 
     def _univariate(self, who: str) -> Mixture:
         check_is_fitted(self)

@@ -11,11 +11,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._data import ERRORS, LABELS, Block, Source, Summary, counted
-from .._em import MODELS, TYPES, CovarianceModel, ModelOptions
+from .._em import MODELS, TYPES, CovarianceModel, ModelOptions, Query, predictions
+from .._em.separation import separation
 from .._kernels import threads
 from .._kernels.solver.criteria import CRITERIA
 from .._search.fit import check_enough
-from .._search.grid import Choice, Grid
+from .._search.grid import Choice, Grid, GridCell
 from .._search.memory import check_memory
 from .base import generator, number_or_none
 from .gaussian import GaussianMixture
@@ -36,10 +37,9 @@ class Table(list[dict[str, Any]]):
         return list, (list(self),)
 
     def __repr__(self) -> str:
-        names = list(self[0]) if self else []
-        cells = [
-            [f"{v:.2f}" if isinstance(v, float) else str(v) for v in row.values()] for row in self
-        ]
+        names = [name for name in self[0] if name != "mean_posteriors"] if self else []
+        values = ([row[name] for name in names] for row in self)
+        cells = [[f"{v:.2f}" if isinstance(v, float) else str(v) for v in row] for row in values]
         widths = [max(map(len, column)) for column in zip(names, *cells, strict=True)]
         return "\n".join(
             "  ".join([*map(str.rjust, line[:-1], widths), *line[-1:]]).rstrip()
@@ -57,9 +57,10 @@ class Selection(Pickled):
         The fitted winner.
     table_ : list of dict
         A row for each cell, best first: ``covariance_type``, ``n_components``, the criterion under
-        its own name, ``log_likelihood`` (a sum), ``n_parameters``, ``converged``, ``screened``
-        and ``reason``. A screened cell had only a short fit, so its criterion may be far too high.
-        A cell that cannot win has a reason, and NaN for its criterion.
+        its own name, ``log_likelihood`` (a sum), ``n_parameters``, ``entropy``,
+        ``smallest_class``, ``mean_posteriors`` (see `MixtureSummary`), ``converged``, ``screened``
+        and ``reason``. The criterion is NaN for a screened cell, which had only a short fit, and
+        for one that cannot win, which has a reason.
     criterion : str
     at_edge_ : bool
         Whether the winner has the most components tried, or the fewest if that is not one.
@@ -77,6 +78,8 @@ class Selection(Pickled):
         best, excluded = self.best_, sum(bool(row["reason"]) for row in self.table_)
         distinct: dict[Any, dict[str, Any]] = {}
         for row in self.table_:  # twin models share one fit
+            if row["screened"] and math.isnan(row[self.criterion]):
+                continue
             distinct.setdefault(
                 (row["n_components"], row["n_parameters"], row["log_likelihood"]), row
             )
@@ -141,6 +144,17 @@ def _grid(template: GaussianMixture, summary: Summary, choice: Choice) -> Grid:
     return Grid(summary, choice._replace(options_for=options_for), random)
 
 
+def _separation(data: Source, cell: GridCell) -> dict[str, Any]:
+    if cell.fit is None or cell.is_screened:
+        return {"entropy": math.nan, "smallest_class": math.nan, "mean_posteriors": ()}
+    found = separation(data, Query(cell.fit.mixture, predictions.PROBABILITIES))
+    return {
+        "entropy": found.entropy,
+        "smallest_class": float(found.shares.min()),
+        "mean_posteriors": tuple(found.mean_posteriors.tolist()),
+    }
+
+
 def choose(
     best: GaussianMixture, given: Source, sizes: list[int], names: list[str], criterion: str
 ) -> Table:
@@ -163,9 +177,10 @@ def choose(
             {
                 "covariance_type": name,
                 "n_components": size,
-                criterion: math.nan if cell.reason else cell.value,
-                "log_likelihood": cell.log_likelihood,
+                criterion: math.nan if cell.reason or cell.is_screened else cell.value,
+                "log_likelihood": math.nan if cell.is_screened else cell.log_likelihood,
                 "n_parameters": grid.n_parameters(model, size),
+                **_separation(data, cell),
                 "converged": bool(cell.fit and cell.fit.converged and not cell.is_screened),
                 "screened": cell.is_screened,
                 "reason": cell.reason,
@@ -202,8 +217,10 @@ def select(
 ) -> Selection:
     """Fit every covariance model at every number of components, and choose by a criterion.
 
-    The leading cells are searched hardest and fitted to convergence. The others are only screened,
-    as the table says. Warns if the winner has not converged, or is at the edge of the range.
+    Where the whole grid takes seconds, every cell is fitted to convergence. Elsewhere the leading
+    cells are, and the rest are only screened.
+
+    Warns if the winner has not converged, or is at the edge of the range.
 
     Parameters
     ----------

@@ -4,15 +4,19 @@ The search is free to split, merge and renumber, so it runs without them. Its cl
 matched to the components.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from .._data import LABELS
 from .._em import Problem, passes
 from .._em.options import Fixed
+from .._kernels.solver.rotations import eigen
 from .._model import Mixture, Stats
 from . import ranking
 
+_ALONG_AXIS = 4  # times the variance, and as many times less across it and in weight
 _LADDER = 1 / 4, 2  # the least and the most that a variance is multiplied by, in `_spread_out`
 
 
@@ -64,10 +68,38 @@ def _spread_out(stats: Stats, clusters: Mixture, fixed: Fixed) -> Stats:
     )
 
 
-def starts(problem: Problem, found: Stats) -> list[Stats]:
-    """From the clusters that were found; from the labelled rows; and from a ladder of spreads."""
+def _along_axes(stats: Stats, fixed: Fixed) -> Stats:
+    """Or they can differ in direction: each takes a principal axis of all the rows."""
+    is_free = fixed.given("means") & ~fixed.given("covariances")
+    means = np.where(fixed.given("means")[:, None], fixed.means, stats.means)
+    scatters, mean = stats.scatters_about(means), means[is_free][0]
+    whole = stats.pooled().scatters_about(mean[None])[0] / stats.counts.sum()
+    sds = np.sqrt(np.maximum(whole.diagonal(), 1e-300))
+    variances, axes = eigen(whole / np.outer(sds, sds))
+    counts = np.where(is_free, stats.counts.mean() / _ALONG_AXIS, stats.counts.mean())
+    for k, variance, axis in zip(np.flatnonzero(is_free), variances, axes * sds, strict=False):
+        scatters[k] = counts[k] * (
+            whole / _ALONG_AXIS + _ALONG_AXIS * variance * np.outer(axis, axis)
+        )
+    factor = stats.counts.sum() / counts.sum()
+    return stats._replace(counts=counts * factor, means=means, scatters=scatters * factor)
+
+
+def _beside_labelled(labelled: Stats, search: Callable[[int], Stats]) -> Stats:
+    """The labelled rows as components of their own: a sample may have missed their like."""
+    is_free = labelled.counts == 0
+    rest = search(int(is_free.sum())).shared_out()
+    order = np.arange(len(is_free))
+    order[is_free] = len(order) + np.arange(is_free.sum())
+    return labelled.joined(rest).take(order)._replace(noise=rest.noise)
+
+
+def starts(problem: Problem, search: Callable[[int], Stats], size: int) -> list[Stats]:
+    """From the clusters that a search for some number of them finds; from the labelled rows; and
+    from spreads about a common mean."""
+    found = search(size)
     free, fixed = ranking.searched(problem).objective.unconstrained, problem.objective.fixed
-    stats, size = found.shared_out(), len(found.counts)
+    stats = found.shared_out()
     clusters = free.update(stats)
     costs = np.zeros((size, size))
     labelled = None
@@ -87,6 +119,10 @@ def starts(problem: Problem, found: Stats) -> list[Stats]:
                 counts=mixed.counts * factors, scatters=mixed.scatters * mixed.layout.each(factors)
             )
         )
+        if not labelled.counts.all():
+            options.append(_beside_labelled(labelled, search))
     if fixed and len(np.unique(means := fixed.means[fixed.given("means")], axis=0)) < len(means):
         options.append(_spread_out(stats, free.update(stats), fixed))
+        if stats.layout.is_square and (fixed.given("means") & ~fixed.given("covariances")).any():
+            options.append(_along_axes(stats, fixed))
     return [option.narrowed(found.layout) for option in options]

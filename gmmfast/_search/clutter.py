@@ -10,7 +10,7 @@ from .._data import Rows, Summary, sampling
 
 # How much clutter there is, is not known. Too small a core loses a diffuse cluster, and too large a
 # one draws k-means to the clutter.
-_CORES = 0.98, 0.75, 0.45
+_CORES = 0.98, 0.75, 0.45, 0.15
 _NEIGHBOURS = 12  # or a quarter of a cluster's rows, if that is less
 _LEAST_ROWS, _ROWS_PER_COMPONENT = 2048, 40  # of the sample
 

@@ -55,6 +55,11 @@ class Settings(NamedTuple):
     n_init: int = 1
     listener: Listener = Listener()
 
+    @property
+    def stops_early(self) -> bool:
+        """Whether they may be meant to."""
+        return self.tol is not None or self.max_iter < SETTLING_STEPS
+
 
 def check_observed(data: Source, where: str = "") -> None:
     """Refuse a column with no values."""
@@ -79,10 +84,11 @@ def _unfitted(mixture: Mixture, data: Source) -> Fit:
     return Fit(mixture, Stats.implied_by(mixture, data.survey.weight), [], False)
 
 
-def _first_stats(problem: Problem, settings: Settings, random: np.random.RandomState) -> Stats:
+def _free_stats(
+    problem: Problem, settings: Settings, random: np.random.RandomState, size: int
+) -> Stats:
+    """For this many components, whatever labels and fixed values say."""
     (method, _, means, _) = settings.start
-    size = settings.n_components
-    stops_early = settings.tol is not None or settings.max_iter < SETTLING_STEPS
     if method == "labels":
         stats = starts.from_labels(problem.summary.complete, size, problem.objective.layout)
     elif method != "auto":
@@ -90,17 +96,24 @@ def _first_stats(problem: Problem, settings: Settings, random: np.random.RandomS
     elif means is not None:
         stats = starts.around_means(problem, means)
     else:
+        stops_early = settings.stops_early
         stats = race.automatic(problem.plain(), size, random, stops_early)
         if ERRORS in problem.source.extras and size > 1:
             options = [stats, *precise.starts(problem, size, random, stops_early)]
             stats = race.played_off(ranking.searched(problem.unanchored()), options, stops_early)
     if problem.objective.has_noise and not stats.noise:
-        stats = stats._replace(noise=stats.weight * FIRST_NOISE / (1 - FIRST_NOISE))
-    if problem.is_anchored and method != "labels" and means is None:
-        return race.played_off(
-            ranking.searched(problem), anchors.starts(problem, stats), stops_early
-        )
+        return stats._replace(noise=stats.weight * FIRST_NOISE / (1 - FIRST_NOISE))
     return stats
+
+
+def _first_stats(problem: Problem, settings: Settings, random: np.random.RandomState) -> Stats:
+    search, size = partial(_free_stats, problem, settings, random), settings.n_components
+    if not problem.is_anchored or settings.start.method == "labels":
+        return search(size)
+    if settings.start.means is not None:
+        return search(size)
+    options = anchors.starts(problem, search, size)
+    return race.played_off(ranking.searched(problem), options, settings.stops_early)
 
 
 def _begin(problem: Problem, settings: Settings, random: np.random.RandomState) -> Fit | Stats:

@@ -1,7 +1,8 @@
 """Fit a grid of covariance models and component counts, and rank the cells.
 
 Every cell is screened by a short run from starts that it shares with the other models of its size.
-The cells at the top, and those beside the winner, then get a thorough fit, until all have had one.
+Where the whole grid takes seconds, every cell then gets a search and EM to the end. The cells at
+the top, and those beside the winner, get a thorough fit, until all have had one.
 Options can tell twin models apart and tie components to their numbers, so with any of them every
 cell gets a whole fit of its own instead.
 """
@@ -31,9 +32,9 @@ from .._kernels import threads
 from .._kernels.solver import criteria
 from .._kernels.solver.candidates import SETTLING_STEPS
 from .._model import DIAG, FULL, IllDefinedError, Mixture, Stats
-from . import ranking
+from . import moves, ranking
 from .fit import Settings, best_fit, converge
-from .race import Candidate, Race, Schedule, partitions_of
+from .race import PASSES, Candidate, Race, Schedule, partitions_of
 from .subsample import subsample
 
 T = TypeVar("T")
@@ -50,6 +51,7 @@ _RESTARTS = 2  # one search finds the stamps data's best four components 3 times
 _OUT_OF_REACH = 10.0  # behind the leader, after a search: decisive, by Kass and Raftery (1995)
 _SLOW_AXES = 64  # columns, from which a cell that must find axes takes ten times as long as VVV
 _THREADED_FROM = 400  # values in X. With fewer a cell is mostly Python, which threads cannot share
+_WHOLE_GRID_WORK = 3e10  # multiply-adds: three seconds on two cores
 _TIE, _RANK_TIE = 1e-4, 0.01  # the race's finest tolerance per row; the last digit of the table
 COLLAPSED = "collapsed: it leads only by components on few rows, or narrower than the rounding"
 TOO_FEW = "undetermined: too many parameters for so few values"
@@ -68,6 +70,7 @@ class GridCell(NamedTuple):
     rank: float = math.inf  # the same, with the adjusted likelihood
     is_screened: bool = False  # it had a short run only
     is_searched: bool = False  # that came after the search of a plain fit
+    is_thorough: bool = True  # nothing more would be tried
 
 
 def _canonical_name(model: CovarianceModel, n_components: int, d: int) -> str:
@@ -183,7 +186,8 @@ class Grid:
         value = predictions.criterion(
             self.criterion, scored, weight, self.n_parameters(model, size)
         )
-        return GridCell(fit, "", total, value, value + self._penalty(model, size, optimism))
+        rank = value + self._penalty(model, size, optimism)
+        return GridCell(fit, "", total, value, rank)
 
     def _finished(
         self, problem: Problem, fit_for: Callable[[], Fit], is_screened: bool = False
@@ -198,7 +202,7 @@ class Grid:
             total = predictions.total(
                 self.data, predictions.Query(fit.mixture, predictions.LIKELIHOOD)
             )
-        optimism = ranking.optimism_of(ranking.searched(problem), fit)
+        optimism = ranking.optimism_of(problem, fit)
         return self._cell(problem.objective.covariance, fit, total, optimism)
 
     def _fitted(self, model: CovarianceModel, start: Mixture, is_screened: bool) -> GridCell:
@@ -232,7 +236,7 @@ class Grid:
             cell = self._cell(model, fit, fit.bound * weight, (fit.bound - adjusted) * weight)
         else:
             cell = self._fitted(model, fit.mixture, True)
-        return cell._replace(is_screened=cell.fit is not None)
+        return cell._replace(is_screened=cell.fit is not None, is_thorough=cell.fit is None)
 
     def _screen_row(self, size: int) -> tuple[dict[Key, GridCell], dict[Key, Stats]]:
         """Every model at one size, each also trying the best solutions of the models before it.
@@ -275,7 +279,19 @@ class Grid:
             enter(key, _FROM_STARTS, starts)
         return cells, solutions
 
-    def _thorough(self, key: Key) -> tuple[GridCell, Stats]:
+    def _grown(self, key: Key) -> list[Stats]:
+        """The solution with one component fewer, with its heaviest split."""
+        if (smaller := self.solutions.get((key[0], key[1] - 1))) is None:
+            return []
+        objective = replace(self.searched[key[0]].objective, covariance=TYPES[self.layout.name])
+        floor = regulariser.automatic(self.summary, self.layout)
+        order = np.argsort(smaller.counts)
+        halves = moves.halved(
+            replace(objective, regulariser=floor, errors=None), smaller.take(order[-1:])
+        )
+        return [smaller.take(order[:-1]).joined(halves)]
+
+    def _thorough(self, restarts: int, key: Key) -> tuple[GridCell, Stats]:
         """Restarts, the solutions of the cells around it, repairs, and EM to the end."""
         (model, size) = key
         own = self.cells[key].fit
@@ -286,9 +302,9 @@ class Grid:
             (k for k in self.solutions if k[1] == size and k != key),
             key=lambda k: self.cells[k].rank,
         )
-        starts = [self.solutions[k] for k in [key, *others[:_LEADERS]]]
-        runs = self._race(self.searched[model], size, 1 + self.models.index(model))
-        best = _best(runs, _FROM_STARTS, starts, _RESTARTS)
+        starts = [self.solutions[k] for k in [key, *others[:_LEADERS]]] + self._grown(key)
+        runs = self._race(self.searched[model], size, 1 + self.models.index(model), restarts)
+        best = _best(runs, _FROM_STARTS, starts, restarts)
         cell = self._fitted(model, best.fit.mixture, False)
         is_worse = cell.rank > self.cells[key].rank + _RANK_TIE  # as a sample can make it
         if is_worse and (kept := self._fitted(model, own.mixture, False)).rank < cell.rank:
@@ -301,12 +317,31 @@ class Grid:
         workers = min(threads.available(), len(items)) if is_small else 1
         return threads.each(function, items, workers) if workers > 1 else map(function, items)
 
+    def _refit(self, keys: list[Key], restarts: int) -> None:
+        results = list(self._each(partial(self._thorough, restarts), keys))
+        for key, (cell, solution) in zip(keys, results, strict=True):
+            self.cells[key] = cell._replace(
+                is_searched=True, is_thorough=restarts > 1 or not cell.fit
+            )
+            self.solutions[key] = solution
+
+    def _takes_seconds(self) -> bool:
+        work = 0
+        for model, size in self.solutions:
+            estep, objective, _ = self.problems[model]
+            program = estep.program(estep.stages, model.layout, model.layout.by_column)[0]
+            work += self.data.n * program.row_work(size, self.data.d)
+            work += objective.work(size, self.data.d)
+        return PASSES * work < _WHOLE_GRID_WORK
+
     def fit(self, report: Callable[[int], None]) -> dict[Key, GridCell]:
         """Every cell, best first. `report` hears how many more have been fitted."""
         for row, solutions in self._each(self._screen_row, self.possible[::-1]):
             self.cells |= row
             self.solutions |= solutions
             report(len(self.models))
+        for size in self.possible if self._takes_seconds() else []:
+            self._refit([key for key in self.solutions if key[1] == size], 1)
         for attempt in range(len(self.cells)):
             ranked = sorted(self.cells, key=lambda k: (self.cells[k].rank, self.cells[k].value))
             top = ranked[: _LEADERS if attempt < _ROUNDS else 1]
@@ -315,13 +350,16 @@ class Grid:
                 (self.equivalents[k][model], k) for k in (size - 1, size + 1) if k in self.possible
             ]
             reach = self.cells[top[0]].rank + _OUT_OF_REACH
-            cells = {k: self.cells[k] for k in top if self.cells[k].is_screened}
+            cells = {k: self.cells[k] for k in top if not self.cells[k].is_thorough}
             if not (
                 leaders := [k for k, c in cells.items() if c.rank <= reach or not c.is_searched]
             ):
                 break
-            for key, result in zip(leaders, list(self._each(self._thorough, leaders)), strict=True):
-                self.cells[key], self.solutions[key] = result
+            self._refit(leaders, _RESTARTS)
+        for key, cell in self.cells.items():
+            if cell.fit and not cell.is_screened:
+                fit = cell.fit.reviewed(self.objective(*key))
+                self.cells[key] = cell._replace(fit=fit, value=cell.value + 2 * fit.optimism)
         missing = GridCell(None, "failed: more components than rows")
         table = {
             (model, size): self.cells.get((self.equivalents[size][model], size), missing)
@@ -330,6 +368,7 @@ class Grid:
         }
         winner = min(table.values(), key=lambda cell: (cell.rank, cell.value))
         for key, cell in table.items():
-            if cell.value < winner.value:
+            if cell.value < winner.value and not cell.is_screened:
                 table[key] = cell._replace(reason=COLLAPSED)
-        return dict(sorted(table.items(), key=lambda item: (bool(item[1].reason), item[1].value)))
+        order = {key: (bool(c.reason), c.is_screened, c.value) for key, c in table.items()}
+        return {key: table[key] for key in sorted(table, key=order.__getitem__)}

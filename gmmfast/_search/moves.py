@@ -49,7 +49,6 @@ def cheapest_merges(problem: Problem, rows: Rows, stats: Stats) -> list[tuple[in
         rows.X, rows.whole.counts() * (stats.weight / rows.survey.weight)
     )
     objective.load(job.ranking.objective)
-    problem.summary.columns.load(job.ranking.columns)
     records = _record(objective.update(stats)), stats_record(stats)
     threads.launch(merges.price_pairs, objective.work(size, d), job, *records)
     order = np.argsort(-job.savings[: job.pairs.size], kind="stable")

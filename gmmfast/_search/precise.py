@@ -20,12 +20,14 @@ _SHARES = 0.9, 0.5, 0.15  # of the rows. Each is tried if it quarters the larges
 def starts(
     problem: Problem, size: int, random: np.random.RandomState, stops_early: bool
 ) -> Iterator[Stats]:
-    summary, objective = problem.summary, problem.objective.plain()
-    sample = sampling.draw(summary.complete, max(ALL_ROWS_UP_TO, 100 * size), 0).whole
-    variances = np.nan_to_num(errors.variances(sample)) / summary.columns.units**2
+    summary, objective = problem.summary.informative, problem.objective.plain()
+    sample = sampling.draw(summary.source, max(ALL_ROWS_UP_TO, 100 * size), 0).whole
+    variances = np.where(np.isnan(sample.X), 0, errors.variances(sample)) / summary.columns.units**2
     largest = (sizes := variances.max(1)).max()
     for limit in np.quantile(sizes, _SHARES, method="inverted_cdf", weights=sample.counts()):
         if 4 * limit < largest and len((part := sample.rows(sizes <= limit)).X) > size:
             rows, largest = Rows(part.X, part.weights), limit
+            if not np.all(rows.survey.observed):
+                return
             stats = race.automatic(Problem.of(Summary(rows), objective), size, random, stops_early)
             yield stats.scaled(problem.source.survey.weight / stats.weight)

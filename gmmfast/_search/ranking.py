@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from .._data import ERRORS
 from .._em import Fit, Problem, regulariser
-from .._em.exchange import stats_record
-from .._kernels import MixtureRecord, Sizes, new, threads
-from .._kernels.solver import optimism
 
 
 def searched(problem: Problem) -> Problem:
@@ -22,22 +18,8 @@ def searched(problem: Problem) -> Problem:
 
 
 def optimism_of(problem: Problem, fit: Fit) -> float:
-    """Nats, of a fit of all the rows, in a `searched` problem. The corrections are for plain
-    estimates of the covariances: not for a prior's, nor for those behind measurement errors."""
-    if problem.objective.has_prior or ERRORS in problem.source.extras:
-        return 0.0
-    objective = problem.objective
-    (size, d) = fit.mixture.means.shape
-    job = new(optimism.Ranking, Sizes(d, size, 1, objective.covariance))
-    objective.load(job.objective)
-    problem.summary.columns.load(job.columns)
-    shrinkage = np.zeros(size) if fit.mixture.shrinkage is None else fit.mixture.shrinkage
-    records = (
-        MixtureRecord(factors=fit.mixture.factors, shrinkage=shrinkage),
-        stats_record(fit.stats),
-    )
-    threads.launch(optimism.rank_once, objective.work(size, d), job, *records)
-    return job.optimism
+    """Nats, of a fit of all the rows."""
+    return searched(problem).objective.optimism(fit.mixture, fit.stats)
 
 
 def adjusted_likelihood(problem: Problem, fit: Fit) -> float:
@@ -45,7 +27,7 @@ def adjusted_likelihood(problem: Problem, fit: Fit) -> float:
     weight, objective = problem.source.survey.weight, problem.objective
     bound = fit.bound * (weight / objective.bound_per_row(weight))
     nats = fit.stats.log_likelihood if objective.has_prior else bound
-    return nats - optimism_of(searched(problem), fit)
+    return nats - optimism_of(problem, fit)
 
 
 def is_better(problem: Problem, fit: Fit, other: Fit) -> bool:

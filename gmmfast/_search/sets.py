@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.sources import row_weight
+from .._data.sources import fractional, row_weight
 from .._em import CovarianceModel, Fit, Objective, regulariser
 from .._em.estep import PLAIN, RowWise, Tiled
 from .._em.predictions import LABELS
-from .._kernels import Floor, MixtureRecord, Program, Sizes, StatsRecord, new, size_class, threads
+from .._kernels import Floor, MixtureRecord, Program, Sizes, new, size_class, threads
 from .._kernels.solver import batches
 from .._kernels.solver.criteria import CRITERIA
 from .._kernels.solver.lloyd import n_uniforms
@@ -27,10 +27,10 @@ class Sets(NamedTuple):
     weights: np.ndarray | None  # (N,)
     starts: np.ndarray  # (m + 1,)
 
-    def sums(self, values: np.ndarray) -> np.ndarray:
+    def sums(self, values: np.ndarray, add: np.ufunc = np.add) -> np.ndarray:
         """(m,), of a value for each row."""
         sums, is_filled = np.zeros(len(self.starts) - 1), np.diff(self.starts) > 0
-        sums[is_filled] = np.add.reduceat(values, self.starts[:-1][is_filled], dtype=float)
+        sums[is_filled] = add.reduceat(values, self.starts[:-1][is_filled], dtype=float)
         return sums
 
     def has_gaps(self) -> np.ndarray:
@@ -70,13 +70,12 @@ class Fits:
         room = task.sizes[-1]
         self.sizes, self.n_iter = np.zeros((2, m), np.int64)
         self.statuses = np.full(m, batches.EMPTY)
-        self.seen = np.zeros(m)
-        self.weights, self.log_weights, self.counts, self.shrinkage = np.zeros((4, m, room))
+        self.seen, self.optimisms = np.zeros((2, m))
+        self.weights, self.log_weights, self.shrinkage = np.zeros((3, m, room))
+        self.collapsed = np.zeros((m, room), np.int64)
         self.means = np.full((m, room, d), np.nan)
         self.floors = np.zeros((m, d))
-        self.covariances, self.factors, self.scatters = np.full(
-            (3, m, *self.layout.shape(room, d)), np.nan
-        )
+        self.covariances, self.factors = np.full((2, m, *self.layout.shape(room, d)), np.nan)
         self.log_likelihoods = np.full(m, np.nan)
         self.criteria = np.full((m, len(task.sizes)), np.nan)
 
@@ -85,8 +84,9 @@ class Fits:
             weights=self.weights, log_weights=self.log_weights, means=self.means
         )
         mixtures.set(covariances=self.covariances, factors=self.factors, shrinkage=self.shrinkage)
-        stats = StatsRecord(counts=self.counts, scatters=self.scatters)
-        stack = batches.Stack(sizes=self.sizes, mixtures=mixtures, stats=stats, **sets._asdict())
+        stack = batches.Stack(
+            sizes=self.sizes, mixtures=mixtures, collapsed=self.collapsed, **sets._asdict()
+        )
         return stack.set(room=self.task.sizes[-1], weighted=sets.weights is not None)
 
     def floor(self, values: np.ndarray) -> Floor:
@@ -103,22 +103,11 @@ class Fits:
         )
         weights, means, covariances, factors, logs = arrays
         total = float(self.log_likelihoods[i])
-        stats = Stats(layout, self.counts[i, used], means, self.scatters[i, used], total)
-        bounds = [total / float(self.seen[i])]
-        fit = Fit(
-            Mixture(
-                layout,
-                weights,
-                means,
-                covariances,
-                factors,
-                logs,
-                shrinkage=self.shrinkage[i, used],
-            ),
-            stats,
-            bounds,
-            self.statuses[i] == 0,
-        )
+        mixture = Mixture(layout, weights, means, covariances, factors, logs)
+        mixture = mixture._replace(shrinkage=self.shrinkage[i, used])
+        stats = Stats(layout, weights * self.seen[i], means, np.empty(0), total)
+        fit = Fit(mixture, stats, [total / float(self.seen[i])], self.statuses[i] == 0)
+        fit = fit._replace(collapsed=self.collapsed[i, used] > 0, optimism=float(self.optimisms[i]))
         return fit, Objective(self.task.covariance, self.floor(self.floors[i]))
 
 
@@ -154,6 +143,9 @@ def fit(given: Sets, task: Task, random: np.random.RandomState) -> Fits:
     fits.seen[:] = np.diff(sets.starts) if sets.weights is None else sets.sums(sets.weights)
     pairs = np.square(1 - np.isnan(sets.X).mean(1)) * (1 if sets.weights is None else sets.weights)
     observed = sets.sums(pairs) / np.maximum(fits.seen, 1e-300)
+    heaviest = np.zeros(len(observed))
+    if sets.weights is not None:
+        heaviest = sets.sums(fractional(sets.weights), np.maximum)
     stack, final = fits.stack(sets), Objective(task.covariance, fits.floor(np.zeros(d)))
     searched = final.searched(Floor(final.regulariser.floor, regulariser.ridge_for(d, False), True))
     for n, has_gaps, members in _batches(sets):
@@ -172,6 +164,7 @@ def fit(given: Sets, task: Task, random: np.random.RandomState) -> Fits:
         job.set(criterion=CRITERIA.index(task.criterion), reg_covar=task.reg_covar or 0.0)
         job.set(statuses=fits.statuses, n_iter=fits.n_iter, log_likelihoods=fits.log_likelihoods)
         job.set(criteria=fits.criteria, floors=fits.floors, observed=observed)
+        job.set(optimisms=fits.optimisms, heaviest=heaviest)
         threads.run(batches.fit_set, job, len(members), work)
     return fits
 

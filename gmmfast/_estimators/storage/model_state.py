@@ -23,6 +23,7 @@ class Memory(NamedTuple):
     typical: float = 1.0  # see `Survey`
     stream: Stream | None = None
     log_likelihood: float | None = None  # a sum, at the last E step of a fit that converged
+    optimism: float = 0.0  # per row, that the criteria leave out
 
 
 def _moments(stats: Stats) -> dict[str, np.ndarray]:
@@ -31,8 +32,9 @@ def _moments(stats: Stats) -> dict[str, np.ndarray]:
 
 def state_of(memory: Memory, mixture: Mixture | None) -> dict[str, Any]:
     """A stream needs its mixture."""
-    floor, typical, stream, total = memory
+    floor, typical, stream, total, optimism = memory
     state: dict[str, Any] = {"typical_weight": typical, "log_likelihood": total, "stream": None}
+    state["optimism"] = optimism
     state["regulariser"] = floor and {
         "floor": floor.floor,
         "ridge": floor.ridge,
@@ -77,7 +79,7 @@ def _warm_up(saved: dict[str, Any], layout: Layout, d: int) -> WarmUp:
 
 
 def memory_of(state: dict[str, Any], layout: Layout, size: int, d: int) -> Memory:
-    """For a model of this shape. Version 1 has no typical weight or likelihood."""
+    """For a model of this shape. Earlier versions lack some of the keys."""
     floor, stream = None, None
     typical = float(_amounts(state.get("typical_weight", 1.0), (), "typical_weight"))
     if given := state["regulariser"]:
@@ -90,4 +92,5 @@ def memory_of(state: dict[str, Any], layout: Layout, size: int, d: int) -> Memor
         stream = Stream(_stats(saved["stats"], layout, size, d), seen, floor, kept)
     if (total := state.get("log_likelihood")) is not None:
         total = float(parameters.array(total, (), "log_likelihood"))
-    return Memory(floor, typical, stream, total)
+    optimism = float(_amounts(state.get("optimism", 0.0), (), "optimism"))
+    return Memory(floor, typical, stream, total, optimism)

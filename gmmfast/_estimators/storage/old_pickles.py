@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._em import Objective
+from ..._kernels import Floor
+from ..._model import Stats
 from .attributes import Watch
 
 _NAMES = {
@@ -66,6 +69,19 @@ def _state(memory: Any, is_current: bool) -> dict[str, Any]:
     }
 
 
+def _collapsed(fits: dict[str, Any]) -> np.ndarray:
+    """Of `fit_many`'s sets, from the statistics that 0.2.0 kept in its place."""
+    task, found = fits["task"], np.zeros(fits["weights"].shape, bool)
+    covariance, layout = task[0], task[0].layout
+    for i in np.flatnonzero(sizes := fits["sizes"]):
+        stats = Stats(
+            layout, *(fits[name][i, : sizes[i]] for name in ("counts", "means", "scatters"))
+        )
+        floor = Floor(fits["floors"][i, : layout.width(fits["d"])])
+        found[i, : sizes[i]] = Objective(covariance, floor).collapsed(stats, np.inf)
+    return found
+
+
 def migrated(pickled: dict[str, Any]) -> dict[str, Any]:
     """What `Pickled._to_plain` would give."""
     plain = {k: v for k, v in pickled.items() if k not in ("_gmmfast_version", "_sklearn_version")}
@@ -78,7 +94,10 @@ def migrated(pickled: dict[str, Any]) -> dict[str, Any]:
     if "mixtures_" in plain:
         plain |= {"temperature_": 1.0, "doubt_": 0.0}
     if "_fits" in plain:
-        plain["_fits"] = vars(plain["_fits"]) | {"shrinkage": np.zeros(plain["weights_"].shape)}
+        plain["_fits"] = fits = vars(plain["_fits"])
+        plain["collapsed_"] = _collapsed(fits)
+        fits["shrinkage"] = np.zeros(plain["weights_"].shape)
+        fits |= {"collapsed": plain["collapsed_"].astype(int), "optimisms": 0 * fits["seen"]}
     if mixture := plain.pop("_mixture", None):
         (weights, means, covariances) = mixture[1:4]
         noise = mixture[10]

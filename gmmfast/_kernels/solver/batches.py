@@ -10,14 +10,16 @@ from ..threads.team import Team
 from ..vectors import copy, total
 from .accumulation import use_mixture
 from .candidates import RACE, RaceRecord, search
+from .collapse import find_collapsed
 from .criteria import ICL, criterion, has_rows, penalty
 from .iteration import CONVERGED, EXHAUSTED, SCORE, START, restart, take_step, tolerance
 from .lloyd import n_uniforms, reseed
 from .merges import label_rows
-from .model import LayoutRecord, MixtureRecord, StatsRecord, copy_stats, matrices
+from .model import LayoutRecord, MixtureRecord, copy_stats, matrices
 from .optimism import rank_once
 from .regularisation import ObjectiveRecord, Scratch, n_parameters
 from .scales import ColumnsRecord, Measurement, is_in_range, least_floor, measure
+from .shrinkage import heavy_rows
 
 STATUSES = "converged", "not converged", "empty", "too small", "constant", "failed"
 _CONVERGED, _NOT_CONVERGED, EMPTY, _TOO_SMALL, _CONSTANT, _FAILED = range(6)
@@ -33,7 +35,7 @@ class Stack(Record):
     room: int  # K
     sizes: Integers  # (m,): components, or zero
     mixtures: MixtureRecord  # whose arrays have a first axis of m
-    stats: StatsRecord  # likewise
+    collapsed: Integers  # (m, K)
 
 
 class Fitter(Record):
@@ -60,6 +62,7 @@ class Batch(Record):
     search: int = constant(lambda s: search.address())
     take_step: int = constant(lambda s: take_step.address())
     rank: int = constant(lambda s: rank_once.address())
+    find_collapsed: int = constant(lambda s: find_collapsed.address())
     sizes: Integers
     n_sizes: int
     criterion: int
@@ -68,7 +71,9 @@ class Batch(Record):
     uniforms: Doubles
     # For each of the m sets.
     observed: Doubles  # see `Survey`
+    heaviest: Doubles
     statuses: Integers
+    optimisms: Doubles  # that the criteria count
     n_iter: Integers
     log_likelihoods: Doubles
     criteria: Doubles  # (m, n_sizes)
@@ -98,17 +103,20 @@ def _status_of(columns: ColumnsRecord, d: int) -> int:
 
 
 @routine
-def _set_regulariser(job: Batch, fitter: Fitter, observed: float) -> None:
+def _set_regulariser(job: Batch, fitter: Fitter, i: int) -> None:
     columns, objective, race = fitter.columns, fitter.objective, fitter.race
     d, width = objective.layout.d, objective.layout.width
     for j in range(width):
         floor = columns.floors[j] if width == d else least_floor(columns.scales, columns.floors, d)
         objective.floor[j] = floor if objective.clamps else job.reg_covar
         race.objective.floor[j] = max(floor, objective.floor[j])
-    objective.information = race.objective.information = observed / columns.repeats
+    objective.information = race.objective.information = job.observed[i] / columns.repeats
+    objective.heavy = heavy_rows(job.heaviest[i], columns.repeats, columns.is_grid)
+    race.objective.heavy = objective.heavy
     if race.repair:
         copy(race.repair.objective.floor, race.objective.floor, width)
         race.repair.objective.information = objective.information
+        race.repair.objective.heavy = objective.heavy
 
 
 @routine
@@ -137,10 +145,19 @@ def _labelled_likelihood(race: RaceRecord) -> float:
 
 
 @routine
+def _has_collapsed(job: Batch, fitter: Fitter) -> int:
+    run, marks = fitter.race.run, fitter.scratch.is_collapsed
+    call(job.find_collapsed, fitter.objective, run.mixture, run.kept_stats)
+    found = 0
+    for k in range(run.mixture.size):
+        found = found or marks[k]
+    return found
+
+
+@routine
 def _store(stack: Stack, i: int, fitter: Fitter) -> None:
-    """The run's mixture and statistics, in the order of the means' first coordinate."""
+    """The run's mixture, in the order of the means' first coordinate."""
     mixture = fitter.race.run.mixture
-    stats = fitter.race.run.kept_stats
     layout = fitter.objective.layout
     out = stack.mixtures
     d = layout.d
@@ -153,14 +170,13 @@ def _store(stack: Stack, i: int, fitter: Fitter) -> None:
             if theirs < own or (theirs == own and other < k):
                 place += 1
         out.weights[place], out.log_weights[place] = mixture.weights[k], mixture.log_weights[k]
-        stack.stats.counts[place] = stats.counts[k]
         out.shrinkage[place] = mixture.shrinkage[k if layout.stride else 0]
+        stack.collapsed[place] = fitter.scratch.is_collapsed[k]
         copy(out.means + place * d, mixture.means + k * d, d)
         at = i * matrices(layout, stack.room) * cell + (place - i * stack.room) * layout.stride
         source = k * layout.stride
         copy(out.covariances + at, mixture.covariances + source, cell)
         copy(out.factors + at, mixture.factors + source, cell)
-        copy(stack.stats.scatters + at, stats.scatters + source, cell)
 
 
 @Kernel
@@ -179,7 +195,7 @@ def fit_set(job: Batch, item: int, worker: int) -> None:
     job.statuses[i] = _status_of(fitter.columns, d) if observations >= 2 else _TOO_SMALL
     if job.statuses[i] != _TOO_SMALL or observations < 2:
         return
-    _set_regulariser(job, fitter, job.observed[i])
+    _set_regulariser(job, fitter, i)
     copy(job.floors + i * d, objective.floor, objective.layout.width)
     for column in range(job.n_sizes):
         size = job.sizes[column]
@@ -194,12 +210,15 @@ def fit_set(job: Batch, item: int, worker: int) -> None:
         call(job.take_step, run, SCORE)
         scored = _labelled_likelihood(race) if job.criterion == ICL else run.stats.log_likelihood
         value = criterion(job.criterion, scored, rows.weight, count)
-        job.criteria[i * job.n_sizes + column] = value
         call(job.rank, race.ranking, run.mixture, run.kept_stats)
-        value += penalty(race.ranking.optimism, rows.weight, count, d)
+        optimism = max(race.ranking.optimism, 0.0)
+        counted = optimism if _has_collapsed(job, fitter) and objective.clamps else 0.0
+        job.criteria[i * job.n_sizes + column] = value + 2 * counted
+        value += penalty(optimism, rows.weight, count, d)
         if value < best or not job.stack.sizes[i]:
             best = value
             job.log_likelihoods[i] = run.stats.log_likelihood
+            job.optimisms[i] = counted
             job.n_iter[i] = run.n_iter
             job.statuses[i] = _CONVERGED if run.status == CONVERGED else _NOT_CONVERGED
             _store(job.stack, i, fitter)

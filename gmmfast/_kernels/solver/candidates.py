@@ -37,7 +37,8 @@ SETTLING_STEPS = 20  # for a leader, before it is compared: without, units_tied 
 MOST_REPAIRS = 8  # with 1, grid goes from 0 to 3.4; with none, uneven goes from 0 to 221
 CLOSE_NATS = 5.0  # on a sample. Without the play-off on all rows, plateau goes from 0 to 1.8
 SETTLING_TOLERANCE = 1e-3  # per row: scikit-learn's
-_TEMPERING = 10  # times all the rows, borrowed. Without `_temper`, wine goes from 2 to 32
+# Without `_temper`, wine goes from 0 to 32; with 6 steps, to 2.
+_TEMPERING, _TEMPERED_STEPS = 10, 10  # the first is times all the rows, borrowed
 _FINEST = 1e-4  # per row: a sample's noise, on a model of ten parameters
 # See `_is_clean`. Without it, separated clusters take 1.5 times as long at 600 x 5, twice at
 # 20,000 x 32, 4 times at 20,000 x 128, and 3 times in `fit_many`.
@@ -137,7 +138,7 @@ def _temper(job: RaceRecord) -> None:
     objective.plentiful = math.inf
     objective.from_pooled = _TEMPERING * job.rows.weight
     if start_from(run, job.trial.start):
-        restart(run, 0, SETTLING_TOLERANCE, job.trial_steps)
+        restart(run, 1, SETTLING_TOLERANCE, _TEMPERED_STEPS)
         iterate(run)
         if run.n_iter:
             copy_stats(objective.layout, job.trial.start, run.kept_stats)
@@ -220,11 +221,10 @@ def _repair(job: RaceRecord) -> int:
         accumulate(job.run.estep, layout, best.mixture, own, repair.halves)
     else:
         copy_stats(layout, repair.halves, best.stats)
-    if job.ranking.is_sample:
-        label_rows(job.top_two, layout, best.mixture, job.ranking)
-    else:
+    label_rows(job.top_two, layout, best.mixture, job.ranking)
+    if not job.ranking.is_sample:
         total_optimism(job.ranking, best.mixture, best.stats)  # it counts the rows
-    if not split_and_merge(repair, job.ranking.rows):
+    if not split_and_merge(repair, layout, best.mixture, job.ranking.rows):
         return 0
     narrow_stats(layout, job.trial.start, own, repair.halves)
     _try(job)
@@ -294,7 +294,8 @@ def race(job: RaceRecord) -> None:
             break
     if job.best.adjusted == -math.inf:
         return
-    for _ in range(0 if is_clean or not job.repair else min(job.repairs, job.size // 2)):
+    misplaced = job.size if job.best.mixture.noise else job.size - 1  # at most
+    for _ in range(0 if is_clean or not job.repair else min(job.repairs, misplaced)):
         if not _repair(job):
             break
     _go_on(job, job.best, job.final_steps, job.final_tol)

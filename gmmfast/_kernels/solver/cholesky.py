@@ -17,6 +17,7 @@ from ..threads.team import Team, for_each
 from ..vectors import put, scale
 from .sizes import Sizes
 
+FLAT = 0.9  # of a variance, that the floor has added
 _SHARED_FROM = 20_000  # elements that a block reads, from which threads share a single matrix
 
 
@@ -27,6 +28,8 @@ class Update(Record):
     floor: Doubles  # (d,)
     errors: Doubles  # (d,): over the root of the count, a further floor, if it `has_errors`
     has_errors: int
+    coarse: Doubles = array("K", "d")  # if it `has_coarse`: the floor of what is not flat
+    has_coarse: int
     ridge: float
     clamps: int  # 0 adds the floor; 1 adds only what a column's conditional variance lacks of it
     d: int = constant()
@@ -39,12 +42,11 @@ class Update(Record):
 
 
 @routine
-def _floor_of(job: Update, k: int, j: int) -> float:
-    return (
-        max(job.floor[j], job.errors[j] / math.sqrt(job.counts[k]))
-        if job.has_errors
-        else job.floor[j]
-    )
+def _floor_of(job: Update, k: int, j: int, variance: float) -> float:
+    floor = job.floor[j]
+    if job.has_coarse and variance > (1 - FLAT) * floor:
+        floor = max(floor, job.coarse[k * job.d + j])
+    return max(floor, job.errors[j] / math.sqrt(job.counts[k])) if job.has_errors else floor
 
 
 @routine
@@ -85,7 +87,7 @@ def _eliminate(job: Update, k: int, first: int, stop: int) -> None:
         for p in range(first, i):
             add_multiple(row, R + p * d + i, -R[p * d + i], d - i)
         variance = scatter[i * (d + 1)] * each
-        floor = _floor_of(job, k, i)
+        floor = _floor_of(job, k, i, row[0])
         # An extrapolated scatter can be indefinite. That must not eat into the floor.
         counted = row[0] if job.clamps else min(row[0] + 1e-13 * variance, 0.0)
         added[i] = max(floor - counted, variance * job.ridge) if floor > 0 else 0.0
@@ -144,7 +146,9 @@ def _update_variances(job: Update, k: int) -> None:
     for j in range(job.d):
         at = k * job.d + j
         variance = job.scatters[at] / job.counts[k]
-        job.added[at] = added = max(_floor_of(job, k, j) - (variance if job.clamps else 0.0), 0.0)
+        job.added[at] = added = max(
+            _floor_of(job, k, j, variance) - (variance if job.clamps else 0.0), 0.0
+        )
         job.covariances[at] = variance = variance + added
         job.factors[at] = 1 / math.sqrt(variance)
         floored += added / variance

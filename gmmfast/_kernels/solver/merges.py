@@ -17,8 +17,8 @@ from ..vectors import SumsByKey, add, clear, copy, largest, put, scale, tally
 from .accumulation import use_mixture
 from .algebra import add_outer, log_det, misfit
 from .model import LEAST_SHARE, LayoutRecord, MixtureRecord, StatsRecord, copy_component
-from .optimism import Ranking, optimism
-from .regularisation import factorise_one
+from .optimism import Ranking, grid_gain, optimism
+from .regularisation import factorise_one, use_floor, use_resolution
 from .shrinkage import pool, shrink_one
 from .sizes import Sizes
 
@@ -99,14 +99,17 @@ def _worth(job: Merger, stats: StatsRecord, k: int, rows: float) -> float:
     objective, count = job.ranking.objective, max(stats.counts[k], LEAST_SHARE)
     scatter = stats.scatters + k * objective.layout.cell
     shrinkage = shrink_one(objective, scatter, count, job.shrunk, 0) if job.borrows else 0.0
+    mean = stats.means + k * objective.layout.d
+    use_floor(objective, 1)
+    use_resolution(objective, mean, 1)
     floored = factorise_one(objective, job.shrunk if job.borrows else scatter, count, job.factor)
     if shrinkage:
         loss = misfit(objective.layout, job.factor, scatter, count)
     else:
         loss = log_det(objective.layout, job.factor) - floored
-    return count * (math.log(count) - loss / 2) - optimism(
-        job.ranking, job.factor, scatter, count, rows, shrinkage
-    )
+    gain = grid_gain(objective, job.factor, scatter, count, mean)
+    nats = count * (math.log(count) - loss / 2 - gain)
+    return nats - optimism(job.ranking, count, rows, shrinkage)
 
 
 @routine
@@ -134,7 +137,7 @@ def _start(job: Merger, mixture: MixtureRecord, stats: StatsRecord) -> None:
     rows, layout = top_two.sweep.rows, ranking.objective.layout
     label_rows(top_two, layout, mixture, ranking)
     if not ranking.is_sample:
-        scale(ranking.rows, stats.counts, 1 / ranking.columns.repeats, stats.size)
+        scale(ranking.rows, stats.counts, 1 / ranking.objective.columns.repeats, stats.size)
     clear(job.by_rows)
     for i in range(rows.n):
         weight = rows.weights[i] if rows.weighted else 1.0

@@ -8,7 +8,7 @@ from ..threads.team import Team, for_each
 from ..vectors import LONG, add, copy, largest, put, scale, total
 from .algebra import misfit
 from .model import LEAST_SHARE, MixtureRecord, StatsRecord, copy_mixture, count_behind, matrices
-from .regularisation import ObjectiveRecord, factorise, use_floor
+from .regularisation import ObjectiveRecord, factorise, use_floor, use_resolution
 from .shrinkage import most_tried, pool, shrink, widen
 from .sizes import Sizes
 
@@ -28,6 +28,7 @@ def _factorise(
     layout, scratch, scatters = objective.layout, objective.scratch, stats.scatters
     size, cell = matrices(layout, stats.size), layout.cell
     use_floor(objective, 1)
+    use_resolution(objective, stats.means, size)
     if scratch.borrows:
         shrink(objective, stats, out)
         scatters = out.covariances

@@ -11,18 +11,15 @@ import math
 from ..compiler import Doubles, Kernel, Record, routine
 from ..compiler.workspace import array, shared
 from ..threads.team import Team
-from ..vectors import inner, scale, total
+from ..vectors import inner, largest, scale, total
 from .model import LEAST_SHARE, MixtureRecord, StatsRecord
 from .regularisation import VARIABLE, ObjectiveRecord
-from .scales import ColumnsRecord
-
-_NARROW = 0.3  # see `_grid_gain`
+from .scales import RESOLVED, least_variance_at, width_at
 
 
 class Ranking(Record):
     team: Team = shared()
     objective: ObjectiveRecord = shared()  # whose regulariser clamps
-    columns: ColumnsRecord = shared()
     is_sample: int
     draws: Doubles  # (n,): the observations in each row, if they are a sample
     rows: Doubles = array("K")  # independent observations, where counts include repeats and weights
@@ -30,19 +27,21 @@ class Ranking(Record):
 
 
 @routine
-def _grid_gain(ranking: Ranking, factor: Doubles, scatter: Doubles, count: float) -> float:
-    """Log-likelihood per row that a component gains by being narrow on a grid, over the probability
-    of the recorded values.
+def grid_gain(
+    objective: ObjectiveRecord, factor: Doubles, scatter: Doubles, count: float, mean: Doubles
+) -> float:
+    """Log-likelihood per row that a component gains by being narrow on repeated values, over the
+    probability of the intervals that they stand for.
 
-    In steps, let a column's variance given the earlier columns be s in the fit and v in the rows.
-    The mean log density is -(log(2 pi s) + v / s) / 2. But values on a grid have the entropy of
-    the shares (v / 2, 1 - v, v / 2). From s = 0.3 up the two agree to 0.002.
+    In widths of the one at its mean, let a column's variance given the earlier columns be s in the
+    fit and v in the rows. The mean log density is -(log(2 pi s) + v / s) / 2. But values on a grid
+    have the entropy of the shares (v / 2, 1 - v, v / 2). From s = 0.3 up the two agree to 0.002.
     """
-    layout, column, gain = ranking.objective.layout, ranking.objective.scratch.vector, 0.0
+    layout, column, gain = objective.layout, objective.scratch.vector, 0.0
     for j in range(layout.d):
         at = j * layout.column_step
-        narrowness = min(factor[at] * ranking.columns.steps[j], 1e150)
-        if narrowness * narrowness * _NARROW > 1 and not layout.team.is_stopped:
+        narrowness = min(factor[at] * width_at(objective.columns, j, mean[j]), 1e150)
+        if narrowness * RESOLVED > 1 and not layout.team.is_stopped:
             ratio, fitted = factor[at] * scatter[at] * factor[at], 1 / (narrowness * narrowness)
             if layout.is_square:
                 ratio = 0.0
@@ -53,7 +52,10 @@ def _grid_gain(ranking: Ranking, factor: Doubles, scatter: Doubles, count: float
             ratio = min(max(ratio / count, 0.0), 1.0)
             v = max(fitted * ratio, 1e-300)
             entropy = -(1 - v) * math.log(1 - v) - v * math.log(v / 2)
-            gain += max(entropy - (math.log(2 * math.pi * fitted) + ratio) / 2, 0.0)
+            # Nor does it count for more than it would with the least sd that the values can show.
+            least = least_variance_at(objective.columns, j, mean[j]) * factor[at] * factor[at]
+            excess = entropy - (math.log(2 * math.pi * fitted) + ratio) / 2
+            gain += max(excess, math.log(max(least, 1.0)) / 2)
     return gain
 
 
@@ -79,38 +81,37 @@ def _shortfall(objective: ObjectiveRecord, rows: float) -> float:
 
 
 @routine
-def optimism(
-    ranking: Ranking, factor: Doubles, scatter: Doubles, count: float, rows: float, shrinkage: float
-) -> float:
-    """Nats, of a component with its own covariance. With many rows it has none: its gain of half a
+def optimism(ranking: Ranking, count: float, rows: float, shrinkage: float) -> float:
+    """Nats, from the few rows of a covariance of its own. With many it has none: its gain of half a
     nat a parameter is the same in every fit of its size, and a criterion's penalty covers it. The
     rows that it has borrowed count as its own."""
     objective, d = ranking.objective, ranking.objective.layout.d
     count = max(count, LEAST_SHARE)
-    behind = (rows if ranking.is_sample else count) / max(1 - shrinkage, 1e-9)
-    per_row = _grid_gain(ranking, factor, scatter, count) + _shortfall(objective, behind) / 2
+    per_row = _shortfall(objective, rows / max(1 - shrinkage, 1e-9)) / 2
     usual = d * (_lost_rows(objective, 0) + _lost_rows(objective, d - 1)) / 4
-    return count * per_row + usual * ((count / max(rows, 1.0) if ranking.is_sample else 0.0) - 1)
+    weight = count / max(rows, 1.0)  # of a row
+    return count * per_row + usual * (weight - 1 if ranking.is_sample else -max(weight, 1.0))
 
 
 @routine
 def total_optimism(ranking: Ranking, mixture: MixtureRecord, stats: StatsRecord) -> float:
     """In all. Unless it `is_sample`, this counts the rows itself."""
-    layout, rows = ranking.objective.layout, ranking.rows
+    objective, layout, rows = ranking.objective, ranking.objective.layout, ranking.rows
     nats = 0.0
     if not ranking.is_sample:
-        scale(rows, stats.counts, 1 / ranking.columns.repeats, stats.size)
+        scale(rows, stats.counts, 1 / objective.columns.repeats, stats.size)
     for k in range(stats.size):
         count, at = stats.counts[k], k * layout.cell
         if layout.is_shared:
             nats += layout.d * count / max(rows[k], 1.0) if ranking.is_sample else 0.0
             continue
-        nats += optimism(
-            ranking, mixture.factors + at, stats.scatters + at, count, rows[k], mixture.shrinkage[k]
-        )
+        nats += optimism(ranking, count, rows[k], mixture.shrinkage[k])
+        mean, least = stats.means + k * layout.d, max(count, LEAST_SHARE)
+        nats += count * grid_gain(objective, mixture.factors + at, stats.scatters + at, least, mean)
     if layout.is_shared:
         weight = total(stats.counts, stats.size)
-        nats += weight * _grid_gain(ranking, mixture.factors, stats.scatters, weight)
+        mean = stats.means + largest(stats.counts, stats.size) * layout.d
+        nats += weight * grid_gain(objective, mixture.factors, stats.scatters, weight, mean)
     return nats
 
 

@@ -33,7 +33,7 @@ def _prior_rows(objective: ObjectiveRecord, size: int) -> float:
 
 
 @routine
-def _is_given(options: OptionsRecord, values: Doubles, at: int) -> int:
+def is_given(options: OptionsRecord, values: Doubles, at: int) -> int:
     return options.is_fixed and values[at] == values[at]
 
 
@@ -57,21 +57,21 @@ def before(objective: ObjectiveRecord, stats: StatsRecord) -> None:
     for k in range(size):
         count, own, mean = stats.counts[k], stats.means + k * d, out.means + k * d
         scatter = out.scatters + k * layout.stride
-        if _is_given(options, options.means, k * d):
+        if is_given(options, options.means, k * d):
             copy(mean, options.means + k * d, d)
         elif options.dof:
             for j in range(d):
                 mean[j] += (options.mean[j] - own[j]) * (
                     options.shrinkage / (options.shrinkage + count)
                 )
-        if options.dof or _is_given(options, options.means, k * d):
+        if options.dof or is_given(options, options.means, k * d):
             _add_gap(objective, scatter, own, mean, count)
         if options.dof:
             _add_gap(objective, scatter, options.mean, mean, options.shrinkage)
             add(scatter, options.scale, _share(objective, size) * layout.width / d, cell)
             out.counts[k] += _prior_rows(objective, size)
     for k in range(matrices(layout, size)):  # so that one which `after` replaces cannot fail
-        if _is_given(options, options.covariances, k * cell):
+        if is_given(options, options.covariances, k * cell):
             out.counts[k] = max(
                 out.counts[k], float(objective.rows_needed + (size if layout.is_shared else 0))
             )
@@ -90,18 +90,18 @@ def after(objective: ObjectiveRecord, stats: StatsRecord, out: MixtureRecord) ->
     free = noise
     for k in range(size):
         out.weights[k] = max(even if options.has_equal_weights else stats.counts[k], least)
-        if _is_given(options, options.weights, k):
+        if is_given(options, options.weights, k):
             left -= options.weights[k]
         else:
             free += out.weights[k]
     for k in range(size):
-        is_given = _is_given(options, options.weights, k)
-        out.weights[k] = options.weights[k] if is_given else out.weights[k] / free * left
+        is_fixed = is_given(options, options.weights, k)
+        out.weights[k] = options.weights[k] if is_fixed else out.weights[k] / free * left
         out.log_weights[k] = math.log(out.weights[k])
     out.noise = noise / free * left if noise else 0.0
     out.log_widths = options.log_widths
     for at in range(0, matrices(layout, size) * layout.cell, layout.cell):
-        if _is_given(options, options.covariances, at):
+        if is_given(options, options.covariances, at):
             copy(out.covariances + at, options.covariances + at, layout.cell)
             copy(out.factors + at, options.factors + at, layout.cell)
             out.shrinkage[at // layout.cell] = 0.0

@@ -1,11 +1,14 @@
 """An objective's compiled form, and its floor. `shrinkage` is the regulariser's other part."""
 
+import math
+
 from ..compiler import Doubles, Integers, Record, call, routine
 from ..compiler.workspace import array, constant, part, shared
 from ..threads.team import Team
 from .cholesky import Update
 from .model import LayoutRecord, MixtureRecord, StatsRecord
 from .rotations import Rotation
+from .scales import ColumnsRecord, least_variance_at
 
 IDENTITY, EQUAL, VARIABLE = range(3)  # the letters of a covariance model's name
 
@@ -29,6 +32,7 @@ class Scratch(Record):
     regularised: Doubles = array(lambda s: s.model.is_constrained, "K", "cell", is_zeroed=False)
     covariance: Doubles = array("cell", is_zeroed=False)
     factor: Doubles = array("cell", is_zeroed=False)
+    is_collapsed: Integers = array("K")
     weight: float  # of all the components
     # What `shrinkage.pool` finds.
     borrows: int  # any component
@@ -77,6 +81,7 @@ class ObjectiveRecord(Record):
     team: Team = shared()
     layout: LayoutRecord = part()
     scratch: Scratch = shared()
+    columns: ColumnsRecord = shared()
     volume: int = constant(lambda s: "IEV".index(s.model.name[0]))
     shape: int = constant(lambda s: "IEV".index(s.model.name[1]))
     axes: int = constant(lambda s: "IEV".index(s.model.name[2]))
@@ -90,6 +95,7 @@ class ObjectiveRecord(Record):
     errors: Doubles = array(lambda s: s.layout.width(s.d))  # see `Update`
     has_errors: int
     information: float  # the rows that a weight of one is worth
+    heavy: float  # rows of a component that may all be one heavy row
     plentiful: float  # rows, from which a component borrows none
     pooled_plentiful: float
     is_tuned: int  # otherwise each level borrows d rows
@@ -147,15 +153,26 @@ def use_floor(objective: ObjectiveRecord, is_used: int) -> None:
     job.clamps = objective.clamps
     job.errors = objective.errors
     job.has_errors = is_used and objective.has_errors
+    job.has_coarse = 0
+
+
+@routine
+def use_resolution(objective: ObjectiveRecord, means: Doubles, size: int) -> None:
+    """After `use_floor`, for the covariances of components that have these means."""
+    job, d = objective.scratch.update, objective.layout.d
+    job.has_coarse = objective.clamps and objective.layout.width == d
+    for k in range(size if job.has_coarse else 0):
+        for j in range(d):
+            place = math.inf if objective.layout.is_shared else means[k * d + j]
+            job.coarse[k * d + j] = least_variance_at(objective.columns, j, place)
 
 
 @routine
 def factorise_one(
     objective: ObjectiveRecord, scatter: Doubles, count: float, factor: Doubles
 ) -> float:
-    """With the floor. Returns trace(precision @ what was added)."""
+    """After `use_floor`. Returns trace(precision @ what was added)."""
     scratch = objective.scratch
     scratch.vector[0] = count
-    use_floor(objective, 1)
     factorise(objective, scatter, scratch.vector, 1, scratch.covariance, factor)
     return scratch.update.floored[0]

@@ -1,15 +1,16 @@
 """Split every component, let EM settle, and merge back to K.
 
 A component over two clusters stays split, and two on one cluster are merged, as many at once as
-there are.
+there are. A dense clump gets a component too.
 """
 
 from ..compiler import Doubles, Integers, Record, routine
 from ..compiler.workspace import array, part
 from .accumulation import accumulate
+from .clumps import Scan, add_clump
 from .iteration import Run, iterate, restart, start_from
 from .merges import Merger, merge_down
-from .model import StatsRecord
+from .model import LayoutRecord, MixtureRecord, StatsRecord
 from .regularisation import ObjectiveRecord
 from .splits import Splitter, split, use_typical_precision
 
@@ -17,19 +18,20 @@ _GROWN_STEPS = 6  # with 4, one fit in two misses a cluster of a 10 x 10 grid
 
 
 class Repair(Record):
-    """Its sizes are for 2 K components, each with its own covariance."""
+    """Its sizes are for 2 K + 1 components, each with its own covariance."""
 
     objective: ObjectiveRecord = part()
     run: Run = part(lambda s: s._replace(is_accelerated=False))
     splitter: Splitter = part()
     merger: Merger = part()
+    scan: Scan = part()
     halves: StatsRecord = part()
     parents: Integers = array("K")
 
 
 @routine
-def _grow(job: Repair, rows: Doubles) -> int:
-    """Split `job.halves`, and run EM from them. Returns whether any had rows enough to be split."""
+def _grow(job: Repair, layout: LayoutRecord, mixture: MixtureRecord, rows: Doubles) -> int:
+    """Split `job.halves`, and run EM from them. Returns whether there was anything to split."""
     run, stats, objective = job.run, job.halves, job.objective
     size = stats.size
     if not start_from(run, stats):
@@ -40,6 +42,8 @@ def _grow(job: Repair, rows: Doubles) -> int:
         if rows[k] >= 2 * (objective.rows_needed + 1):
             job.parents[stats.size] = k
             split(job.splitter, run.mixture, stats, k)
+    last = stats.size
+    job.parents[last] = add_clump(job.scan, layout, mixture, stats)
     if stats.size == size or not start_from(run, stats):
         return 0
     restart(run, 0, 0.0, _GROWN_STEPS)
@@ -48,12 +52,12 @@ def _grow(job: Repair, rows: Doubles) -> int:
 
 
 @routine
-def split_and_merge(job: Repair, rows: Doubles) -> int:
-    """Of `job.halves`, whose components have these numbers of observations, in place. Returns
-    whether the merges did more than undo the splits."""
+def split_and_merge(job: Repair, model: LayoutRecord, mixture: MixtureRecord, rows: Doubles) -> int:
+    """Of `job.halves`, in place. They are the statistics of a mixture that has labelled the rows,
+    with these numbers of observations. Returns whether the merges did more than undo the splits."""
     stats, layout = job.halves, job.objective.layout
     wanted = stats.size
-    if not _grow(job, rows):
+    if not _grow(job, model, mixture, rows):
         return 0
     size = stats.size
     accumulate(job.run.estep, layout, job.run.mixture, layout, stats)

@@ -7,7 +7,7 @@ from ..compiler.simd import bits_of, wrapped
 from ..compiler.workspace import array, constant, part, shared
 from ..passes.tiles import RowsRecord
 from ..threads.team import Team, for_each
-from ..vectors import SumsByKey, clear, largest, mixed, ranked, tally
+from ..vectors import SumsByKey, clear, largest, mixed, put, ranked, tally
 
 _WINDOW, _RUN = 4, 8  # distinct values in a typical spacing, and in the closest
 _LEAST_WINDOWS = 16  # with fewer, one gap between clusters would fall in too many of them
@@ -20,6 +20,17 @@ _REPEATS_PERCENTILE = 95
 GRID_FLOOR = 1 / 50
 # Of the square of a column's finest scale, for collinear columns: seven digits above rounding.
 _RELATIVE_FLOOR = 1e-9
+# Of a value's spacing: the least sd that a component on several values can show. EM takes a
+# narrower one down to a single value, as it does with log counts that are 90% zeros. From this sd
+# up, the density at the points of a grid sums to one within 0.5%.
+RESOLVED = 0.55
+# Values of a column that lie farthest from their neighbours, such as a detector's limit, a mass of
+# zeros, or the smallest counts on a log scale. Each has these three numbers.
+N_HEAPS = 8
+_VALUE, _WIDTH, _SPACING = range(3)
+_MOST_LOPSIDED = 1.5  # times the nearer neighbour's distance: the widest interval of a value
+_MOST_STRETCHED = 2  # times the spacing of its neighbours. Beyond that, a gap is no resolution
+_EVEN = 1.001  # the ratio of two spacings of one grid, after rounding to float32
 SMALLEST, LARGEST = 1e-140, 1e140  # scales whose squares, and floors, float64 holds
 
 
@@ -29,6 +40,8 @@ class ColumnsRecord(Record):
     steps: Doubles = array("d")
     floors: Doubles = array("d")
     repeats: float
+    is_grid: int
+    heaps: Doubles = array("d", N_HEAPS, 3)
 
 
 class Measurement(Record):
@@ -69,6 +82,72 @@ def is_in_range(scale: float) -> int:
 
 
 @routine
+def _gap(values: Doubles, count: int, i: int) -> float:
+    """After value i. Past either end, it is the nearest gap again."""
+    first = min(max(i, 0), count - 2)
+    return values[first + 1] - values[first]
+
+
+@routine
+def _find_heaps(heaps: Doubles, values: Doubles, count: int) -> None:
+    """Among distinct values in order. Each stands for the interval that is nearer to it than to
+    its neighbours."""
+    most = math.sqrt(GRID_FLOOR) / RESOLVED * (values[count - 1] - values[0])
+    narrowest = 0
+    for i in range(count):
+        before, after = _gap(values, count, i - 1), _gap(values, count, i)
+        width = min((before + after) / 2, _MOST_LOPSIDED * min(before, after), LARGEST)
+        heap = heaps + 3 * narrowest
+        if width > heap[_WIDTH]:
+            earlier = _gap(values, count, i - 2) if i > 1 else 0.0
+            later = _gap(values, count, i + 1) if i < count - 2 else 0.0
+            heap[_VALUE] = values[i]
+            heap[_WIDTH] = width
+            heap[_SPACING] = min(width, _MOST_STRETCHED * max(earlier, later), most)
+            for other in range(N_HEAPS):
+                if heaps[3 * other + _WIDTH] < heaps[3 * narrowest + _WIDTH]:
+                    narrowest = other
+
+
+@routine
+def _keep_spacings(rows: RowsRecord, j: int, heaps: Doubles, step: float) -> None:
+    """Only where the neighbours are repeated too. Otherwise the column is continuous there."""
+    for at in range(0, 3 * N_HEAPS, 3):
+        heap, near = heaps + at, 0.0
+        for i in range(rows.n if heap[_SPACING] > _EVEN * step else 0):
+            distance = abs(rows.X[i * rows.row_stride + j * rows.column_stride] - heap[_VALUE])
+            if step / 2 < distance < _EVEN * heap[_WIDTH]:
+                near += rows.weights[i] if rows.weighted else 1.0
+        heap[_SPACING] = heap[_SPACING] if near > 2 else 0.0
+
+
+@routine
+def _of_heap(columns: ColumnsRecord, j: int, value: float, field: int) -> float:
+    """Of the one whose interval holds this value; or zero."""
+    for at in range(3 * N_HEAPS * j, 3 * N_HEAPS * (j + 1), 3):
+        heap = columns.heaps + at
+        if 2 * abs(value - heap[_VALUE]) < heap[_WIDTH]:
+            return heap[field]
+    return 0.0
+
+
+@routine
+def width_at(columns: ColumnsRecord, j: int, value: float) -> float:
+    """Of the interval that a value recorded there stands for. Zero if none of them repeats."""
+    return max(_of_heap(columns, j, value, _WIDTH), columns.steps[j]) if columns.steps[j] else 0.0
+
+
+@routine
+def least_variance_at(columns: ColumnsRecord, j: int, value: float) -> float:
+    """Of a component there, unless it lies on a single value. For a flag, it is the usual floor."""
+    if not columns.steps[j]:
+        return 0.0
+    least = min(RESOLVED * columns.steps[j], math.sqrt(GRID_FLOOR) * _SDS * columns.scales[j])
+    least = max(RESOLVED * _of_heap(columns, j, value, _SPACING), least)
+    return least * least
+
+
+@routine
 def _measure_column(job: Measurement, j: int) -> None:
     """Distinct values are those that differ by more than floating-point error.
 
@@ -93,7 +172,11 @@ def _measure_column(job: Measurement, j: int) -> None:
     out.scales[j] = 0.0
     out.steps[j] = 0.0
     out.floors[j] = guessed_floor(middle)
+    put(out.heaps + 3 * N_HEAPS * j, 0.0, 3 * N_HEAPS)
     if count > 1:
+        if count < observed or job.is_repeated:
+            _find_heaps(out.heaps + 3 * N_HEAPS * j, values, count)
+            _keep_spacings(job.rows, j, out.heaps + 3 * N_HEAPS * j, step)
         window = _WINDOW if count > _LEAST_WINDOWS * _WINDOW else 1
         run = min(_RUN, count - 1)
         for i in range(count - run):
@@ -123,7 +206,9 @@ def measure(job: Measurement) -> None:
     # A column whose values fill its grid repeats them by rounding. One with room between them
     # repeats them only where whole rows were counted several times.
     out.repeats = 1.0
-    if 0 < 2 * out.steps[richest] * (job.counts[richest] - 1) < _SDS * out.scales[richest]:
+    filled = 2 * out.steps[richest] * (job.counts[richest] - 1)
+    out.is_grid = filled >= _SDS * out.scales[richest]
+    if filled and not out.is_grid:
         clear(table)
         for i in range(rows.n):
             key = 0

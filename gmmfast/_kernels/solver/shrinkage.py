@@ -34,14 +34,26 @@ _LEAST_SPREAD = 1e-3  # of the variances, below which they are all but pooled
 @routine
 def _need(rows: float, plentiful: float) -> float:
     """How far shrinkage applies: in full up to half of `plentiful`, and not at all from that."""
-    return min(2 - 2 * rows / plentiful, 1.0) if rows < plentiful else 0.0
+    return min(2 - 2 * rows / plentiful, 1.0) if max(rows, 0.0) < plentiful else 0.0
+
+
+@routine
+def heavy_rows(heaviest: float, repeats: float, is_grid: int) -> float:
+    """That a component must have before any count, where weights are no numbers of repeats: one or
+    two heavy rows tell nothing of a spread. On a full grid they are a histogram's, and do."""
+    return 0.0 if is_grid else 2 * max(heaviest / repeats - 1, 0.0)
+
+
+@routine
+def _rows(objective: ObjectiveRecord, count: float) -> float:
+    return count * objective.information - objective.heavy
 
 
 @routine
 def _degrees(objective: ObjectiveRecord, count: float) -> float:
     """Of a component's scatter: its mean uses up a row. A search leaves that to its ranking, which
     knows the rows of a sample."""
-    return max(count * objective.information - objective.is_tuned, 0.0)
+    return max(_rows(objective, count) - objective.is_tuned, 0.0)
 
 
 @routine
@@ -86,6 +98,7 @@ def _pooled_loss(objective: ObjectiveRecord, borrowed: float) -> float:
     kept = scratch.degrees / (scratch.degrees + borrowed)
     _towards_diagonal(objective, scratch.covariance, kept)
     scale(scratch.covariance, scratch.covariance, scratch.degrees, objective.layout.cell)
+    use_floor(objective, 1)
     factorise_one(objective, scratch.covariance, scratch.degrees, scratch.factor)
     distance = trace(objective.layout, scratch.factor, scratch.pooled)
     return _loss(
@@ -165,7 +178,7 @@ def shrink_one(
     width, scales = layout.width, scratch.scales + slot * layout.width
     degrees = scratch.degrees if layout.is_shared else _degrees(objective, count)
     scratch.needs[slot] = need = max(
-        _need(count * objective.information, objective.plentiful), scratch.pooled_need
+        _need(_rows(objective, count), objective.plentiful), scratch.pooled_need
     )
     if not need:
         copy(out, scatter, layout.cell)
@@ -284,7 +297,7 @@ def _choose_tried(objective: ObjectiveRecord, stats: StatsRecord) -> None:
     """Evenly among the components that borrow, and have rows to leave out."""
     scratch, count = objective.scratch, 0
     for k in range(stats.size):
-        rows = stats.counts[k] * objective.information
+        rows = _rows(objective, stats.counts[k])
         if rows >= 2 and max(_need(rows, objective.plentiful), scratch.pooled_need):
             scratch.tried[count] = k
             count += 1
@@ -304,7 +317,7 @@ def pool(objective: ObjectiveRecord, stats: StatsRecord, room: MixtureRecord, ch
     scratch.degrees = _all_degrees(objective, stats)
     scratch.pooled_need = need = _need(scratch.degrees + 1, objective.pooled_plentiful)
     for k in range(stats.size if scratch.n_matrices > 1 else 0):
-        need = max(need, _need(stats.counts[k] * objective.information, objective.plentiful))
+        need = max(need, _need(_rows(objective, stats.counts[k]), objective.plentiful))
     if not need:
         return 0
     put(scratch.pooled, 0.0, layout.cell)

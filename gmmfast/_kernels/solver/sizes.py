@@ -50,7 +50,8 @@ class Sizes(NamedTuple):
 
     @property
     def doubled(self) -> "Sizes":
-        return self._replace(K=2 * self.K)
+        """For a repair: two halves of each component, and a clump."""
+        return self._replace(K=2 * self.K + 1)
 
     @property
     def unconstrained(self) -> "Sizes":
