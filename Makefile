@@ -6,7 +6,7 @@ BASE ?= $(shell cat .ci/baseline)
 RANGE ?= $(BASE)..HEAD
 BENCH ?= .
 
-.PHONY: demo test quality test-versions test-arm lint bench bench-history bench-guard compare compare-defaults compare-real cores asv-machine
+.PHONY: demo test quality predictions test-versions test-windows test-arm lint bench bench-history bench-guard compare compare-defaults compare-real cores asv-machine
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/colour_segmentation.py demo.png
@@ -19,8 +19,14 @@ test: $(VENV)/has-test
 quality: $(VENV)/has-test
 	$(BIN)/python asv_benchmarks/check_quality.py
 
+predictions: $(VENV)/has-dev
+	$(BIN)/python asv_benchmarks/check_predictions.py
+
 test-versions:
 	.ci/versions
+
+test-windows:
+	.ci/windows
 
 test-arm:
 	.ci/arm

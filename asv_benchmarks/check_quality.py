@@ -8,7 +8,7 @@ from benchmarks.quality import SEEDS, measure
 
 # The most mean gap to the best known fit, in nats, where it is over one. Each is about a quarter
 # above what the fit reaches, since another CPU's rounding can send one seed to another maximum.
-MOST_GAP = {"overlapping": 1.5, "units": 8, "wine": 27, "units_tied": 3}
+MOST_GAP = {"overlapping": 1.5, "units": 25, "units_tied": 3}
 
 
 def main():

@@ -19,7 +19,7 @@ from benchmarks.workloads import Workload, overlapping, separated
 
 from gmmfast._kernels import threads
 from gmmfast._kernels.compiler import records
-from gmmfast._kernels.threads import shell
+from gmmfast._kernels.threads import shell, waking
 from gmmfast._kernels.threads.team import Team
 from gmmfast._search.fit import Listener
 
@@ -60,7 +60,7 @@ def record(model, X, workers):
     address = ctypes.cast(timed_shell, ctypes.c_void_p).value
     with (
         mock.patch.object(threads, "available", lambda: workers),
-        mock.patch.object(shell, "address", lambda: address),
+        mock.patch.object(waking, "shell_for", lambda _: address),
         mock.patch.object(Listener, "report", report),
     ):
         model.fit(X)

@@ -13,6 +13,7 @@ from ._estimators.loading import load
 from ._estimators.many import Mixtures, fit_many
 from ._estimators.patching import patch_sklearn, unpatch_sklearn
 from ._estimators.pipelines.classifier import MixtureClassifier
+from ._estimators.pipelines.detector import MixtureOutlierDetector
 from ._estimators.pipelines.imputer import MixtureImputer
 from ._estimators.pipelines.regressor import MixtureRegressor
 from ._estimators.precompile import precompile
@@ -31,6 +32,7 @@ __all__ = [
     "LikelihoodRatio",
     "MixtureClassifier",
     "MixtureImputer",
+    "MixtureOutlierDetector",
     "MixtureRegressor",
     "MixtureSummary",
     "Mixtures",

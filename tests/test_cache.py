@@ -1,28 +1,33 @@
 """Compiling and the cache, each in a process of its own."""
 
-import os
-import pickle
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import pytest
 
 import gmmfast
 
 PACK = """
         from gmmfast._kernels.passes import packing
         packing.pack.address()
-        print(sum(packing.pack.variants["float64", "float64"][1].stats.cache_hits.values()))
+        print(1 - len(packing.pack.compiled))
 """
 SCORE = """
         import gmmfast
         from gmmfast._kernels.passes import packing
         model = gmmfast.GaussianMixture.from_parameters([1], [[0]], [1], "spherical")
         score = model.score([[0.0]])
-        (_, dispatcher), = packing.pack.variants.values()
-        print(round(score, 9), sum(dispatcher.stats.cache_hits.values()))
+        print(round(score, 9), 1 - len(packing.pack.compiled))
+"""
+# Root ignores modes, so a folder is denied by hand.
+DENY = """
+        import os, pathlib
+        write = pathlib.Path.write_bytes
+        def guarded(path, data):
+            if os.environ["NUMBA_CACHE_DIR"] in str(path):
+                raise PermissionError
+            write(path, data)
+        pathlib.Path.write_bytes = guarded
 """
 
 
@@ -30,14 +35,7 @@ def test_cold_processes_leave_a_sound_cache(python, tmp_path):
     with ThreadPoolExecutor(3) as pool:
         cold = list(pool.map(lambda _: python(SCORE, NUMBA_CACHE_DIR=str(tmp_path)), range(3)))
     assert {line.split()[0] for line in cold} == {"-0.918938533"}
-    # The cache is still read once its folder cannot be written. Root ignores modes: deny by hand.
-    deny = """
-        import numba.core.caching as caching
-        def refuse(self):
-            raise PermissionError
-        caching._CacheLocator.ensure_cache_path = refuse
-    """
-    assert python(deny + SCORE, NUMBA_CACHE_DIR=str(tmp_path)) == "-0.918938533 1"
+    assert python(DENY + SCORE, NUMBA_CACHE_DIR=str(tmp_path)) == "-0.918938533 1"
 
 
 def runs(python, folder, count, before="", **environment):
@@ -48,46 +46,44 @@ def runs(python, folder, count, before="", **environment):
 
 def test_a_damaged_or_unoptimised_cache_is_not_used(python, tmp_path):
     assert runs(python, tmp_path, 1, NUMBA_OPT="0") + runs(python, tmp_path, 1) == [False, False]
-    for file in tmp_path.rglob("*.nb?"):
+    for file in tmp_path.rglob("*.o"):
         file.write_bytes(b"")
     assert runs(python, tmp_path, 1) == [False]
-    for file in tmp_path.rglob("*.nbc"):
-        file.write_bytes(
-            re.sub(rb"(?s)(\x7fELF.{200}).{200}", rb"\1" + b"!" * 200, file.read_bytes())
-        )
+    for file in tmp_path.rglob("*.o"):
+        file.write_bytes(file.read_bytes()[:400] + b"!" * 200 + file.read_bytes()[600:])
     assert runs(python, tmp_path, 2) == [False, True]
 
 
-def test_a_stale_read_only_cache_does_not_hide_a_writable_one(python, tmp_path):
-    deny = """
-        import numba.core.caching as caching
-        for kind in caching.UserProvidedCacheLocator, caching.InTreeCacheLocator:
-            kind.ensure_cache_path = lambda self: open("/none/none")
-    """
-    runs(python, tmp_path / "fixed", 1)
-    for file in tmp_path.rglob("*.nbi"):
-        file.write_bytes(pickle.dumps("another version"))
-    assert runs(python, tmp_path / "fixed", 2, deny, XDG_CACHE_HOME=str(tmp_path)) == [False, True]
+def test_code_for_another_cpu_is_not_used(python, tmp_path):
+    assert runs(python, tmp_path, 2, NUMBA_CPU_NAME="generic") == [False, True]
+    assert runs(python, tmp_path, 1) == [False]
+
+
+def test_a_read_only_cache_does_not_hide_the_users_own(python, tmp_path):
+    own = f"""
+        import platformdirs, pathlib
+        platformdirs.user_cache_path = lambda *_: pathlib.Path({str(tmp_path / "own")!r})
+"""
+    assert runs(python, tmp_path / "fixed", 2, own + DENY) == [False, True]
+    assert max(len(file.name) for file in tmp_path.rglob("*")) < 25
 
 
 def test_numba_disable_jit_does_not_apply(python, tmp_path):
     script = """
         import numba
-        from gmmfast._kernels.threads import shell
-        print(shell.address() >= 0, numba.config.DISABLE_JIT == 1)
+        print(numba.config.DISABLE_JIT == 1)
     """
     printed = python(SCORE + script, NUMBA_DISABLE_JIT="1", NUMBA_CACHE_DIR=str(tmp_path))
-    assert printed.split() == ["-0.918938533", "0", "True", "True"]
+    assert printed.split() == ["-0.918938533", "0", "True"]
 
 
-@pytest.mark.parametrize("name", ["codegen.get_host_cpu_features", "caching.InTreeCacheLocator"])
-def test_a_private_name_that_has_moved_gives_one_error(python, name):
-    script = f"""
-        import numba.core.caching
-        del numba.core.{name}
+def test_a_private_name_that_has_moved_gives_one_error(python):
+    script = """
+        import numba.core.compiler_lock
+        del numba.core.compiler_lock.global_compiler_lock
         try:
             import gmmfast
-            gmmfast.GaussianMixture().fit([[0], [1]])
+            gmmfast._kernels.passes.packing.pack.compile()
         except ImportError as error:
             print(error)
     """
@@ -97,13 +93,19 @@ def test_a_private_name_that_has_moved_gives_one_error(python, name):
 def test_works_with_nothing_writable(python, tmp_path):
     package = tmp_path / "gmmfast"
     shutil.copytree(
-        Path(gmmfast.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
+        Path(gmmfast.__file__).parent,
+        package,
+        ignore=shutil.ignore_patterns("__pycache__"),
+        copy_function=shutil.copy,
     )
     (
         package / "_kernels/compiler/__pycache__"
     ).touch()  # a file, so that no user can make the folder
-    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull + "/none")
-    assert python(SCORE, cwd=tmp_path, **nowhere) == "-0.918938533 0"
+    unwritable = """
+        import platformdirs, pathlib
+        platformdirs.user_cache_path = lambda *_: pathlib.Path("gmmfast/__init__.py/none")
+"""
+    assert python(unwritable + SCORE, cwd=tmp_path, NUMBA_CACHE_DIR="") == "-0.918938533 0"
 
 
 def test_precompile_leaves_nothing_to_compile(python):
@@ -111,9 +113,8 @@ def test_precompile_leaves_nothing_to_compile(python):
         import gmmfast, numpy as np
         from gmmfast._kernels import threads
         from gmmfast._kernels.compiler import jit
-        from gmmfast._kernels.threads import shell
         gmmfast.precompile(["float64"])
-        jit.compiled = shell.compiled = None
+        jit.Kernel.compile = None
         X = np.random.default_rng(0).random((300, 3))
         gmmfast.select(X, [1, 2]).best_.mahalanobis(X)
         gmmfast.fit_many(X.T, [1, 2], criterion="icl", covariance_type="diag").predict(X.T)

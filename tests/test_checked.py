@@ -58,6 +58,9 @@ CASES = {
         "given": {"sample_weight": RNG.uniform(1, 1.5, 33)},
     },
     "many variances": {"rows": naive.blobs(sizes=(5, 5, 5), d=17)[0], "covariance_type": "diag"},
+    "a clump": {"rows": np.r_[RNG.normal(size=(150, 2)), RNG.normal(1, 0.02, (30, 2))], "size": 2},
+    "log counts": {"rows": np.log1p(RNG.poisson(0.5, (90, 1))), "size": 2, "prior": "default"},
+    "a spike": {"rows": np.r_[X[:40], np.full((9, 3), 20)], "size": 2},
     "clean clusters": {"rows": naive.blobs(sizes=(40, 40), gap=30.0)[0], "size": 2},
     "many clusters": {
         "rows": naive.blobs(sizes=(6,) * 34, d=2, gap=9.0)[0],

@@ -42,7 +42,7 @@ def test_the_reference_names_everything_public():
             ["colour_segmentation.py", "out.png", "6"],
             r"gmmfast: .* log-likelihood per pixel [34]\.",
         ),
-        (["anomaly_scoring.py"], r"flagged 1?\d% of new benign rows and [6-9]\d%"),
+        (["anomaly_scoring.py"], r"flagged \d% of new benign rows and [89]\d%"),
         (["weighted_histogram.py"], "0.70, mean 10.0, sd 1.0\nweight 0.30, mean 14.0, sd 1.5"),
     ],
 )

@@ -7,16 +7,23 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
-from sklearn import datasets
-from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn import config_context, datasets
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
+from test_pickles import through_file
 
-from gmmfast import MixtureClassifier, MixtureImputer, MixtureRegressor
+from gmmfast import (
+    GaussianMixture,
+    MixtureClassifier,
+    MixtureImputer,
+    MixtureOutlierDetector,
+    MixtureRegressor,
+)
 
-CLASSES = [MixtureClassifier, MixtureRegressor, MixtureImputer]
+CLASSES = [MixtureClassifier, MixtureRegressor, MixtureImputer, MixtureOutlierDetector]
 IRIS, SPECIES = datasets.load_iris(as_frame=True, return_X_y=True)
 
 
@@ -126,3 +133,59 @@ def test_the_imputer_keeps_frames():
         (gappy.fillna(gappy.mean()) - IRIS) ** 2
     ).sum().sum()
     assert_array_equal(pipeline[1].feature_names_in_, IRIS.columns)
+
+
+def test_the_classifier_is_linear_unless_something_beats_that():
+    X, y = datasets.load_diabetes(return_X_y=True)
+    for kind in "full", "tied":
+        model = MixtureClassifier(covariance_type=kind, random_state=0).fit(X, y > 140)
+        assert_allclose(*(each.covariances_ for each in model.mixtures_))
+        want = LinearDiscriminantAnalysis().fit(X, y > 140).predict_proba(X)
+        assert np.abs(model.predict_proba(X) - want).mean() < 0.04
+
+
+def test_the_classifier_grows_where_a_class_has_several_clusters():
+    X = np.random.default_rng(0).normal(size=(600, 2)) + np.repeat(range(6), 100)[:, None] * [6, 0]
+    y = np.repeat(range(6), 100) % 2
+    assert MixtureClassifier(random_state=0).fit(X[::2], y[::2]).score(X, y) > 0.99
+
+
+def test_categories_that_say_nothing_cost_nothing():
+    rng = np.random.default_rng(0)
+    y, levels = rng.random(1400) < 0.2, np.r_[rng.integers(3, size=400), rng.integers(3, 5, 1000)]
+    X = np.c_[rng.normal(size=(1400, 3)) + 1.2 * y[:, None], np.eye(5)[levels]]
+    assert MixtureClassifier(random_state=0).fit(X[:400], y[:400]).score(X[400:], y[400:]) > 0.86
+
+
+def test_a_class_of_no_weight_keeps_its_column():
+    model = MixtureClassifier(random_state=0).fit(IRIS, SPECIES, sample_weight=SPECIES != 1)
+    assert_array_equal(model.predict_proba(IRIS).sum(0) > 0, [True, False, True])
+    assert_array_equal(through_file(model).predict_proba(IRIS), model.predict_proba(IRIS))
+
+
+def test_the_regressor_is_least_squares_unless_something_beats_that():
+    X, y = datasets.load_diabetes(return_X_y=True)
+    want = LinearRegression().fit(X, y).predict(X)
+    assert_allclose(MixtureRegressor(random_state=0).fit(X, y).predict(X), want, 1e-6)
+
+
+@pytest.mark.parametrize(("n", "d"), [(300, 20), (3000, 2)])
+def test_the_detector_flags_its_share_of_new_rows(n, d):
+    rates = []
+    for seed in range(12):
+        X = np.random.default_rng(seed).standard_t(8, (n + 4000, d))
+        model = MixtureOutlierDetector(random_state=0).fit(X[:n])
+        rates.append(np.mean(through_file(model).predict(X[n:]) == -1))
+    assert 0.035 < np.mean(rates) < 0.065 and model.predict(X[:1] + 30) == -1
+    with pytest.raises(ValueError, match="MixtureOutlierDetector does not accept missing"):
+        model.predict(X[:1] * np.nan)
+
+
+def test_a_search_scores_with_the_errors_under_routing():
+    X = naive.blobs(sizes=(200, 200), gap=8.0)[0]
+    rng = np.random.default_rng(0)
+    errors = np.where(rng.random((400, 1)) < 0.2, 900.0, 0.1) * np.ones(2)
+    search = GridSearchCV(GaussianMixture(random_state=0), {"n_components": [1, 2]})
+    with config_context(enable_metadata_routing=True):
+        search.fit(X + rng.normal(size=X.shape) * np.sqrt(errors), error_covariances=errors)
+    assert search.best_params_ == {"n_components": 2}

@@ -27,6 +27,12 @@ FIT = """
 """
 
 
+SHELL = """
+        from gmmfast._kernels.threads import waking
+        waking.WAKES_PER_SHELL, waking._is_busy = 0, lambda: False
+"""
+
+
 @needs_fork
 @pytest.mark.parametrize("layer", ["omp", "workqueue"])
 def test_threads_forks_and_joblib_agree(python, layer):
@@ -42,7 +48,7 @@ def test_threads_forks_and_joblib_agree(python, layer):
         results += joblib.Parallel(2)(joblib.delayed(fit)() for _ in range(2))
         print(len(results), len(set(results)))
     """
-    assert python(FIT + script, NUMBA_THREADING_LAYER=layer) == "14 1"
+    assert python(FIT + SHELL + script, NUMBA_THREADING_LAYER=layer) == "14 1"
 
 
 @needs_fork
@@ -77,7 +83,7 @@ def test_a_fit_leaves_the_process_as_it_was(python):
             total, layer = children.apply_async(own, [0]).get(100)
         print(np.isclose(total, X.sum()), layer, fit() == fit())
     """
-    assert python(FIT + script, NUMBA_THREADING_LAYER="omp") == "True omp True"
+    assert python(FIT + SHELL + script, NUMBA_THREADING_LAYER="omp") == "True omp True"
 
 
 def test_a_thread_that_outlives_the_main_one(python):
@@ -146,11 +152,15 @@ def test_limits(monkeypatch):
 
 def test_import_launches_nothing(python):
     script = """
-        import sys, threading, gmmfast, numba
-        print(numba.np.ufunc.parallel._is_initialized, threading.active_count(),
-              {"matplotlib", "dask"} & set(sys.modules))
+        import sys, threading, gmmfast
+        print(threading.active_count(), {"matplotlib", "dask", "numba"} & set(sys.modules))
     """
-    assert python(script) == "False 1 set()"
+    assert python(script) == "1 set()"
+
+
+def test_a_fit_from_the_cache_needs_no_numba_and_no_openmp_of_its_own(python):
+    python(FIT + "        fit()")
+    assert python(FIT + "        fit(); import sys; print('numba' in sys.modules)") == "False"
 
 
 @needs_fork
@@ -173,6 +183,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_the_model(python):
     "call",
     [
         "gmmfast.fit_many(np.tile(X[:, 0], (4000, 1))[:, :2000], range(1, 30))",
+        "gmmfast.GaussianMixture(6, n_jobs=1).fit(X[:300]).bootstrap(X[:300], 20_000)",
         "gmmfast.GaussianMixture(300).fit(np.random.default_rng(0).normal(size=(9000, 100)))",
         "gmmfast.GaussianMixture(2, covariance_type='EEV').fit(X.reshape(-1, 600))",
         "gmmfast.GaussianMixture(2).fit(np.where(X < 0.6, np.nan, X).reshape(-1, 400))",

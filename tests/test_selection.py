@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import entr
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 
 from gmmfast import GaussianMixture, select
+from gmmfast._search import grid
 
 IRIS = load_iris().data
 
@@ -74,12 +76,12 @@ def test_one_rounded_gaussian_is_one_component(sd, d, n):
 @pytest.mark.parametrize("criterion", ["bic", "aic", "icl"])
 def test_weights_threads_and_criteria(criterion):
     X, times = naive.blobs(sizes=(60, 40), gap=6.0)[0], np.arange(100) % 3
-    grid = [1, 2, 3], ["EII", "full"], criterion, 0
-    weighted = select(X, *grid, sample_weight=times, n_jobs=1)
-    repeated = select(np.repeat(X, times, axis=0), *grid)
+    cells = [1, 2, 3], ["EII", "full"], criterion, 0
+    weighted = select(X, *cells, sample_weight=times, n_jobs=1)
+    repeated = select(np.repeat(X, times, axis=0), *cells)
     assert_allclose(weighted.table_[0][criterion], repeated.table_[0][criterion], rtol=1e-6)
     assert_allclose(getattr(weighted.best_, criterion)(X, times), weighted.table_[0][criterion])
-    assert repr(select(X, *grid, sample_weight=times).table_) == repr(weighted.table_)
+    assert repr(select(X, *cells, sample_weight=times).table_) == repr(weighted.table_)
 
 
 def test_large_data_gaps_and_the_edge(capsys):
@@ -198,3 +200,32 @@ def test_a_slow_cell_is_skipped_only_if_it_cannot_win(turns):
     rows = {row["covariance_type"]: row for row in table}
     assert table[0]["covariance_type"] == ("EEV" if turns else "EII")
     assert rows["EEV"]["reason"].startswith("out of reach") != turns
+
+
+def test_a_small_grid_is_converged_whole_and_a_large_one_hides_what_is_not(monkeypatch):
+    given = IRIS, range(1, 6), ["EII", "VVI", "EEE", "VEV"], "bic", 0
+    table = select(*given).table_
+    assert all(row["converged"] for row in table)
+    for row in table:
+        settings = {name: row[name] for name in ("n_components", "covariance_type")}
+        assert row["bic"] < GaussianMixture(random_state=0, **settings).fit(IRIS).bic(IRIS) + 10
+    monkeypatch.setattr(grid, "_WHOLE_GRID_WORK", 0)
+    screened = [row["bic"] for row in select(*given).table_ if row["screened"]]
+    assert screened and np.isnan(screened).all()
+
+
+def test_the_table_and_the_summary_say_how_sure_the_labels_are():
+    result = select(IRIS, 3, "VVV", random_state=0)
+    chances, row, summary = (
+        result.best_.predict_proba(IRIS),
+        result.table_[0],
+        result.best_.summary(IRIS),
+    )
+    labels = chances.argmax(1)
+    want = 1 - entr(chances).sum() / (150 * np.log(3)), np.bincount(labels).min() / 150
+    for found in row, summary.criteria:
+        assert_allclose([found["entropy"], found["smallest_class"]], want)
+    means = [chances[labels == k, k].mean() for k in range(3)]
+    assert_allclose(
+        [row["mean_posteriors"], [each["mean_posterior"] for each in summary.table]], [means] * 2
+    )

@@ -91,10 +91,11 @@ def test_weights_are_counts_of_rows():
 def test_failures_are_reported():
     rows = np.r_[X, X[TRUTH == 0][:4] + 100]
     model = GaussianMixture(4, random_state=0).fit(rows)
-    with pytest.warns(UserWarning, match=r"\d+ of 200 resamples failed"):
-        result = model.bootstrap(rows, 200)
-    assert len(result.draws["means"]) == 200 - result.n_failed < 150
+    result = model.bootstrap(rows, 200)  # a resample misses four rows one time in 55
+    assert len(result.draws["means"]) == 200 - result.n_failed > 190
     assert result.standard_errors["means"].max() < 1
+    with pytest.warns(UserWarning, match=r"\d+ of 200 resamples failed"):
+        GaussianMixture(4, random_state=0).fit(rows[:-3]).bootstrap(rows[:-3], 200)
     with pytest.raises(MemoryError, match="n_resamples"):
         model.bootstrap(rows, 10**12)
 
@@ -177,6 +178,7 @@ def test_draws_follow_the_conditional(kind):
 def test_draws_have_the_moments_that_impute_gives(errors, kind):
     cluttered = np.r_[X, np.random.default_rng(0).uniform(-9, 30, (200, 2))] @ [[1, 0.5], [0, 1]]
     model = GaussianMixture(3, covariance_type=kind, noise="uniform", random_state=0).fit(cluttered)
+    del model.n_samples_seen_  # so that its parameters count as known
     rows, given = [[3, 4.0], [np.nan, 4]], {"error_covariances": errors}
     mean, std = model.impute(rows, True, **given)
     draws = model.impute(rows, n_draws=40_000, **given)
@@ -205,3 +207,30 @@ def test_the_bayesian_class_conditions_on_its_attributes(kind):
     )
     assert_allclose(model.condition(2, 4.8).weights_, same.condition(2, 4.8).weights_)
     assert model.score(IRIS[:9]) == score
+
+
+def test_intervals_cover_for_a_small_component():
+    hits = []
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        rows = rng.normal(size=(300, 2))
+        rows[: max(rng.binomial(300, 0.04), 4), 0] += 9
+        found = GaussianMixture(2, random_state=0).fit(rows).sorted().bootstrap(rows, 199)
+        true = {"weights": 0.04, "means": [9, 0], "covariances": np.eye(2)}
+        ends = {name: each[:, 1] for name, each in found.intervals().items()}
+        hits.append([np.mean((ends[k][0] < v) & (v < ends[k][1])) for k, v in true.items()])
+    assert np.mean(hits, 0).min() > 0.925 and np.mean(hits) < 0.985
+
+
+@pytest.mark.parametrize("cls", [GaussianMixture, BayesianGaussianMixture])
+def test_draws_for_new_rows_share_the_error_of_the_fit(cls):
+    rows = np.random.default_rng(0).normal(size=(50, 2))
+    draws = cls().fit(rows).impute(np.full((5000, 2), np.nan), n_draws=80, random_state=0)
+    assert_allclose(draws.mean(1).std(0), rows.std(0) / np.sqrt(50), 0.25)
+
+
+def test_draws_for_the_fits_own_rows_vary_as_its_estimate_does():
+    rows = np.random.default_rng(0).normal(size=(1000, 2))
+    rows[100:, 1] = np.nan
+    draws = GaussianMixture().fit(rows).impute(rows, n_draws=80, random_state=0)
+    assert_allclose(draws[:, :, 1].mean(1).var(), 0.9**2 / 100 + 0.9 / 1000, 0.35)

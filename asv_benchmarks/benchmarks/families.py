@@ -11,6 +11,7 @@ from sklearn import datasets
 class Family(NamedTuple):
     draw: Callable  # a generator -> rows, labels; half of the rows are held out
     covariance: str = "full"
+    noise: str | None = None
 
 
 def around(rng, centres, sizes):
@@ -93,6 +94,29 @@ def wide(rng):
     return X + rng.normal(size=(len(X), 3)) @ rng.normal(0, 0.5, (3, 60)), labels
 
 
+def saturated(rng):
+    """Some of the upper cluster's readings lie on a detector's limit."""
+    X, labels = around(rng, [[0], [5]], [1400, 600])
+    return np.where((rng.random(len(X)) < 0.15 * labels)[:, None], 10.5, X), labels
+
+
+def counts(rng):
+    """On a log scale: a background that is mostly zeros, and a few carriers."""
+    labels = np.repeat([0, 1], [4000, 80])
+    return np.log1p(rng.poisson(0.1 + 60 * labels))[:, None], labels
+
+
+def clump(rng):
+    X, labels = around(rng, np.zeros((2, 3)), [3000, 150])
+    return np.where(labels[:, None], X / 20 + rng.normal(0, 0.5, 3), X), labels
+
+
+def clutter(rng):
+    """Four rows in five are noise, which has the label -1."""
+    X, labels = around(rng, 9 * np.indices((2, 2)).reshape(2, -1).T, 80)
+    return np.r_[X, rng.uniform(-15, 25, (2560, 2))], np.r_[labels, np.full(2560, -1)]
+
+
 def wine(rng):
     """Real rows, which have no held-out half: that is the same rows again."""
     X, labels = datasets.load_wine(return_X_y=True)
@@ -113,10 +137,14 @@ FAMILIES = {
         rare,
         remote,
         speck,
+        saturated,
+        counts,
+        clump,
     )
 } | {
     "flag": Family(beside(lambda rng, n: rng.random(n) < 0.002)),
     "one_hot": Family(beside(lambda rng, n: rng.multinomial(1, [0.5, 0.3, 0.19, 0.01], n))),
+    "clutter": Family(clutter, noise="uniform"),
     "zeros": Family(zeros),
     "wide": Family(wide),
     "wine": Family(wine),

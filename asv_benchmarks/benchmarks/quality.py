@@ -11,6 +11,7 @@ SEEDS = range(20)
 
 def clusters_missed(truth, labels):
     """True clusters that are not the main part of the component that takes most of their rows."""
+    truth, labels = (each[(truth >= 0) & (labels >= 0)] for each in (truth, labels))  # not noise
     table = np.zeros((truth.max() + 1, max(truth.max(), labels.max()) + 1))
     np.add.at(table, (truth, labels), 1)
     return np.sum(table.argmax(0)[table.argmax(1)] != np.arange(len(table)))
@@ -24,6 +25,7 @@ def measure(name, seed):
     X, truth = FAMILIES[name].draw(np.random.default_rng(seed))
     rows, held_out, truth = X[::2], X[1::2], truth[::2]
     settings = {"n_components": truth.max() + 1, "covariance_type": FAMILIES[name].covariance}
+    settings |= {"noise": noise} if (noise := FAMILIES[name].noise) else {}
     with warnings.catch_warnings(action="ignore"):
         model = GaussianMixture(random_state=seed, **settings).fit(rows)
         known = GaussianMixture(tol=1e-8, **settings).fit(rows, init_labels=truth)

@@ -68,6 +68,12 @@ class Survey(NamedTuple):
     observed: np.ndarray | bool  # by column: whether some row of positive weight has a value
     pairs: float = 1.0  # the share of the pairs of values that are observed, by weight
     heaviest: float = 0.0  # of the weights that are not whole numbers
+    empty: float = 0.0  # the weight of the rows that have no value
+
+    @property
+    def evidence(self) -> float:
+        """A criterion's n."""
+        return self.weight - self.empty
 
     def merge(self, other: "Survey") -> "Survey":
         weight = self.weight + other.weight
@@ -80,6 +86,7 @@ class Survey(NamedTuple):
             self.observed | other.observed,
             (1 - share) * self.pairs + share * other.pairs,
             max(self.heaviest, other.heaviest),
+            self.empty + other.empty,
         )
 
 
@@ -122,7 +129,8 @@ def _survey(names: Sequence[str] | None, block: Block) -> Survey:
     gaps = np.isnan(X if weights is None else X[weights > 0])
     present = None if weights is None else weights[weights > 0]
     pairs = float(np.average(np.square(1 - gaps.mean(1)), weights=present)) if rows else 1.0
-    return Survey(rows, weight, typical, bool(gaps.any()), ~gaps.all(0), pairs, heaviest)
+    empty = float(np.sum(gaps.all(1) * (1 if present is None else present)))
+    return Survey(rows, weight, typical, bool(gaps.any()), ~gaps.all(0), pairs, heaviest, empty)
 
 
 def readable(X: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from .passes import overall
 
 SHRINKAGE = 0.01
 _WILD_ONE_IN, _MOST_WILD = 50, 20  # values at each end of a column
+_FLAT = 1e-7  # of the widest axis: the root of the rounding in its variance
 _SAMPLE_ROWS = 8192
 _MOST_TURNED_COLUMNS = 128  # principal axes cost d^3 to find
 
@@ -50,7 +51,10 @@ def _extent(
     middles, floors = summary.columns.middles, summary.columns.floors
     ends = np.concatenate(data.map(partial(_ends, axes, middles), max(64, (1 << 19) // data.d)))
     low, high = np.fmin.reduce(ends), np.fmax.reduce(ends)
-    floors = floors if axes is None else (np.square(axes) * floors).sum(1)
+    if axes is not None:
+        floors = (np.square(axes) * floors).sum(1)
+        if (is_flat := high - low < _FLAT * (high - low).max()).any():
+            floors[is_flat] = floors[is_flat].mean()  # rounding has chosen those axes
     return middles + (low + high) / 2, np.maximum(high - low, np.sqrt(2 * math.pi * floors))
 
 

@@ -88,11 +88,16 @@ class EStep(ABC):
         return exactly(self.source, task, mixture.weights).narrowed(layout)
 
     def accumulate(
-        self, mixture: Mixture, layout: Layout | None = None, cache: PassCache | None = None
+        self,
+        mixture: Mixture,
+        layout: Layout | None = None,
+        cache: PassCache | None = None,
+        may_fail: int = False,
     ) -> Stats:
-        """With scatters in `layout`: by default, the mixture's. A run's calls share `cache`."""
+        """With scatters in `layout`: by default, the mixture's. A run's calls share `cache`. If it
+        `may_fail`, the likelihood need not be finite."""
         stats = self._stats(mixture, layout or mixture.layout, self.source.block and cache)
-        if not math.isfinite(stats.log_likelihood):
+        if not (may_fail or math.isfinite(stats.log_likelihood)):
             raise ValueError(OVERFLOW)
         return stats
 

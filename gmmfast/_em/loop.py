@@ -5,6 +5,7 @@ On rows in memory the compiled loop makes the passes too. Otherwise Python makes
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -20,6 +21,9 @@ from .objective import Objective
 from .passes import OVERFLOW, fields_of
 from .problem import Problem
 
+_ALL_NOISE = (
+    "The noise has taken every row from the components. Give noise a lower density, or 'uniform'."
+)
 Report = Callable[[int, float, float], None]  # the iteration, its bound, and the change in it
 
 
@@ -122,7 +126,10 @@ class _Driver:
         state, bounds = self.state, self.bounds
         threads.launch(iteration.take_step, work, state, step)
         if state.status == iteration.ILL_DEFINED:
-            raise IllDefinedError(ILL_DEFINED)
+            stats = state.kept_stats
+            raise IllDefinedError(
+                _ALL_NOISE if stats.counts.sum() < 1 < stats.noise else ILL_DEFINED
+            )
         if state.status == iteration.OVERFLOWED:
             raise ValueError(OVERFLOW)
         if (done := len(bounds)) < state.n_iter:
@@ -150,7 +157,9 @@ class _Driver:
         state = self.state
         if self.is_in_place:  # the last pass's are freed first
             state.stats.scatters = state.kept_stats.scatters = None
-        stats = self.problem.estep.accumulate(self.mixture(False), None, passes)
+        stats = self.problem.estep.accumulate(
+            self.mixture(False), None, passes, self.state.has_jumped
+        )
         load_stats(state.stats, stats, self.is_in_place)
         if self.is_in_place:
             state.kept_stats.scatters = stats.scatters
@@ -171,18 +180,23 @@ class _Driver:
         passes = PassCache()
         mixture = self.start
         while state.status == iteration.RUNNING:
-            stats, before = estep.accumulate(mixture, None, passes), state.n_iter
+            stats, before = estep.accumulate(mixture, None, passes, state.has_jumped), state.n_iter
             update = cache(partial(objective.update, stats, mixture))
-            state.bound = objective.bound(stats, mixture, update, estep.source.survey.weight)
+            state.bound = -math.inf
+            with suppress(IllDefinedError) if state.has_jumped else nullcontext():
+                if math.isfinite(stats.log_likelihood):
+                    state.bound = objective.bound(
+                        stats, mixture, update, estep.source.survey.weight
+                    )
             load_stats(state.stats, stats)
             self.take(iteration.ACCEPT)
             if state.n_iter > before:
-                kept, kept_update = mixture, update
-            found = kept if state.at_peak else None
+                kept_update = update  # whose bound that was
+            found = None
             while found is None:
                 self.take(iteration.PROPOSE)
                 jump = read_stats(state.jump, objective.layout) if state.has_jumped else None
-                found = objective.estimate(jump, kept) if jump else kept_update()
+                found = objective.estimate(jump, None) if jump else kept_update()
             load_mixture(state.mixture, mixture := found)
         self.take(iteration.PROPOSE)  # it pairs the answer's components
         return self.fit(mixture)

@@ -1,5 +1,6 @@
 """How sure a mixture's labels are, as a latent-profile report states it."""
 
+import operator
 from functools import partial
 from typing import NamedTuple
 
@@ -29,7 +30,9 @@ def _tallies(query: Query, block: Block) -> np.ndarray:
 
 def separation(data: Source, query: Query) -> Separation:
     query, size = query._replace(answer=predictions.PROBABILITIES), len(query.mixture.weights)
-    rows, sureness, entropies = data.reduce(partial(_tallies, query), np.add, (1 << 20) // size + 1)
+    rows, sureness, entropies = data.reduce(
+        partial(_tallies, query), operator.add, (1 << 20) // size + 1
+    )
     entropy = 1 - entropies.sum() / (rows.sum() * np.log(len(rows))) if len(rows) > 1 else 1.0
     means = sureness / np.where(rows > 0, rows, np.nan)
     return Separation(float(entropy), rows[:size] / rows.sum(), means[:size])

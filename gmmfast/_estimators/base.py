@@ -15,6 +15,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._data import ERRORS, INIT_LABELS, LABELS, Source, Summary, counted
+from .._data.sources import row_weight
 from .._em import TYPES, Fit, Objective, Problem, Seen, predictions, regulariser
 from .._kernels import Floor, threads
 from .._model import Mixture
@@ -100,7 +101,7 @@ class MixtureEstimator(ScoringMixture):
     def _objective_for(self, summary: Summary) -> Objective:
         """With whatever it takes from the rows."""
         objective = self._objective(self._regulariser(summary))
-        options = OptionMaker(self, summary).make(objective.covariance, self.n_components)
+        options = OptionMaker(self, summary).make(objective.covariance, int(self.n_components))
         return replace(objective, options=options) if options else objective
 
     @contextmanager
@@ -141,11 +142,11 @@ class MixtureEstimator(ScoringMixture):
             shrinkage = found.mixture.shrinkage
             self.shrinkage_ = np.zeros(self.n_components) if shrinkage is None else shrinkage.copy()
         total = found.stats.log_likelihood if found.converged and objective.is_compiled else None
-        optimism = found.optimism and found.optimism / found.stats.weight
+        optimism = found.optimism and found.optimism / seen.weight * row_weight(seen.typical)
         self._remember(Memory(objective.regulariser, seen.typical, None, total, optimism))
 
     def _store_fit(self, found: Fit, objective: Objective, given: Source) -> None:
-        seen = Seen(given.survey.weight, given.survey.typical)
+        seen = Seen(given.survey.evidence, given.survey.typical)
         self._store(found, objective, seen, np.float32 if given.is_single else np.float64)
 
     def _fit_source(self, given: Source, has_labels: bool) -> None:

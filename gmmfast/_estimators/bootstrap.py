@@ -68,14 +68,13 @@ class BootstrappingMixture(MixtureEstimator):
             start, found = resampling.resampled(problem, rows, mixture, m, int(max_iter), random)
         if (failed := m - len(found.weights)) > m / 20:
             message = (
-                f"{failed} of {m} resamples failed: a component collapsed or the fit did not "
-                "converge. The data hardly determines this model: use fewer components, a simpler "
-                "covariance_type or prior='default'."
+                f"{failed} of {m} resamples failed: they missed all of a component's rows, or the "
+                "fit did not converge. The data hardly determines this model: use fewer components."
             )
             if len(found.weights) < 2:
                 raise ValueError(message)
             warnings.warn(f"{message} The standard errors may be too small.", stacklevel=2)
-        result = Bootstrap(start, column_names(self), found, m)
+        result = Bootstrap(start, column_names(self), found, m, rows.survey.weight)
         rounding = 1e-6 * (np.abs(start.means) + start.deviations())  # of a float32 model
         if (np.abs(start.means - mixture.means) > result.standard_errors["means"] + rounding).any():
             warnings.warn(

@@ -9,18 +9,25 @@ import numpy as np
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from .._data import ERRORS, Source
-from .._em import imputation, predictions
+from .._data import ERRORS, Rows, Source, Summary, sampling
+from .._data.sources import row_weight
+from .._em import Problem, Query, imputation, predictions
 from .._kernels import threads
-from .._model import Mixture, queries
+from .._model import Mixture, logarithms, queries
+from .._search import resampling
 from .._search.memory import check_room
 from . import hooks
 from .base import MixtureEstimator
 from .inputs import parameters
-from .inputs.arguments import as_source, column_positions
+from .inputs.arguments import as_source, column_labels, column_positions
 from .inputs.frames import shaped_like, values_for
 from .inputs.lazy_inputs import by_partition, is_lazy_frame, refuse_dask
 from .storage import attributes
+
+_MOST_REFITS = 100  # further draws use them again
+_SAME_ROWS = 2e-3  # nats a row, between their likelihood and the fit's: twice scikit-learn's `tol`
+# A fit on this many times the rows to be filled adds under 1% to the variance of their mean.
+_NEGLIGIBLE, _ALWAYS_DRAWN = 100, 1000  # the second is in training rows
 
 
 def _moment(impute: Callable[[Source], np.ndarray], i: int, data: Source) -> np.ndarray:
@@ -46,7 +53,8 @@ class ConditioningMixture(MixtureEstimator):
         X : array-like of shape (n_samples, n_features)
         return_std : bool, default=False
         n_draws : int, default=None
-            For multiple imputation: how many copies of X to fill with independent draws.
+            For multiple imputation: how many copies of X to fill with draws. They carry the
+            uncertainty of the fitted parameters too.
         random_state : int, RandomState or None, default=None
             For the draws. If None, the estimator's own `random_state`.
         error_covariances : array-like, default=None
@@ -89,14 +97,54 @@ class ConditioningMixture(MixtureEstimator):
                 parts = [shaped_like(X, both[:, i]) for i in wanted]
         return tuple(parts) if with_std else parts[0]
 
+    def _is_training(self, data: Source, query: Query) -> bool:
+        if data.survey.evidence != self.n_samples_seen_:
+            return False
+        known = self._remembered().log_likelihood
+        total = predictions.total(data, query._replace(answer=predictions.LIKELIHOOD))
+        return known is None or abs(total - known) < _SAME_ROWS * data.n
+
+    def _plausible(
+        self, data: Source, query: Query, count: int, random: np.random.RandomState
+    ) -> list[Mixture]:
+        """Mixtures that the training rows might as well have given: fits to resamples, if these are
+        those rows, and otherwise to as many rows from the model. One that no fit made is known."""
+        mixture = query.mixture
+        if not (getattr(self, "n_iter_", 0) and hasattr(self, "n_samples_seen_")):
+            return [mixture]
+        n = round(self.n_samples_seen_ / row_weight(self._memory.typical))
+        if is_training := self._is_training(data, query):
+            rows = sampling.everything(data)
+        elif n > max(_NEGLIGIBLE * data.n, _ALWAYS_DRAWN):
+            return [mixture]
+        else:
+            rows = Rows(queries.sample(mixture, n, random)[0])
+        problem = Problem.of(summary := Summary(rows), self._objective_for(summary))
+        sets = (
+            resampling.resample(rows, random)
+            if is_training
+            else Rows(queries.sample(mixture, n, random)[0])
+            for _ in range(count)
+        )
+        fits = (resampling.refitted(problem, self._read(), each) for each in sets)
+        return [each._replace(log_weights=logarithms(each.weights)) for each in fits]
+
     def _drawn(self, X: Any, data: Source, n_draws: int, random_state: Any) -> Any:
         check_scalar(n_draws, "n_draws", Integral, min_val=1)
         refuse_dask("n_draws", X)
         check_room(8 * int(n_draws) * data.n * data.d, f"n_draws={n_draws}")
         random = self._random(random_state)
-        copies = imputation.draws(data, self._gappy_query(data), int(n_draws), random).swapaxes(
-            0, 1
+        query, copies = (
+            self._gappy_query(data),
+            np.empty((n_draws, data.n, data.d), "f" if data.is_single else "d"),
         )
+        mixtures = self._plausible(data, query, min(n_draws, _MOST_REFITS), random)
+        for i, mixture in enumerate(mixtures):
+            own = copies[i :: len(mixtures)]
+            drawn = imputation.draws(
+                data, Query(mixture, query.answer, data.names), len(own), random
+            )
+            own[...] = drawn.swapaxes(0, 1)
         frames = [shaped_like(X, copy) for copy in copies]
         return copies if isinstance(frames[0], np.ndarray) else frames
 
@@ -108,8 +156,8 @@ class ConditioningMixture(MixtureEstimator):
         """It has no seed: with a copy of this model's, all such models would draw alike."""
         hooks.refuse(self, {"marginal and condition": True}, hooks.SCORING)
         model = self._unfitted_part(mixture).set_params(random_state=None)
-        if hasattr(self, "feature_names_in_"):
-            model.feature_names_in_ = self.feature_names_in_[columns]
+        for name in vars(self).keys() & {"feature_names_in_", "column_labels_"}:
+            setattr(model, name, getattr(self, name)[columns])
         attributes.hold(model, mixture)
         return model
 
@@ -149,7 +197,7 @@ class ConditioningMixture(MixtureEstimator):
         rest = np.setdiff1d(np.arange(mixture.means.shape[1]), positions)
         if not len(rest):
             raise ValueError("Conditioning on every column leaves nothing to model.")
-        keys = getattr(self, "feature_names_in_", np.arange(mixture.means.shape[1]))[positions]
+        keys = np.array(column_labels(self) or range(mixture.means.shape[1]))[positions]
         values = parameters.array(values_for(keys.tolist(), values), positions.shape, "values")
         given = queries.marginal(mixture, positions)
         (weights,) = predictions.of_rows(values[None], given, predictions.PROBABILITIES)

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -11,6 +11,7 @@ from sklearn.mixture import _gaussian_mixture as sklearn_module
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from .._data import ERRORS
 from .._em import TYPES, predictions
 from .._em.options import n_parameters
 from .._model import Mixture
@@ -114,6 +115,9 @@ class GaussianMixture(
     """
 
     _sklearn_class = sklearn_module.GaussianMixture
+    # Under metadata routing, a search that fits with the errors must score with them.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {ERRORS: True}
+    __metadata_request__score: ClassVar[dict[str, bool]] = {ERRORS: True}
     _bound_name = "log-likelihood"
     _parameter_constraints = (
         _sklearn_class._parameter_constraints
@@ -213,8 +217,10 @@ class GaussianMixture(
         model = TYPES[self.covariance_type]
         shape = np.shape(self.means_)
         has_noise = hasattr(self, "noise_weight_")
-        fixed = settings.fixed_values(self.fixed, model, shape, has_noise) if self.fixed else None
-        return n_parameters(model, shape[0], shape[1], has_noise, fixed)
+        fixed = self.fixed and settings.fixed_values(
+            self.fixed, model, shape, has_noise, np.ones(shape[1])
+        )
+        return n_parameters(model, shape[0], shape[1], has_noise, fixed or None)
 
     @property
     def noise_density_(self) -> float:
@@ -230,7 +236,7 @@ class GaussianMixture(
         return {"n_parameters": count, "log_likelihood": log_likelihood, **found}
 
     def _criterion(self, name: str, X: Any, sample_weight: Any, errors: Any) -> float:
-        total, weight = self._total(X, sample_weight, errors, predictions.answer_for(name))
+        total, weight = self._total(X, sample_weight, errors, predictions.answer_for(name), True)
         if np.any(getattr(self, "collapsed_", False)):
             optimism = self._remembered().optimism
             total -= weight * optimism

@@ -5,6 +5,7 @@ from typing import Any
 from .bayesian import BayesianGaussianMixture
 from .gaussian import GaussianMixture
 from .pipelines.classifier import MixtureClassifier
+from .pipelines.detector import MixtureOutlierDetector
 from .pipelines.imputer import MixtureImputer
 from .pipelines.regressor import MixtureRegressor
 from .storage import file_format
@@ -16,6 +17,7 @@ _CLASSES: dict[str, Any] = {
         BayesianGaussianMixture,
         MixtureClassifier,
         MixtureImputer,
+        MixtureOutlierDetector,
         MixtureRegressor,
     )
 }

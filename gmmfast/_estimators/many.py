@@ -1,6 +1,7 @@
 """`fit_many`: one mixture for each gene, pixel, column or group."""
 
 import copy
+import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from .._em import TYPES, Seen
 from .._kernels import threads
 from .._kernels.solver.batches import STATUSES
 from .._search import sets as many
-from .._search.memory import check_memory
+from .._search.memory import check_memory, check_room
 from .base import number_or_none
 from .gaussian import GaussianMixture
 from .inputs import frames, lazy_inputs
@@ -157,7 +158,12 @@ class Mixtures(Pickled):
         self.weights_ = fits.weights.copy()
         self.means_ = fits.means.copy()
         shape = fits.layout.public_shape(*fits.means.shape[1:])
-        self.covariances_ = fits.covariances.reshape(-1, *shape).copy()
+        covariances = np.broadcast_to(np.nan, fits.covariances.shape)
+        if fits.sizes.any():
+            is_used = np.arange(covariances.shape[1]) < fits.sizes[:, None]
+            covariances = covariances.copy()
+            covariances[is_used] = fits.covariances[is_used]
+        self.covariances_ = covariances.reshape(-1, *shape)
         self.collapsed_ = fits.collapsed > 0
         self.log_likelihoods_ = fits.log_likelihoods.copy()
         self.criteria_ = fits.criteria
@@ -266,6 +272,8 @@ def fit_many(
     task = _task(template, check_sizes(n_components), criterion)
     sets, *_ = given = _read(template, datasets, groups)
     check_memory(task.covariance.layout, task.sizes[-1], sets.X.shape[1])
+    m, shape = len(sets.starts) - 1, task.covariance.layout.shape(task.sizes[-1], sets.X.shape[1])
+    check_room(32 * m * math.prod(shape), f"The result for {m:,} sets", "Fit fewer in each call.")
     if sample_weight is not None:
         weights = given.flat(sample_weight)
         if not (np.all(weights >= 0) and np.isfinite(weights.sum())):

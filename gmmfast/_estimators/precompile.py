@@ -8,13 +8,13 @@ import numpy as np
 
 from .._kernels.passes import plan
 from .._kernels.solver import merges, splits
-from .._kernels.threads import shell, team
+from .._kernels.threads import team
 from .gaussian import GaussianMixture
 from .many import fit_many
 
 
 def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8")) -> None:
-    """Compile every kernel now and store it in Numba's cache, for example in a container build.
+    """Compile every kernel now and store it in the cache, for example in a container build.
 
     The cache serves only CPUs of the same model, unless ``NUMBA_CPU_NAME`` and
     ``NUMBA_CPU_FEATURES`` are set alike for the build and the runs.
@@ -25,7 +25,7 @@ def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8"))
         Of the data that will be used.
     """
     # What threads need, though this machine may have one core.
-    shell.address(), team.take.address(), team.assist.address(), team.share_items.address()
+    team.take.address(), team.assist.address(), team.share_items.address()
     merges.price_pairs.address(), splits.split_all.address()  # few fits make these moves
     random = np.random.RandomState(0)
     rows = random.uniform(0, 50, (12_000, 3)) + 50 * random.randint(2, size=(12_000, 1))

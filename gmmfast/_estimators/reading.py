@@ -76,9 +76,9 @@ class ReadingMixture(MixtureEstimator):
             labelled = predictions.total(data, self._query(data, predictions.LABELLED_LIKELIHOOD))
             stats = adaptation.of_all(data, self._read())
             found = separation(data, self._query(data, predictions.PROBABILITIES))
-        criteria = self._criteria(stats.log_likelihood, data.survey.weight)
+        criteria = self._criteria(stats.log_likelihood, data.survey.evidence)
         if "bic" in criteria:
-            criteria["icl"] = self._criteria(labelled, data.survey.weight)["bic"]
+            criteria["icl"] = self._criteria(labelled, data.survey.evidence)["bic"]
         criteria |= {"entropy": found.entropy, "smallest_class": float(found.shares.min())}
         return np.append(stats.counts, stats.noise), criteria, found.mean_posteriors
 

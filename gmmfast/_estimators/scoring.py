@@ -67,9 +67,15 @@ class ScoringMixture(StoredMixture):
             )
 
     def _total(
-        self, X: Any, sample_weight: Any, errors: Any, answer: Answer = predictions.LIKELIHOOD
+        self,
+        X: Any,
+        sample_weight: Any,
+        errors: Any,
+        answer: Answer = predictions.LIKELIHOOD,
+        for_criterion: bool = False,
     ) -> tuple[float, float]:
-        """The weighted sum of log densities, and the sum of the weights."""
+        """The weighted sum of log densities, and the sum of the weights. For a criterion, a row
+        with no value has none."""
         check_is_fitted(self)
         if answer is predictions.LIKELIHOOD and hooks.overridden(
             self, (*hooks.SCORING, "score_samples")
@@ -82,6 +88,8 @@ class ScoringMixture(StoredMixture):
             return float(mean * weight), weight
         data = counted(as_source(self, X, sample_weight, {ERRORS: errors}))
         weight = data.n if sample_weight is None else data.survey.weight
+        if for_criterion and not (weight := data.survey.evidence):
+            raise ValueError("Input X has no observed value: all of it is NaN.")
         with threads.limit(self.n_jobs):
             return predictions.total(data, self._query(data, answer)), weight
 

@@ -26,10 +26,6 @@ from .reports.progress import bar
 from .storage.storable import Pickled
 
 
-class NoChoiceError(ValueError):
-    """Every cell is excluded."""
-
-
 class Table(list[dict[str, Any]]):
     """One dict for each cell, best first. ``pandas.DataFrame(table)`` takes it."""
 
@@ -155,7 +151,7 @@ def _separation(data: Source, cell: GridCell) -> dict[str, Any]:
     }
 
 
-def choose(
+def _choose(
     best: GaussianMixture, given: Source, sizes: list[int], names: list[str], criterion: str
 ) -> Table:
     """Fit every cell with the settings of `best`, which then becomes the winner."""
@@ -191,7 +187,7 @@ def choose(
         )
         (model, size), winner = next(iter(cells.items()))
         if winner.reason or winner.fit is None:
-            raise NoChoiceError(f"No model can be chosen, as every cell is excluded:\n{table!r}")
+            raise ValueError(f"No model can be chosen, as every cell is excluded:\n{table!r}")
         best.set_params(n_components=size, covariance_type=table[0]["covariance_type"])
         best._store_fit(winner.fit, grid.objective(model, size), given)
     return table
@@ -259,7 +255,7 @@ def select(
     )
     extras = {LABELS: labels, ERRORS: error_covariances}
     given = as_source(best, X, sample_weight, extras, reset=True, min_rows=2)
-    table = choose(best, given, sizes, names, criterion)
+    table = _choose(best, given, sizes, names, criterion)
     size = best.n_components
     if not best.converged_:
         warnings.warn(

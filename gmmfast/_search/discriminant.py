@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from .._data import Rows, Summary, sampling
-from .._em import CovarianceModel, Objective, Problem, predictions, regulariser
+from .._em import CovarianceModel, Objective, predictions
 from .._kernels import Floor
 from .._kernels.elementary import LN2
 from .._model import Mixture, Stats, logarithms
@@ -43,8 +43,7 @@ def _class_stats(
     rows: Rows, covariance: CovarianceModel, size: int, random: np.random.RandomState
 ) -> Stats:
     summary = Summary(rows := validation.distinct(rows) if rows.n <= validation.MOST_ROWS else rows)
-    objective = Objective(covariance, regulariser.automatic(summary, covariance.layout))
-    problem = ranking.searched(Problem.of(summary, objective))
+    problem = ranking.searched(validation.problem_for(summary, covariance))
     return fit.best_fit(problem, fit.Settings(min(size, rows.n)), random).stats.shared_out()
 
 
@@ -59,10 +58,8 @@ class Components:
         self.edges = np.cumsum([0, *(len(stats.counts) for stats in each)])
         self.stats = stats = reduce(Stats.joined, each)
         self.weights = np.concatenate([own.counts / own.weight for own in each])
-        self.floor = regulariser.automatic(whole, layout)
-        objective = Problem.of(
-            whole, Objective(self.covariance.unconstrained, self.floor)
-        ).objective
+        objective = validation.problem_for(whole, self.covariance.unconstrained).objective
+        self.floor = objective.regulariser
         self.own = objective.update(stats).covariances
         # One component that holds the scatter within all of them, less the rows of their means.
         rows = np.maximum(stats.counts - (one := 1 / objective.information), 0).sum() + one

@@ -48,6 +48,7 @@ _FROM_STARTS = _RESTART._replace(n_views=0)
 _BORROWED = 2  # solutions of other models that screening also tries
 _LEADERS, _ROUNDS = 4, 3  # cells that get a thorough fit together; most times that happens
 _RESTARTS = 2  # one search finds the stamps data's best four components 3 times in 4
+_LAST_RESTARTS = 8  # for the leaders of a grid that is fitted whole
 _OUT_OF_REACH = 10.0  # behind the leader, after a search: decisive, by Kass and Raftery (1995)
 _SLOW_AXES = 64  # columns, from which a cell that must find axes takes ten times as long as VVV
 _THREADED_FROM = 400  # values in X. With fewer a cell is mostly Python, which threads cannot share
@@ -149,7 +150,7 @@ class Grid:
 
     def _penalty(self, model: CovarianceModel, size: int, optimism: float = 0.0) -> float:
         count = self.n_parameters(model, size)
-        return criteria.penalty(optimism, self.data.survey.weight, count, self.data.d)
+        return criteria.penalty(optimism, self.data.survey.evidence, count, self.data.d)
 
     def _undetermined(self, model: CovarianceModel, size: int) -> str:
         d = self.data.d
@@ -173,13 +174,15 @@ class Grid:
         if (known := row.get((free, size))) is None or known.fit is None:
             return False
         lacking = free.n_parameters(size, d) - model.n_parameters(size, d)
-        saved = predictions.criterion(self.criterion, 0, self.data.survey.weight, lacking) - lacking
+        saved = (
+            predictions.criterion(self.criterion, 0, self.data.survey.evidence, lacking) - lacking
+        )
         least = known.rank - saved - self._penalty(free, size) + self._penalty(model, size)
         return least > min(cell.rank for cell in row.values()) + _OUT_OF_REACH
 
     def _cell(self, model: CovarianceModel, fit: Fit, total: float, optimism: float) -> GridCell:
         size = len(fit.mixture.weights)
-        weight = self.data.survey.weight
+        weight = self.data.survey.evidence
         scored = total
         if (answer := predictions.answer_for(self.criterion)) is not predictions.LIKELIHOOD:
             scored = predictions.total(self.data, predictions.Query(fit.mixture, answer))
@@ -317,12 +320,10 @@ class Grid:
         workers = min(threads.available(), len(items)) if is_small else 1
         return threads.each(function, items, workers) if workers > 1 else map(function, items)
 
-    def _refit(self, keys: list[Key], restarts: int) -> None:
+    def _refit(self, keys: list[Key], restarts: int, is_last: bool) -> None:
         results = list(self._each(partial(self._thorough, restarts), keys))
         for key, (cell, solution) in zip(keys, results, strict=True):
-            self.cells[key] = cell._replace(
-                is_searched=True, is_thorough=restarts > 1 or not cell.fit
-            )
+            self.cells[key] = cell._replace(is_searched=True, is_thorough=is_last or not cell.fit)
             self.solutions[key] = solution
 
     def _takes_seconds(self) -> bool:
@@ -340,8 +341,9 @@ class Grid:
             self.cells |= row
             self.solutions |= solutions
             report(len(self.models))
-        for size in self.possible if self._takes_seconds() else []:
-            self._refit([key for key in self.solutions if key[1] == size], 1)
+        is_whole = self._takes_seconds()
+        for size in self.possible if is_whole else []:
+            self._refit([key for key in self.solutions if key[1] == size], _RESTARTS, False)
         for attempt in range(len(self.cells)):
             ranked = sorted(self.cells, key=lambda k: (self.cells[k].rank, self.cells[k].value))
             top = ranked[: _LEADERS if attempt < _ROUNDS else 1]
@@ -355,7 +357,7 @@ class Grid:
                 leaders := [k for k, c in cells.items() if c.rank <= reach or not c.is_searched]
             ):
                 break
-            self._refit(leaders, _RESTARTS)
+            self._refit(leaders, _LAST_RESTARTS if is_whole else _RESTARTS, True)
         for key, cell in self.cells.items():
             if cell.fit and not cell.is_screened:
                 fit = cell.fit.reviewed(self.objective(*key))

@@ -15,15 +15,14 @@ from .._model import Mixture
 from . import memory
 
 _BATCH_ELEMENTS = 1 << 20  # of the counts, or of the alignment's terms
+_MOST_STEPS = 1000
 _MISSABLE_ROWS = 20  # a resample misses them all with chance e^-20
-_NEWLY_FLAT = 0.5  # directions that the floor holds up: half of one
 
 
 class Draws(NamedTuple):
     """m fits, under the names that `solver.refits` has for them."""
 
     converged: np.ndarray
-    floored: np.ndarray
     noise: np.ndarray
     weights: np.ndarray
     means: np.ndarray
@@ -31,7 +30,7 @@ class Draws(NamedTuple):
 
     @classmethod
     def like(cls, mixture: Mixture, m: int) -> "Draws":
-        shapes = (), (), mixture.weights.shape, mixture.means.shape, mixture.covariances.shape
+        shapes = (), mixture.weights.shape, mixture.means.shape, mixture.covariances.shape
         return cls(np.zeros(m, np.int64), *(np.zeros((m, *shape)) for shape in shapes))
 
     def take(self, index: slice | np.ndarray) -> "Draws":
@@ -55,7 +54,7 @@ def _refit(
         run.rows.point_at(rows.X, None, rows.survey.weight).set(**fields_of(rows.whole))
     job.set(counts=counts, tol=stopping.tol, max_iter=stopping.max_iter, **out._asdict())
     load_mixture(job.start, start)
-    threads.run(refits.refit, job, len(counts), work)
+    threads.run(refits.refit, job, len(counts), work * stopping.max_iter / 10)  # for Ctrl-C
 
 
 def _align(draws: Draws, to: Mixture) -> None:
@@ -67,7 +66,7 @@ def _align(draws: Draws, to: Mixture) -> None:
     costs = layout.quadratic(precisions, gaps)
     flat = draws.covariances.reshape(*draws.covariances.shape[:2], -1)
     costs += precisions.reshape(size, -1) @ flat.mT * (d / layout.width(d))
-    costs += (layout.log_dets(to.factors, d) - 2 * to.log_weights)[:, None]
+    costs += (layout.log_dets(to.factors, d) - 2 * np.maximum(to.log_weights, -1e3))[:, None]
     costs *= draws.weights[:, None]
     for i in np.flatnonzero((costs.argmin(1) != np.arange(size)).any(1) & (draws.converged > 0)):
         order = linear_sum_assignment(costs[i])[1]
@@ -86,16 +85,6 @@ def _rows_of_small_components(rows: Rows, start: Mixture) -> list[np.ndarray]:
     ]
 
 
-def _is_sound(problem: Problem, start: Mixture, draws: Draws) -> np.ndarray:
-    """Converged, with no component that has newly run out of rows or gone flat."""
-    objective, weight = problem.objective, problem.source.survey.weight
-    is_own = not (objective.layout.is_shared or objective.has_prior)
-    needed = objective.covariance.rows_needed(start.means.shape[1]) if is_own else 0
-    least = (max(needed, 1) - 0.5) / weight
-    has_run_out = ((draws.weights < least) & (start.weights >= least)).any(1)
-    return (draws.converged > 0) & ~has_run_out & ~(draws.floored > start.floored + _NEWLY_FLAT)
-
-
 def resampled(
     problem: Problem,
     rows: Rows,
@@ -104,7 +93,8 @@ def resampled(
     max_iter: int,
     random: np.random.Generator,
 ) -> tuple[Mixture, Draws]:
-    """The fit, run to convergence, and the sound ones of m draws. `rows` are the problem's."""
+    """The fit, run to convergence, and those of m draws that converge too, and that have some of
+    every component's rows. `rows` are the problem's."""
     (size, d) = fitted.means.shape
     weight = rows.survey.weight
     memory.check_room(8 * rows.n * d, "bootstrap, which holds the rows in memory,")
@@ -119,10 +109,22 @@ def resampled(
     small = _rows_of_small_components(rows, start)
     for first in range(0, m, step):
         batch = draws.take(slice(first, first + step))
-        counts = random.multinomial(total, shares, len(batch.floored)) * (weight / total)
+        counts = random.multinomial(total, shares, len(batch.noise)) * (weight / total)
         _refit(problem, rows, start, stopping, counts, batch)
         for own in small:
             batch.converged[~counts[:, own].any(1)] = 0
         if not problem.is_anchored:
             _align(batch, start)
-    return start, draws.take(_is_sound(problem, start, draws))
+    return start, draws.take(draws.converged > 0)
+
+
+def refitted(problem: Problem, fitted: Mixture, rows: Rows) -> Mixture:
+    """To convergence, on other rows."""
+    tol = iteration.tolerance(rows.size, problem.objective.n_parameters(*fitted.means.shape))
+    stopping = Stopping(tol * problem.objective.bound_per_row(rows.survey.weight), _MOST_STEPS)
+    return loop.run(problem.on(rows), problem.objective.imposed(fitted), stopping).mixture
+
+
+def resample(rows: Rows, random: np.random.RandomState) -> Rows:
+    counts = np.bincount(random.randint(rows.n, size=rows.n), minlength=rows.n)
+    return Rows(rows.X, counts.astype(float), rows.whole.extras)

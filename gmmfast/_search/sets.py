@@ -61,7 +61,7 @@ class Task(NamedTuple):
 
 
 class Fits:
-    """Of m sets, with room for the largest size. An unused component has weight zero, and NaN."""
+    """Of m sets, with room for the largest size. An unused component has weight zero."""
 
     def __init__(self, task: Task, m: int, d: int) -> None:
         self.task = task
@@ -75,7 +75,8 @@ class Fits:
         self.collapsed = np.zeros((m, room), np.int64)
         self.means = np.full((m, room, d), np.nan)
         self.floors = np.zeros((m, d))
-        self.covariances, self.factors = np.full((2, m, *self.layout.shape(room, d)), np.nan)
+        # Zeros take no memory until a set has a fit.
+        self.covariances, self.factors = np.zeros((2, m, *self.layout.shape(room, d)))
         self.log_likelihoods = np.full(m, np.nan)
         self.criteria = np.full((m, len(task.sizes)), np.nan)
 

@@ -6,8 +6,12 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._data import Rows, Source, counted, sampling
+from .._data import Rows, Source, Summary, counted, sampling
 from .._data.columns import measure
+from .._data.lazy import lazy
+from .._em import TYPES, CovarianceModel, Objective, Problem, regulariser
+from .._model import Mixture
+from . import fit
 
 K = TypeVar("K")
 M = TypeVar("M")
@@ -17,6 +21,7 @@ _ENOUGH_LOSSES = 2000  # their mean is within a few percent, so that further fol
 # Standard errors by which a model must beat the first. On 25 real tables the classifier's mean log
 # loss is the same from 0 to 2, and its worst goes from 0.06 above LDA's at 1 to 0.005.
 _MARGIN = 2
+_MOST_STEPS = 30  # of a fit to a fold: later ones hardly change its predictions
 
 
 class Fold(NamedTuple):
@@ -93,3 +98,45 @@ def grow(models: list[M], sizes: list[int], loss_at: Callable[[M, int], float]) 
             if not (loss := loss_at(model, size)) < least:
                 break
             least = loss
+
+
+def problem_for(summary: Summary, model: CovarianceModel) -> Problem:
+    """A default fit's."""
+    return Problem.of(summary, Objective(model, regulariser.choose(None, summary, model.layout)))
+
+
+Loss = Callable[[Mixture, Rows], np.ndarray]  # for each row
+
+
+class Trials:
+    """Default fits to the folds of some rows, and their losses on the rows left out."""
+
+    def __init__(
+        self, data: Source, loss: Loss, per_row: float, random: np.random.RandomState
+    ) -> None:
+        """A row is worth `per_row` losses."""
+        self._data, self._loss, self._per_row, self._random = data, loss, per_row, random
+        self._losses: dict[tuple[str, int], np.ndarray] = {}
+
+    @lazy
+    def folds(self) -> list[tuple[Summary, Rows]]:
+        count = folds_for(min(counted(self._data).size, MOST_ROWS) * self._per_row)
+        found = folds(self._data, count)
+        return [(Summary(kept), left_out) for kept, left_out in found if left_out]
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.concatenate([left_out.whole.counts() for _, left_out in self.folds])
+
+    def losses(self, name: str, size: int) -> np.ndarray:
+        """With this covariance type."""
+        if (name, size) not in self._losses:
+            found = []
+            for kept, left_out in self.folds:
+                settings = fit.Settings(min(size, kept.source.n), max_iter=_MOST_STEPS)
+                mixture = fit.best_fit(
+                    problem_for(kept, TYPES[name]), settings, self._random
+                ).mixture
+                found.append(self._loss(mixture, left_out))
+            self._losses[name, size] = np.concatenate(found)
+        return self._losses[name, size]

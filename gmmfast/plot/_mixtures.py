@@ -51,7 +51,7 @@ def components(
         view.curves(ax, view.columns[0], True)
     else:
         view.ellipses(ax, view.columns)
-    view.legend(ax)
+    view.legend(ax, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
 
 
@@ -90,6 +90,7 @@ def density(
         x, y = view.rows.X[:, view.columns].T
         alpha = float(np.clip(1500 / view.rows.n, 0.15, 0.8))
         ax.scatter(x, y, s=4, c="darkorange", linewidths=0, alpha=alpha)
+        ax.set(xlim=(limits := view.limits(view.columns))[:, 0], ylim=limits[:, 1])
     return ax
 
 
@@ -117,18 +118,12 @@ def pairs(
         _, axes = plt.subplots(m, m, figsize=(size, size), squeeze=False, layout="constrained")
     if (axes := np.asarray(axes)).shape != (m, m):
         raise ValueError(f"axes must have shape {(m, m)}, not {axes.shape}.")
-    limits = view.grid(view.columns, 2).T + np.ptp(view.grid(view.columns, 2), 0)[:, None] * [
-        -0.03,
-        0.03,
-    ]
     for (i, j), ax in np.ndenumerate(axes):
         if i == j:
             view.curves(ax, view.columns[i], True)
             ax.set_yticks([])
         else:
             view.ellipses(ax, view.columns[[j, i]], 0.5)
-            ax.set_ylim(limits[i])
-        ax.set_xlim(limits[j])
         ax.set_xlabel(view.names[view.columns[j]] if i == m - 1 else "")
         ax.set_ylabel(view.names[view.columns[i]] if j == 0 else "")
         ax.tick_params(labelbottom=i == m - 1, labelleft=j == 0, labelsize="small")

@@ -21,6 +21,7 @@ from . import _colours
 
 _POINTS, _HISTOGRAM_ROWS = 10_000, 200_000
 _MOST_LABELS = 18
+_OUTER, _FAR = 0.01, 2  # a share of the rows at each end; and times the range of the rest
 
 
 def own(model: Any) -> ReadingMixture:
@@ -50,9 +51,9 @@ class View:
         """Without `columns`, it takes the first few."""
         self.model = model = own(model)
         self.whole = attributes.read(model)
-        self.names = column_names(model)
+        self.names = [name.replace("$", r"\$") for name in column_names(model)]  # no formulas
         weights, first = self.whole.weights, range(min(len(self.names), default))
-        self.columns = column_positions(model, first if columns is None else columns)
+        self.columns = np.array(first) if columns is None else column_positions(model, columns)
         self.shown = np.flatnonzero(model._in_use())
         self.colours = _colours.palette(len(weights))
         self.rows = None
@@ -74,14 +75,32 @@ class View:
                 handles=handles, fontsize="small", **{"ncols": 1 + len(entries) // 10} | place
             )
 
-    def grid(self, columns: np.ndarray, size: int) -> np.ndarray:
-        """(size, columns): even steps over the data and the components."""
+    def limits(self, columns: np.ndarray) -> np.ndarray:
+        """(2, columns): over the components and the rows, but for a few far-off ones."""
         means, sds = (
             a[self.shown][:, columns] for a in (self.whole.means, self.whole.deviations())
         )
-        points = [means - 3.5 * sds, means + 3.5 * sds]
-        everything = np.concatenate([*points, self.rows.X[:, columns]] if self.rows else points)
-        return np.linspace(np.nanmin(everything, 0), np.nanmax(everything, 0), size)
+        points = np.concatenate([means - 3.5 * sds, means + 3.5 * sds])
+        if not self.rows:
+            return np.array([points.min(0), points.max(0)])
+        X = self.rows.X[:, columns]
+        low, high = np.nanquantile(
+            np.r_[X, np.median(means, 0)[None]], [_OUTER, 1 - _OUTER], 0, method="nearest"
+        )
+        reach = np.where(high > low, _FAR * (high - low), np.inf)
+        points = np.r_[points, X]
+        points[(points < low - reach) | (points > high + reach)] = np.nan
+        return np.array([np.nanmin(points, 0), np.nanmax(points, 0)])
+
+    def grid(self, columns: np.ndarray, size: int) -> np.ndarray:
+        """(size, columns): even steps within the limits."""
+        low, high = self.limits(columns)
+        return np.linspace(low, high, size)
+
+    def frame(self, ax: Axes, columns: np.ndarray) -> None:
+        limits = self.limits(columns)
+        limits += np.outer([-0.03, 0.03], np.ptp(limits, axis=0))
+        ax.set(**dict(zip(("xlim", "ylim"), limits.T, strict=False)))
 
     def marginal(self, columns: np.ndarray) -> Mixture:
         return queries.marginal(self.whole, columns)
@@ -89,7 +108,8 @@ class View:
     def curves(self, ax: Axes, column: int, with_parts: bool) -> None:
         """The histogram and the density, with or without each component's part of it."""
         if rows := self.rows:
-            is_seen = ~np.isnan(rows.X[:, column])
+            (low,), (high,) = self.limits(np.array([column]))
+            is_seen = (rows.X[:, column] >= low) & (rows.X[:, column] <= high)
             values, weights = rows.X[is_seen, column], rows.whole.counts()[is_seen]
             ax.hist(values, _bins(values, rows.size), weights=weights, density=True, color="0.85")
         mixture, even = self.marginal(np.array([column])), self.grid(np.array([column]), 1000)[:, 0]
@@ -101,6 +121,7 @@ class View:
         ax.plot(x[:, 0], joints.sum(1), color="black", label="mixture")
         for k in self.shown if with_parts else []:
             ax.plot(x[:, 0], joints[:, k], "--", color=self.colours[k], label=self.label(k))
+        self.frame(ax, np.array([column]))
         # A spike runs off the top, so that it does not flatten the rest.
         is_flat = sds[:, 0] < np.ptp(even) / 30
         others = self.shown[~(is_narrow | (self.collapsed[self.shown] & is_flat))]
@@ -133,4 +154,4 @@ class View:
                 style: dict[str, Any] = {"color": 0.7 * self.colours[k], "lw": line * scale**0.5}
                 centre = tuple(mixture.means[k])
                 ax.add_patch(Ellipse(centre, width, height, angle=angle, fill=False, **style))
-        ax.autoscale_view()
+        self.frame(ax, columns)

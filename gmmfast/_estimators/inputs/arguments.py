@@ -1,7 +1,7 @@
 """From whatever the user passes to a checked data source, without loading or copying it."""
 
 from collections.abc import Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ..._data import ERRORS, INIT_LABELS, LABELS, Rows, Source
 from ..._data.errors import check_errors
 from ..._data.sources import NO_EXTRAS
 from . import frames, lazy_inputs
-from .lazy_inputs import is_dask, is_lazy_frame, is_outside_memory, unmasked, unwrapped
+from .lazy_inputs import is_dask, is_lazy_frame, is_outside_memory, unwrapped
 
 _DATES = "Got dtype {}. Convert dates and durations to numbers first."
 _UNNAMED = "groups must name every row, with no missing value, and with names of one type."
@@ -20,7 +20,7 @@ _UNNAMED = "groups must name every row, with no missing value, and with names of
 def as_floats(values: Any) -> np.ndarray:
     """Of any shape, contiguous, and with NaN for what is missing."""
     if type(values) is not np.ndarray:
-        values = unmasked(values) if np.ma.isMaskedArray(values) else frames.as_array(values)
+        values = frames.as_array(unwrapped(values))
     if getattr(getattr(values, "dtype", None), "kind", "f") in "mM":
         raise ValueError(_DATES.format(values.dtype))
     if type(values) is np.ndarray and values.dtype.kind in "fiub":  # check_array takes 30 µs a set
@@ -36,6 +36,8 @@ def as_floats(values: Any) -> np.ndarray:
 
 def _checked(estimator: Any, X: Any, reset: bool, min_rows: int) -> np.ndarray:
     state = vars(estimator)
+    if reset:
+        state.pop("column_labels_", None)
     is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in "fd" and X.size > 0
     if is_plain and len(X) >= min_rows and "feature_names_in_" not in state:
         # scikit-learn would pass it, and take as long as all the rest of a small call.
@@ -50,9 +52,7 @@ def _checked(estimator: Any, X: Any, reset: bool, min_rows: int) -> np.ndarray:
         return (
             X if X.size and len(X) >= min_rows else check_array(X, estimator=estimator, **options)
         )
-    X = validate_data(
-        estimator, unmasked(X) if np.ma.isMaskedArray(X) else X, reset=reset, **options
-    )
+    X = validate_data(estimator, X, reset=reset, **options)
     if X.dtype.kind in "mM":
         raise ValueError(_DATES.format(X.dtype))
     return X.astype(np.float64) if X.dtype == object else X
@@ -181,11 +181,11 @@ def as_source(
 
 
 def column_positions(estimator: Any, columns: Any) -> np.ndarray:
-    """Distinct positions, from one or several positions or feature names."""
-    d, names = np.shape(estimator.means_)[1], list(getattr(estimator, "feature_names_in_", []))
+    """Distinct positions, from one or several names. An integer that is no name is a position."""
+    d, names = np.shape(estimator.means_)[1], column_labels(estimator)
     positions = []
     for column in [columns] if np.ndim(columns) == 0 else columns:
-        if isinstance(column, str) and column in names:
+        if isinstance(column, str | Integral) and column in names:
             positions.append(names.index(column))
         elif np.asarray(column).dtype.kind in "iu" and -d <= column < d:
             positions.append(column % d)
@@ -197,6 +197,12 @@ def column_positions(estimator: Any, columns: Any) -> np.ndarray:
     return np.array(positions)
 
 
+def column_labels(estimator: Any) -> list[Any]:
+    """Those of the frame that it was fitted to, unless they were the positions."""
+    labels = getattr(estimator, "feature_names_in_", getattr(estimator, "column_labels_", []))
+    return np.asarray(labels).tolist()
+
+
 def column_names(estimator: Any) -> list[str]:
     unnamed = (f"x{j}" for j in range(np.shape(estimator.means_)[1]))
-    return list(getattr(estimator, "feature_names_in_", unnamed))
+    return list(map(str, column_labels(estimator) or unnamed))

@@ -73,6 +73,12 @@ def check_names(estimator: Any, X: Any, reset: bool) -> None:
     if not nw.dependencies.is_pandas_dataframe(X) and _get_feature_names(X) is None:
         X = _Interchange(nw.from_native(X, eager_only=True))
     validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if nw.dependencies.is_pandas_dataframe(X) and X.columns.dtype.kind in "iu":
+        positions = np.arange(X.shape[1])  # scikit-learn takes no note of integer names
+        if not reset:
+            check_order(X, getattr(estimator, "column_labels_", positions), "This frame")
+        elif (X.columns != positions).any():
+            estimator.column_labels_ = X.columns.to_numpy(np.int64)
 
 
 def _labels(values: Any) -> list[Any] | None:

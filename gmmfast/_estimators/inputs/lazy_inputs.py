@@ -17,8 +17,10 @@ def _library_of(X: Any) -> str:
     return type(X).__module__.partition(".")[0]
 
 
-def unmasked(X: Any) -> np.ndarray:
-    return np.where(np.ma.getmaskarray(X), np.nan, np.ma.getdata(X))
+def _unmasked(X: np.ma.MaskedArray) -> np.ndarray:
+    if not np.ma.is_masked(X):
+        return X.data
+    return np.where(X.mask, np.nan, X.data if X.dtype.kind in "fiub" else X.data.astype(object))
 
 
 def is_dask(X: Any) -> bool:
@@ -30,7 +32,12 @@ def is_outside_memory(X: Any) -> bool:
 
 
 def unwrapped(X: Any) -> Any:
-    """xarray's array holds one of NumPy's or Dask's."""
+    """The one conversion of every argument that has values for rows. NaN stands for what is under
+    a mask, and xarray's array holds one of NumPy's or Dask's."""
+    if isinstance(X, list | tuple) and np.ma.MaskedArray in set(map(type, X)):
+        X = np.ma.array(X)
+    if isinstance(X, np.ma.MaskedArray):
+        return _unmasked(X)
     return X.data if _library_of(X) == "xarray" and hasattr(X, "dtype") else X
 
 
@@ -99,7 +106,7 @@ def _array(X: Any) -> Any:
     if not is_dask(X):
         return X
     if not is_lazy_frame(X):
-        return X.map_blocks(unmasked) if np.ma.isMaskedArray(X._meta) else X
+        return X.map_blocks(unwrapped) if np.ma.isMaskedArray(X._meta) else X
     return X.map_partitions(_floats, meta=_floats(X._meta))
 
 

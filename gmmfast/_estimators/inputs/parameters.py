@@ -14,10 +14,11 @@ from sklearn.mixture._gaussian_mixture import _check_weights
 from ..._em import TYPES
 from ..._em.objective import obeys
 from ..._model import IllDefinedError, Layout, Mixture
+from .lazy_inputs import unwrapped
 
 
 def array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
-    given = np.asarray(value)
+    given = np.asarray(unwrapped(value))
     checked = given.astype(np.float64, "C", "safe" if given.dtype.kind == "c" else "unsafe")
     if checked.shape != shape:
         raise ValueError(

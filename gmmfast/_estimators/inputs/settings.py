@@ -2,28 +2,21 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from ..._data import Summary
+from ..._data import ERRORS, Summary, sampling
 from ..._data.lazy import lazy
-from ..._em import (
-    TYPES,
-    CovarianceModel,
-    ModelOptions,
-    Objective,
-    Problem,
-    defaults,
-    passes,
-    regulariser,
-)
+from ..._data.sources import bare
+from ..._em import TYPES, CovarianceModel, ModelOptions, Problem, defaults, passes
 from ..._em.objective import obeys
 from ..._em.options import Conjugate, Fixed
 from ..._model import Layout, Mixture, Stats
-from ..._search import race
+from ..._search import fit, validation
 from . import parameters
 from .frames import check_order
 
@@ -42,7 +35,8 @@ class Prior(NamedTuple):
         spherical model. None is n_features + 2.
     scale : float or array-like, default=None
         Its scale, shaped as one component's covariance; a number multiplies the identity. None is
-        the covariance of X over n_components ** (2 / n_features), as far as the model has one.
+        the covariance of X over n_components ** (2 / n_features), as far as the model has one;
+        times ``dof - n_features - 1`` if that is over one, so that `dof` sets only the strength.
     """
 
     mean: Any = None
@@ -56,6 +50,7 @@ CONSTRAINTS = {
     "prior": [StrOptions({"default"}), Prior, None],
     "fixed": [Mapping, None],
 }
+_NO_WIDTH = 1e-12  # of a column's variance
 FIXABLE = Fixed._fields[:3]
 
 
@@ -73,6 +68,19 @@ def _matrix(value: Any, layout: Layout, d: int, name: str) -> tuple[np.ndarray, 
     )
 
 
+def _fixed_matrix(
+    value: Any, layout: Layout, d: int, least: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return _matrix(value, layout, d, "fixed covariances")
+    except ValueError:
+        if least is None or np.shape(value) not in ((), layout.identity(d).shape):
+            raise
+    value = value * layout.identity(d) if np.ndim(value) == 0 else value
+    least = least.min() if layout.is_round else least
+    return _matrix(value + least * layout.identity(d), layout, d, "fixed covariances")
+
+
 def _number(value: Any, least: float, name: str) -> float:
     if not (isinstance(value, Real) and least < float(value) < math.inf):
         raise ValueError(f"The prior's {name} must be a number above {least:g}, not {value!r}.")
@@ -82,11 +90,14 @@ def _number(value: Any, least: float, name: str) -> float:
 def _conjugate(prior: Prior, whole: Stats, layout: Layout, size: int) -> Conjugate:
     found, d = defaults.conjugate(whole, layout, size), whole.means.shape[1]
     mean, shrinkage, dof, scale = prior
+    dof = found.dof if dof is None else _number(dof, d - 1 if layout.is_square else 0, "dof")
     return Conjugate(
         found.mean if mean is None else _vector(mean, d, "prior mean"),
         found.shrinkage if shrinkage is None else _number(shrinkage, 0, "shrinkage"),
-        found.dof if dof is None else _number(dof, d - 1 if layout.is_square else 0, "dof"),
-        found.scale if scale is None else _matrix(scale, layout, d, "prior scale")[0],
+        dof,
+        found.scale * max(dof - d - 1, 1)
+        if scale is None
+        else _matrix(scale, layout, d, "prior scale")[0],
     )
 
 
@@ -128,9 +139,13 @@ def _check_weights(weights: np.ndarray, has_noise: bool) -> None:
 
 
 def fixed_values(
-    given: Mapping[str, Any], model: CovarianceModel, shape: tuple[int, ...], has_noise: bool
+    given: Mapping[str, Any],
+    model: CovarianceModel,
+    shape: tuple[int, ...],
+    has_noise: bool,
+    least: np.ndarray | None = None,
 ) -> Fixed:
-    """For means of this shape."""
+    """For means of this shape. A covariance may have no width, if it can get `least` (d,)."""
     if unknown := [name for name in given if name not in FIXABLE]:
         raise ValueError(f"fixed takes {', '.join(map(repr, FIXABLE))}, not {unknown[0]!r}.")
     (size, d) = shape
@@ -151,9 +166,7 @@ def fixed_values(
             f"The covariances of a {model.name} model share parts, so fixed covariances must be "
             f"given for every component. covariance_type={layout.own.name!r} can fix some."
         )
-    matrices = {
-        k: _matrix(value, layout, d, "fixed covariances") for k, value in covariances.items()
-    }
+    matrices = {k: _fixed_matrix(value, layout, d, least) for k, value in covariances.items()}
     for k, (matrix, factor) in matrices.items():
         fixed.covariances[k % len(fixed.factors)] = matrix
         fixed.factors[k % len(fixed.factors)] = factor
@@ -192,11 +205,20 @@ class OptionMaker:
 
     def _whole(self, layout: Layout, size: int) -> Stats:
         """The rows as one component; without the clutter, which would set a prior's scale."""
-        if not self.noise:
-            return passes.overall(self.summary.complete, layout)
-        floor, options = regulariser.automatic(self.summary, layout), ModelOptions(size, self._box)
-        problem = Problem.of(self.summary, Objective(TYPES[layout.name], floor, options=options))
-        return race.automatic(problem.plain(), size, np.random.RandomState(0), False).pooled()
+        summary = self.summary.informative
+        if not (self.noise or summary.source.survey.has_gaps):
+            return passes.overall(summary.source, layout)
+        # In order, so that weights and repeats give one answer.
+        rows = validation.distinct(sampling.draw(bare(summary.source), validation.MOST_ROWS, 0))
+        problem = validation.problem_for(Summary(rows), TYPES[layout.name])
+        if self.noise:
+            options = ModelOptions(size, self._box)
+            problem = Problem.of(problem.summary, replace(problem.objective, options=options))
+        settings = fit.Settings(size if self.noise else 1)
+        stats = fit.best_fit(problem, settings, np.random.RandomState(0)).stats
+        return (
+            stats.pooled() if stats.counts.sum() > 2 else passes.overall(summary.complete, layout)
+        )
 
     def make(self, model: CovarianceModel, size: int) -> ModelOptions | None:
         if not (self.noise or self.prior or self.fixed):
@@ -211,7 +233,9 @@ class OptionMaker:
             means = self.fixed.get("means")
             for values in means.values() if isinstance(means, Mapping) else [means]:
                 check_order(values, data.names, "fixed means")
-            fixed = fixed_values(self.fixed, model, (size, data.d), bool(self.noise))
+            # Behind measurement errors, even a point has a density.
+            least = _NO_WIDTH * self.summary.columns.units**2 if ERRORS in data.extras else None
+            fixed = fixed_values(self.fixed, model, (size, data.d), bool(self.noise), least)
         if self.prior:
             given = Prior() if isinstance(self.prior, str) else self.prior
             check_order(given.mean, data.names, "The prior's mean")

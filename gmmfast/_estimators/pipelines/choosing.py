@@ -1,20 +1,26 @@
-"""What the three share: their settings, and choosing a mixture by them."""
+"""What the four share: their settings, and choosing a mixture by them."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, ClassVar, cast
 
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
-from ..._data import Rows, Source
-from ..base import CONSTRAINTS
+from ..._data import Rows, Source, counted, sampling
+from ..._em import TYPES, Query, imputation, predictions
+from ..._model import Mixture
+from ..._search import fit, validation
+from ..._search.memory import check_memory
+from ..._search.validation import Trials
+from ..base import CONSTRAINTS, generator
 from ..gaussian import GaussianMixture
 from ..inputs.arguments import as_source
 from ..inputs.lazy_inputs import refuse_dask
-from ..selection import NoChoiceError, check_sizes, check_types, choose
+from ..selection import check_sizes, check_types
 from ..storage.file_format import Saved
 from ..storage.storable import Storable
+
+_EXACT = 1e-12  # of a variance: a squared error below this is rounding
 
 
 def _with_mixtures(fitted: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
@@ -80,13 +86,41 @@ class MixtureUser(Storable):
             model.feature_names_in_ = np.array(data.names, object)
         return model
 
-    def _chosen(self, data: Source, most: int) -> GaussianMixture:
-        """With no more components than `most`. If BIC can judge no cell, the first serves."""
-        names, sizes = self._candidates(most)
-        model = self._unfitted(data, names[0], sizes[0])
-        if len(sizes) * len(names) > 1:
-            with suppress(NoChoiceError):
-                choose(model, data, sizes, names, "bic")
-                return model
+    def _trials(self, data: Source, loss: validation.Loss, per_row: float = 1.0) -> Trials:
+        fit.check_enough(counted(data), 1)
+        return Trials(data, loss, per_row, generator(self.random_state))
+
+    def _chosen(self, data: Source, trials: Trials, are_squares: bool = False) -> tuple[str, int]:
+        """The first covariance type at the first size, unless another clearly beats it. The losses
+        are nats, or squared errors."""
+        names, sizes = self._candidates(data.survey.rows)
+        check_memory(TYPES[names[0]].layout, sizes[0], data.d, data.n)
+        if len(names) * len(sizes) == 1 or not trials.folds:
+            return names[0], sizes[0]
+        contest = validation.Contest((names[0], sizes[0]), trials.weights)
+        first = trials.losses(names[0], sizes[0])
+        unit = 2 * np.average(first, weights=trials.weights) + _EXACT if are_squares else 1.0
+        validation.grow(names, sizes, lambda *key: contest.enter(key, trials.losses(*key) / unit))
+        return contest.winner
+
+    def _fitted(self, data: Source, name: str, size: int) -> GaussianMixture:
+        model = self._unfitted(data, name, size)
         model._fit_source(data, False)
         return model
+
+
+def squared_errors(
+    mixture: Mixture, X: np.ndarray, is_hidden: np.ndarray, sds: np.ndarray
+) -> np.ndarray:
+    """For each row: of its hidden values' means given the rest, in these units."""
+    query = Query(mixture, predictions.PROBABILITIES)
+    filled = imputation.moments(Rows(np.where(is_hidden, np.nan, X)), query, False)[:, 0]
+    return np.nansum(np.square((filled - X) / np.where(sds > 0, sds, np.inf)), 1)
+
+
+def deviations(data: Source) -> np.ndarray:
+    """Of each column's observed values."""
+    sample = sampling.draw(data, validation.MOST_ROWS, 0)
+    X, weights = np.ma.masked_invalid(sample.X), sample.whole.counts()
+    squares = np.square(X - np.ma.average(X, 0, weights))
+    return np.sqrt(np.ma.filled(np.ma.average(squares, 0, weights), 0))

@@ -17,6 +17,7 @@ from ..._search import discriminant, fit
 from ..._search.memory import check_memory
 from ..base import generator, transaction
 from ..inputs import parameters
+from ..inputs.lazy_inputs import unwrapped
 from ..storage import attributes
 from ..storage.file_format import Saved
 from .choosing import MixtureUser
@@ -79,7 +80,7 @@ class MixtureClassifier(ClassifierMixin, MixtureUser):
         """
         with transaction(self):
             data = self._rows(X, sample_weight, reset=True)
-            y = check_X_y(data.X, y, ensure_all_finite=False, estimator=self)[1]
+            y = check_X_y(data.X, unwrapped(y), ensure_all_finite=False, estimator=self)[1]
             check_classification_targets(y)
             fit.check_observed(data)
             weights = data.whole.counts() / row_weight(data.survey.typical)

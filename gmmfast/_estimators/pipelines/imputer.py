@@ -1,14 +1,28 @@
 """Imputation as a step of a pipeline."""
 
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted
 
+from ..._data import Rows
+from ..._model import Mixture
 from ..base import transaction
 from ..inputs.arguments import as_source
 from ..storage.file_format import Saved
-from .choosing import MixtureUser
+from .choosing import MixtureUser, deviations, squared_errors
+
+_TURNS = 4  # in which a row's values are hidden
+
+
+def _errors(sds: np.ndarray, mixture: Mixture, rows: Rows) -> np.ndarray:
+    """Each value is hidden once, with a few others of its row."""
+    turns = np.random.default_rng(0).random(rows.X.shape).argsort(1) % _TURNS
+    each = (squared_errors(mixture, rows.X, turns == i, sds) for i in range(min(_TURNS, rows.d)))
+    return np.sum(list(each), 0)
 
 
 class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureUser):
@@ -17,9 +31,9 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureUser):
     Parameters
     ----------
     n_components : int, iterable of int or "auto", default="auto"
-        Of several, BIC chooses. "auto" is 1 to 9.
+        Of several, the squared error on rows left out chooses. "auto" is 1 to 9.
     covariance_type : str or iterable of str, default="full"
-        Of several, BIC chooses. "all" is the 14 models.
+        Of several, that error chooses. "all" is the 14 models.
     random_state : int, RandomState or None, default=None
     n_jobs : int, default=None
 
@@ -63,7 +77,8 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureUser):
         """
         with transaction(self):
             data = as_source(self, X, sample_weight, reset=True, min_rows=2)
-            self.mixture_ = self._chosen(data, data.survey.rows)
+            trials = self._trials(data, partial(_errors, deviations(data)), data.d)
+            self.mixture_ = self._fitted(data, *self._chosen(data, trials, True))
         return self
 
     def transform(self, X: Any) -> Any:
@@ -80,4 +95,5 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureUser):
         """
         check_is_fitted(self)
         data = as_source(self, X)
-        return self.mixture_._imputed(None if data.names is None else X, data, False)
+        is_wrapped = _get_output_config("transform", self)["dense"] != "default"  # by scikit-learn
+        return self.mixture_._imputed(None if is_wrapped or data.names is None else X, data, False)

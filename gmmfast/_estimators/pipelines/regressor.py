@@ -1,5 +1,6 @@
 """Gaussian mixture regression."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +10,17 @@ from sklearn.utils.validation import check_is_fitted, check_X_y
 from ..._data import Rows
 from ..._em import imputation
 from ..._kernels import threads
+from ..._model import Mixture
 from ..base import transaction
 from ..inputs import frames
 from ..inputs.arguments import as_floats
+from ..inputs.lazy_inputs import unwrapped
 from ..storage.file_format import Saved
-from .choosing import MixtureUser
+from .choosing import MixtureUser, deviations, squared_errors
+
+
+def _errors(n_inputs: int, sds: np.ndarray, mixture: Mixture, rows: Rows) -> np.ndarray:
+    return squared_errors(mixture, rows.X, np.arange(rows.d) >= n_inputs, sds)
 
 
 class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
@@ -24,9 +31,9 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
     Parameters
     ----------
     n_components : int, iterable of int or "auto", default="auto"
-        Of several, BIC chooses. "auto" is 1 to 9.
+        Of several, the squared error on rows left out chooses. "auto" is 1 to 9.
     covariance_type : str or iterable of str, default="full"
-        Of several, BIC chooses. "all" is the 14 models.
+        Of several, that error chooses. "all" is the 14 models.
     random_state : int, RandomState or None, default=None
     n_jobs : int, default=None
 
@@ -64,7 +71,9 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
         with transaction(self):
             data = self._rows(X, sample_weight, reset=True)
             options = {"multi_output": True, "y_numeric": True, "ensure_all_finite": False}
-            y = as_floats(check_X_y(data.X, frames.as_array(y), estimator=self, **options)[1])
+            y = as_floats(
+                check_X_y(data.X, frames.as_array(unwrapped(y)), estimator=self, **options)[1]
+            )
             self._target_shape = y.shape[1:]
             names = None
             if data.names is not None:
@@ -75,7 +84,8 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
                 while len(set(names)) < len(names):
                     names[data.d :] = [f"{name}_" for name in names[data.d :]]
             joint = Rows(np.column_stack([data.X, y]), data.weights, names=names)
-            self.mixture_ = self._chosen(joint, joint.survey.rows)
+            trials = self._trials(joint, partial(_errors, data.d, deviations(joint)))
+            self.mixture_ = self._fitted(joint, *self._chosen(joint, trials, True))
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

@@ -172,7 +172,9 @@ def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
     for group in groups(precisions):
         precisions[group] = mixture.layout.squared(mixture.factors[group])
     model.__dict__.update(
-        weights_=mixture.weights.astype(dtype),
+        weights_=np.maximum(mixture.weights, np.finfo(dtype).tiny * (mixture.weights > 0)).astype(
+            dtype
+        ),
         means_=mixture.means.astype(dtype),
         covariances_=mixture.covariances.reshape(shape).astype(dtype),
         precisions_cholesky_=mixture.factors.reshape(shape).astype(dtype),

@@ -1,91 +1,89 @@
-"""Compiled kernels on disk. A cache that is damaged or cannot be written costs only time."""
+"""Compiled kernels on disk, as object files that load without Numba.
+
+A cache that is damaged or cannot be written costs only time.
+"""
 
 import hashlib
-import pickle
+import os
+import threading
 import zlib
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
-from typing import Any
+from pathlib import Path
 
-import numba
+import llvmlite.binding as llvm
 
-from .internals import caching, config, relied_on
 from .target import CPU_FEATURES, CPU_NAME, REGISTER_BYTES
 
-# Numba's settings that change machine code, and that its own key leaves out.
-_SETTINGS = "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "BOUNDSCHECK", "DEBUGINFO_DEFAULT"
+PREBUILT = Path(__file__).with_name("prebuilt")  # filled when the package is built
+# Numba's settings that change machine code.
+_SETTINGS = "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO", "ENABLE_AVX"
+_engines: list[llvm.ExecutionEngine] = []  # which own the loaded code
 
 
 def _sources(entry: Traversable) -> bytes:
-    if entry.is_dir() and entry.name != "__pycache__":
-        return b"".join(map(_sources, sorted(entry.iterdir(), key=str)))
+    if entry.is_dir() and entry.name not in ("__pycache__", PREBUILT.name):
+        return b"".join(map(_sources, sorted(entry.iterdir(), key=lambda each: each.name)))
     return entry.read_bytes() if entry.name.endswith(".py") else b""
 
 
 @cache
-def _source_digest() -> bytes:
-    """Of every kernel. Numba alone misses an edit to a callee in another file."""
-    return hashlib.sha256(_sources(files("gmmfast._kernels"))).digest()
+def _digest() -> bytes:
+    """Of all that shapes machine code, so that none ever runs on another CPU or after an edit."""
+    settings = [os.environ.get(f"NUMBA_{name}") for name in _SETTINGS]
+    target = llvm.get_process_triple(), CPU_NAME, CPU_FEATURES, REGISTER_BYTES, settings
+    return hashlib.sha256(repr(target).encode() + _sources(files("gmmfast._kernels"))).digest()
 
 
-def digest() -> str:
-    """Of all that shapes machine code."""
-    settings = [getattr(config, name) for name in _SETTINGS]
-    target = numba.__version__, CPU_NAME, CPU_FEATURES, REGISTER_BYTES, settings
-    return hashlib.sha256(repr(target).encode() + _source_digest()).hexdigest()[:12]
+def file_name(kernel: str) -> str:
+    """Short, for Windows' limit on paths."""
+    return hashlib.sha256(_digest() + kernel.encode()).hexdigest()[:20] + ".o"
 
 
-with relied_on():
+def _folders() -> list[Path]:
+    """To write to, in order."""
+    from platformdirs import user_cache_path
 
-    class _ReadOnlyLocator:
-        """The folder that `precompile` would have filled. Numba skips one that it cannot write."""
+    given = os.environ.get("NUMBA_CACHE_DIR")
+    own = Path(given, "gmmfast") if given else PREBUILT.with_name("__pycache__")
+    return [own, user_cache_path("gmmfast", False)]
 
-        @classmethod
-        def from_function(cls, function: Any, source: str) -> Any:
-            kind = (
-                caching.UserProvidedCacheLocator if config.CACHE_DIR else caching.InTreeCacheLocator
-            )
-            return kind(function, source)
 
-    class _Checked(caching.CompileResultCacheImpl):
-        """With a checksum, since damaged machine code would crash the process."""
+def _read(path: Path) -> int:
+    """A file is a checksum, the symbol's name, a zero and the object. Damaged code would crash."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if len(stored) > 4 and stored[:4] == zlib.crc32(stored[4:]).to_bytes(4):
+            symbol, _, code = stored[4:].partition(b"\0")
+            return _link(symbol.decode(), code)
+    return 0
 
-        def reduce(self, result: Any) -> tuple[int, bytes]:
-            payload = caching.dumps(super().reduce(result))
-            return zlib.crc32(payload), payload
 
-        def rebuild(self, context: Any, stored: tuple[int, bytes]) -> Any:
-            is_whole = zlib.crc32(stored[1]) == stored[0]
-            return super().rebuild(context, pickle.loads(stored[1])) if is_whole else None
+def _link(symbol: str, code: bytes) -> int:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    _engines.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(symbol)
 
-    class _Writable(caching.FunctionCache):
-        _impl_class = _Checked
 
-    class _ReadOnly(caching.FunctionCache):
-        class _impl_class(_Checked):
-            _locator_classes = (_ReadOnlyLocator,)
+def load(kernel: str) -> int:
+    """The address of its code, or zero."""
+    name = file_name(kernel)
+    return _read(PREBUILT / name) or next(filter(None, (_read(f / name) for f in _folders())), 0)
 
-    class Cache(caching.NullCache):
-        """Reads that folder and the first writable one, and writes to the second."""
 
-        def __init__(self, function: Any) -> None:
-            self.writable = caching.NullCache()
-            with suppress(RuntimeError):  # there is none
-                self.writable = _Writable(function)
-            self.readable = [self.writable]
-            with suppress(OSError):  # the source is not a file
-                self.readable.append(_ReadOnly(function))
-
-        def load_overload(self, signature: Any, context: Any) -> Any:
-            for folder in self.readable:
-                with suppress(Exception):  # unpickling a damaged file can raise anything
-                    if found := folder.load_overload(signature, context):
-                        return found
-            return None
-
-        def save_overload(self, signature: Any, result: Any) -> None:
-            with suppress(OSError):
-                self.writable.flush()  # an index has one entry, so this loses only a damaged one
-                self.writable.save_overload(signature, result)
+def save(kernel: str, symbol: str, code: bytes) -> None:
+    """In the first folder that takes it. `tempfile` would retry for ever where Windows denies."""
+    stored, name = symbol.encode() + b"\0" + code, file_name(kernel)
+    for folder in _folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            partial = folder / f"{os.getpid()}.{threading.get_native_id()}.{name[:6]}"
+            partial.write_bytes(zlib.crc32(stored).to_bytes(4) + stored)
+            partial.replace(folder / name)
+            return

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numba
 
 NEWEST_TESTED = "0.68"
-__all__ = ["caching", "compiler_lock", "config", "get_host_cpu_features", "parallel"]
+__all__ = ["compiler_lock", "config", "parallel"]
 
 
 @contextmanager
@@ -22,10 +22,16 @@ def relied_on() -> Iterator[None]:
 
 
 with relied_on():
-    from numba.core import caching, config
-    from numba.core.codegen import get_host_cpu_features
+    from numba.core import config
     from numba.core.compiler_lock import global_compiler_lock as compiler_lock
     from numba.np.ufunc import parallel
 
-    _ = parallel._is_initialized, config.reload_config, config.CPU_NAME, config.CPU_FEATURES
-    _ = caching.dumps
+    _ = parallel._is_initialized, config.reload_config
+
+
+def most_threads() -> int:
+    """That Numba allows the calling thread. Its public call would launch its threading layer."""
+    if not parallel._is_initialized:
+        return int(config.NUMBA_NUM_THREADS)
+    with relied_on():
+        return int(parallel._get_num_threads())

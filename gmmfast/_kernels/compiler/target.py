@@ -4,10 +4,16 @@ import os
 
 import llvmlite.binding as llvm
 
-from .internals import config, get_host_cpu_features
 
-CPU_NAME: str = config.CPU_NAME or llvm.get_host_cpu_name()
-CPU_FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+def _features() -> str:
+    try:
+        return llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot read them on some systems, and Numba then uses none
+        return ""
+
+
+CPU_NAME: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+CPU_FEATURES = os.environ.get("NUMBA_CPU_FEATURES", "" if CPU_NAME == "generic" else _features())
 
 
 def register_bytes(features: str) -> int:

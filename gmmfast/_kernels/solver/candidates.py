@@ -27,7 +27,7 @@ from .model import (
 )
 from .optimism import Ranking, total_optimism
 from .partitions import INVARIANT, N_VIEWS, SAME, STANDARDISED, Partitioner, agreement, partition
-from .regularisation import VARIABLE, ObjectiveRecord, Scratch, n_parameters
+from .regularisation import ObjectiveRecord, Scratch, n_parameters
 from .repair import Repair, split_and_merge
 from .scales import ColumnsRecord
 from .sizes import Sizes
@@ -275,7 +275,7 @@ def race(job: RaceRecord) -> None:
             narrow_stats(layout, job.trial.start, job.given_layout, job.given[i])
         elif not partition(job.partitioner, i - job.n_given, job.size, layout, job.trial.start):
             continue
-        if STANDARDISED <= i - job.n_given <= INVARIANT and job.objective.axes == VARIABLE:
+        if STANDARDISED <= i - job.n_given <= INVARIANT and layout.is_square:
             _temper(job)
         _try(job)
         is_clean = (

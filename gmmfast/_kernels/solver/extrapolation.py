@@ -126,7 +126,7 @@ def _scatter_of(
 
 @routine
 def stats_at(history: History, layout: LayoutRecord, like: StatsRecord, out: StatsRecord) -> int:
-    """At the trial point. Returns whether no variance is negative."""
+    """At the trial point. Returns whether it has rows, and variances that are not negative."""
     team, point = history.team, history.trial
     size = like.size
     weight = total(like.counts, like.size)
@@ -146,9 +146,9 @@ def stats_at(history: History, layout: LayoutRecord, like: StatsRecord, out: Sta
     for_each(team, count, count * layout.cell > LONG, _scatter_of, layout, covariances, weight, out)
     for k in range(count):
         for j in range(layout.width):
-            if not out.scatters[k * layout.cell + j * layout.step] >= 0:
+            if not 0 <= out.scatters[k * layout.cell + j * layout.step] < math.inf:
                 return 0
-    return 1
+    return total(out.counts, size) > LEAST_SHARE * out.noise
 
 
 @routine

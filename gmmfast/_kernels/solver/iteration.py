@@ -177,8 +177,10 @@ def advance(run: Run) -> None:
     nats = run.stats.log_likelihood + log_prior(run.objective, run.mixture)
     run.bound = nats / run.rows.weight
     if not abs(run.bound) < math.inf:
-        run.status = OVERFLOWED
-        return
+        if not run.has_jumped:
+            run.status = OVERFLOWED
+            return
+        run.bound = -math.inf  # so that the jump is refused
     accept(run)
     if run.has_start and not run.objective.constrain and _is_at_rest(run):
         run.status = CONVERGED

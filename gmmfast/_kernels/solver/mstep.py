@@ -99,7 +99,7 @@ def _prepare(
     """What needs all the components."""
     chooses = objective.is_tuned and (objective.is_due or not has_previous)
     objective.scratch.borrows = objective.clamps and pool(objective, stats, room, chooses)
-    objective.scratch.weight = total(stats.counts, stats.size)
+    objective.scratch.weight = max(total(stats.counts, stats.size), LEAST_SHARE * stats.noise)
 
 
 @routine

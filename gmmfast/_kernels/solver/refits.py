@@ -18,7 +18,6 @@ class Refits(Record):
     counts: Doubles  # (m, n): each weighting
     # Results, with a first axis of m.
     converged: Integers
-    floored: Doubles
     noise: Doubles
     weights: Doubles
     means: Doubles
@@ -38,7 +37,7 @@ def refit(job: Refits, item: int, worker: int) -> None:
     call(job.take_step, run, ITERATE)
     found, elements = run.mixture, matrices(layout, size) * layout.cell
     job.converged[item] = run.status == CONVERGED
-    job.floored[item], job.noise[item] = found.floored, found.noise
+    job.noise[item] = found.noise
     copy(job.weights + item * size, found.weights, size)
     copy(job.means + item * size * layout.d, found.means, size * layout.d)
     copy(job.covariances + item * elements, found.covariances, elements)

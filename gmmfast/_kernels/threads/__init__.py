@@ -1,8 +1,9 @@
 """All thread policy: how many threads there are, and what runs kernels on them.
 
-Workers are those of the ``prange`` shell where that is safe, and otherwise a Python thread pool's.
+`waking` says whose workers they are.
 """
 
+import ctypes
 import inspect
 import os
 import sys
@@ -19,7 +20,7 @@ from threadpoolctl import ThreadpoolController
 
 from ..compiler import Kernel
 from ..compiler.records import Address, Record, enter
-from . import shell
+from . import waking
 from .team import Team, assist, share_items, take
 
 # Multiply-adds below which waking a thread costs more than it saves.
@@ -59,17 +60,20 @@ def available() -> int:
 
 
 def _count(n_jobs: int) -> int:
-    """Numba itself obeys only the first of these limits."""
     if n_jobs == 1:
         return 1
     cores, runtimes = _machine(len(os.sched_getaffinity(0)) if sys.platform == "linux" else 0)
     limits = [
-        shell.most_threads(),
         cores,
         *(runtime.num_threads for runtime in runtimes),  # where `threadpool_limits` shows
     ]
-    with suppress(KeyError, ValueError):
-        limits.append(int(os.environ["OMP_NUM_THREADS"].split(",")[0]))
+    for name in "OMP_NUM_THREADS", "NUMBA_NUM_THREADS":
+        if (given := os.environ.get(name, "").partition(",")[0].strip()).isdigit():
+            limits.append(int(given))
+    if "numba" in sys.modules:
+        from ..compiler.internals import most_threads
+
+        limits.append(most_threads())
     usable = min(limits)
     return max(1, min(usable, n_jobs) if n_jobs > 0 else usable + 1 + n_jobs)
 
@@ -80,13 +84,7 @@ def workers_for(items: int, work: float) -> int:
     return min(wanted, available()) if wanted > 1 else 1
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), "gmmfast")
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # its threads stay in the parent
     os.register_at_fork(after_in_child=_machine.cache_clear)
 
 
@@ -147,8 +145,9 @@ def each(function: Callable[[T], U], items: list[T], workers: int) -> Iterator[U
 def _launch(team: Team, work: float, kernel: int, arguments: tuple[Address, ...]) -> None:
     """Ctrl-C and watchers wait for a kernel. So a long one runs aside, and can be told to stop."""
     if team.workers > 1:
-        team.shell = shell.address()
-        team.take = take.address()
+        team.give_way = waking.give_way()
+        team.shell = waking.shell_for(team.workers)
+        team.take = team.shell and take.address()
     watcher, reported = _watcher.get(), team.passes
     if work < WORK_PER_CALL or not (
         watcher or threading.current_thread() is threading.main_thread()
@@ -179,6 +178,8 @@ def _with_team(team: Team, kernel: int, arguments: tuple[Address, ...]) -> None:
     if team.workers < 2:
         return enter(kernel, *arguments)
     if team.shell:
+        from . import shell
+
         before = shell.use_threads(team.workers)
         try:
             return enter(kernel, *arguments)
@@ -186,12 +187,12 @@ def _with_team(team: Team, kernel: int, arguments: tuple[Address, ...]) -> None:
             shell.use_threads(before)
     address = assist.address()
     helpers = []
-    team.is_dismissed = 0
     try:
         with suppress(RuntimeError):  # see `_submit`. Items that no helper takes are this thread's
             for worker in range(1, team.workers):
-                helpers.append(_pool().submit(enter, address, team, worker))
+                helpers.append(waking.pool().submit(enter, address, team, worker, team.launch))
         enter(kernel, *arguments)
     finally:
-        team.is_dismissed = 1
-        wait([helper for helper in helpers if not helper.cancel()])
+        team.launch += 1  # no helper has an item, so none need be waited for
+        for helper in helpers:
+            helper.cancel()

@@ -1,26 +1,23 @@
 """The one ``@njit(parallel=True)`` function, and Numba's threading layer under it.
 
-The workqueue layer aborts on concurrent calls, and the OpenMP layer dies in a forked child. In
-those two cases there is no shell. Numba's public thread functions are not used: they launch the
-layer, and take locks that a fork can leave held.
+The workqueue layer aborts on concurrent calls, so under it there is no shell. Numba's public thread
+functions are not used: they launch the layer, and take locks that a fork can leave held.
 """
 
 import ctypes
 import multiprocessing
 import os
-import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ..compiler.backend import Compiled, as_intrinsic, compiled
 from ..compiler.internals import compiler_lock, config, parallel, relied_on
-from ..compiler.jit import as_intrinsic, compiled
 from ..compiler.simd import Value, call
 
 _call = as_intrinsic(lambda *words: call(*map(Value, words)))
@@ -31,15 +28,6 @@ def _shell(take: int, team: int, workers: int) -> None:
         _call(take, team, np.int64(worker))
 
 
-def _forked_before_import() -> bool:
-    """Whether Linux flags this process as forked without an exec (PF_FORKNOEXEC)."""
-    try:
-        return bool(int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & 0x40)
-    except OSError:
-        return sys.platform == "linux" or multiprocessing.parent_process() is not None
-
-
-_forked = _forked_before_import()
 _pause: Any = None  # OpenMP's omp_pause_resource_all, if it was we who launched that layer
 
 
@@ -51,10 +39,10 @@ def _before_fork() -> None:
 
 def _after_fork() -> None:
     """Had we not launched the layer, the child's own parallel code would have. Let it."""
-    global _forked, _pause
+    global _pause
     if _pause:
         parallel._is_initialized = False
-    _forked, _pause = True, None
+    _pause = None
 
 
 if hasattr(os, "register_at_fork"):
@@ -70,17 +58,17 @@ def _launch() -> None:
     with threadpool_limits(user_api="openmp"):
         numba.get_num_threads()
     multiprocessing.set_start_method(start_method, force=True)
-    if numba.threading_layer() == "omp" and sys.platform == "linux":
+    if numba.threading_layer() == "omp":
         _pause = getattr(ctypes.CDLL(openmp.__file__), "omp_pause_resource_all", None)
 
 
 @cache
-def _compiled() -> tuple[int, Any]:
+def _compiled() -> Compiled | None:
     with compiler_lock:
         if not parallel._is_initialized:
             _launch()
         if numba.threading_layer() == "workqueue":
-            return 0, None
+            return None
         with relied_on():
             parallel._set_num_threads(parallel._get_num_threads())
         return compiled(_shell, "shell", parallel=True, _nrt=True)
@@ -88,15 +76,7 @@ def _compiled() -> tuple[int, Any]:
 
 def address() -> int:
     """Of the shell, or 0 where it is unsafe."""
-    return 0 if _forked else _compiled()[0]
-
-
-def most_threads() -> int:
-    """That Numba allows the calling thread."""
-    if not parallel._is_initialized:
-        return int(config.NUMBA_NUM_THREADS)
-    with relied_on():
-        return int(parallel._get_num_threads())
+    return found.address if (found := _compiled()) else 0
 
 
 def use_threads(count: int) -> int:

@@ -12,13 +12,16 @@ from ..compiler.routines import closure, invoke
 from ..compiler.simd import I64, Int, Value, current
 from ..compiler.workspace import constant
 
+_PATIENCE = 200_000  # reads, or 0.1 ms, before the leader thinks that a helper has lost its core
+
 
 class Team(Record):
     workers: int = constant()
     shell: int  # the ``prange`` shell; or zero, where the other workers wait in `assist`
     take: int  # the address of `take`
     is_stopped: int  # set from outside: items are skipped, and loops end
-    is_dismissed: int
+    give_way: int  # the address of the system's call that yields the core
+    launch: int  # counts the calls that have ended: a helper serves only its own
     is_busy: int  # each worker has a job of its own, so nothing more is shared
     passes: int  # over rows, so far
     # The current phase. Tickets are numbered on through all phases, so none is taken twice.
@@ -49,24 +52,30 @@ def _claim(team: Any, ticket: Int) -> Int:
 
 
 @routine
-def _take_items(team: Team, worker: int) -> None:
+def _take_items(team: Team, worker: int, launch: int) -> int:
+    """Returns whether there were any."""
+    has_worked = 0
     while True:
         ticket = _read_atomically(team, "taken")
-        if ticket >= _read_atomically(team, "issued"):
-            return
+        if ticket >= _read_atomically(team, "issued") or _read_atomically(team, "launch") != launch:
+            return has_worked
         if _claim(team, ticket):
+            has_worked = 1
             if not team.is_stopped:
                 call(team.kernel, team.job, ticket - team.first, worker)
             _add_atomically(team, "done", 1)
 
 
-take = Kernel(_take_items)
+@Kernel
+def take(team: Team, worker: int) -> None:
+    _take_items(team, worker, team.launch)
 
 
 @Kernel
-def assist(team: Team, worker: int) -> None:
-    while not _read_atomically(team, "is_dismissed"):
-        _take_items(team, worker)
+def assist(team: Team, worker: int, launch: int) -> None:
+    while _read_atomically(team, "launch") == launch:
+        if not _take_items(team, worker, launch):
+            call(team.give_way)
 
 
 @routine
@@ -84,8 +93,12 @@ def share(team: Team, kernel: int, job: Address, items: int, is_large: int) -> N
     _add_atomically(team, "issued", items)
     if team.shell:
         call(team.shell, team.take, team, min(team.workers, items))
+    _take_items(team, 0, team.launch)
+    spins = 0
     while _read_atomically(team, "done") < team.issued:
-        _take_items(team, 0)
+        spins += 1
+        if spins > _PATIENCE:
+            call(team.give_way)
     team.is_busy = 0
 
 
