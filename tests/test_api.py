@@ -7,7 +7,6 @@ import re
 import naive
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -65,7 +64,7 @@ FORMS = {
     "masked": np.ma.masked_invalid,
     "pandas": lambda a: pd.DataFrame(a, columns=["a", "b"]),
     "pandas mixed": lambda a: pd.DataFrame(a).astype({0: "Int64", 1: "float32"}),
-    "polars": lambda a: pl.DataFrame(a, schema=["a", "b"]),
+    "polars": lambda a: pytest.importorskip("polars").DataFrame(a, schema=["a", "b"]),
 } | {
     dtype: lambda a, dtype=dtype: a.astype(dtype)
     for dtype in ["int64", "int16", "uint8", "float16", ">f8", "longdouble", "object"]

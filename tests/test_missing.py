@@ -3,7 +3,6 @@
 import naive
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
@@ -135,7 +134,7 @@ def test_frames():
         frame,
         nullable,
         nullable.astype(object),
-        pl.DataFrame(X, ["a", "b"]).fill_nan(None),
+        pytest.importorskip("polars").DataFrame(X, ["a", "b"]).fill_nan(None),
     ):
         got = GaussianMixture(3, random_state=0).fit(given).impute(given)
         assert type(got) is type(given) and list(got.columns) == ["a", "b"]

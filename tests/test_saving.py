@@ -9,7 +9,6 @@ from pathlib import Path
 import naive
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
@@ -169,7 +168,7 @@ def test_a_regressor_keeps_the_shape_of_its_targets(columns, path):
         lambda frame: frame.astype("float64[pyarrow]"),
         lambda frame: frame.astype(object),
         lambda frame: frame.map(Decimal),
-        pl.from_pandas,
+        lambda frame: pytest.importorskip("polars").from_pandas(frame),
     ],
 )
 def test_settings_are_saved_as_numbers_whatever_their_form(form, path):

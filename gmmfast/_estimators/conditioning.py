@@ -198,7 +198,7 @@ class ConditioningMixture(MixtureEstimator):
         if not len(rest):
             raise ValueError("Conditioning on every column leaves nothing to model.")
         keys = np.array(column_labels(self) or range(mixture.means.shape[1]))[positions]
-        values = parameters.array(values_for(keys.tolist(), values), positions.shape, "values")
+        values = parameters.array(values_for(keys.tolist(), values, bool(column_labels(self))), positions.shape, "values")
         given = queries.marginal(mixture, positions)
         (weights,) = predictions.of_rows(values[None], given, predictions.PROBABILITIES)
         return self._part(queries.conditional(mixture, positions, values, weights), rest)

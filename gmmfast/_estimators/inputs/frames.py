@@ -102,7 +102,7 @@ def check_order(values: Any, names: Any, what: str) -> None:
         raise ValueError(f"{what} has the columns of X in another order: {own}.")
 
 
-def values_for(columns: Sequence[str | int], values: Any) -> Any:
+def values_for(columns: Sequence[str | int], values: Any, are_names: bool) -> Any:
     """One for each column: by label where they have labels, and otherwise in their order."""
     labels = _labels(values)
     if isinstance(values, Mapping):
@@ -115,7 +115,7 @@ def values_for(columns: Sequence[str | int], values: Any) -> Any:
         return np.atleast_1d(values)
     # Integer labels are known to be positions only if they are just these, or count from zero.
     are_keys = (
-        isinstance(columns[0], str)
+        are_names
         or len(labels) == len(columns)
         or labels == [*range(len(labels))]
     )
