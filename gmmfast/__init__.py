@@ -5,9 +5,10 @@ from types import ModuleType
 
 from ._estimators.adapting import Statistics
 from ._estimators.bayesian import BayesianGaussianMixture
-from ._estimators.gaussian import CollapseWarning, GaussianMixture
+from ._estimators.gaussian import GaussianMixture
 from ._estimators.hooks import SKLEARN_DEFAULTS
 from ._estimators.inputs.settings import Prior
+from ._estimators.likelihood import CollapseWarning
 from ._estimators.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from ._estimators.loading import load
 from ._estimators.many import Mixtures, fit_many
@@ -21,6 +22,7 @@ from ._estimators.reports.intervals import Bootstrap
 from ._estimators.reports.summary import MixtureSummary
 from ._estimators.selection import Selection, select
 from ._estimators.storage import old_pickles as _old_pickles
+from ._estimators.student import StudentMixture
 from ._version import __version__ as __version__
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "Prior",
     "Selection",
     "Statistics",
+    "StudentMixture",
     "fit_many",
     "likelihood_ratio_test",
     "load",

@@ -37,7 +37,7 @@ def same_fit(rows=X, size=3, cls=GaussianMixture, given=None, **settings):
     def compute():
         model = cls(n_components=size, **{"random_state": 0, "max_iter": 25} | settings)
         model.fit(rows, **given or {})
-        return model.weights_, model.means_, model.covariances_, model.lower_bound_
+        return model.weights_, model.means_, model._read().covariances, model.lower_bound_
 
     same_in_both(compute)
 
@@ -91,6 +91,8 @@ CASES = {
     "fixed values": {"fixed": {"weights": {0: 0.3}, "means": {1: 0}, "covariances": {2: 1}}},
     "labels": {"given": {"labels": np.where(WEIGHTS == 0, LABELS, -1)}},
     "errors": {"given": {"error_covariances": np.full(X.shape, 0.1)}, "covariance_type": "diag"},
+    "student": {"cls": gmmfast.StudentMixture},
+    "student, each": {"cls": gmmfast.StudentMixture, "dof": "each", "tol": 1e-6, "rows": X**3},
     "bayesian": {"cls": BayesianGaussianMixture, "size": 5},
 }
 

@@ -165,6 +165,11 @@ def with_bayes(option, _):
     BayesianGaussianMixture(n_components=3, **settings).fit(X, **given)
 
 
+def with_student(option, _):
+    settings, given = split(option)
+    gmmfast.StudentMixture(3, **settings).fit(X, **given)
+
+
 def with_hooks(option, _):
     class Hooked(GaussianMixture):
         def _m_step(self, *arguments, **more):
@@ -205,12 +210,14 @@ CHECKS = {
     "`fit_many`": with_fit_many,
     "`partial_fit`": with_partial_fit,
     "`BayesianGaussianMixture`": with_bayes,
+    "`StudentMixture`": with_student,
     "a subclass that overrides scikit-learn's steps": with_hooks,
 }
 TAKES_ARGUMENTS = {
     with_ratio: [gmmfast.likelihood_ratio_test],
     with_fit_many: [gmmfast.fit_many],
     with_partial_fit: [GaussianMixture, GaussianMixture.partial_fit],
+    with_student: [gmmfast.StudentMixture, gmmfast.StudentMixture.fit],
     with_bayes: [BayesianGaussianMixture, BayesianGaussianMixture.fit],
 }
 PAGE = (Path(__file__).parent.parent / "docs/options.md").read_text()

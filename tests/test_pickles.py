@@ -79,7 +79,7 @@ def test_stored_streams_go_on(stored):
 def test_pickles_name_only_public_classes(stored):
     classes = {name for name in gmmfast.__all__ if isinstance(getattr(gmmfast, name), type)}
     values = [*stored[0].values(), gmmfast.CollapseWarning(), stored[0]["selection"].table_]
-    values += [gmmfast.MixtureOutlierDetector().fit(X)]
+    values += [gmmfast.MixtureOutlierDetector().fit(X), gmmfast.StudentMixture().fit(X)]
     texts = {
         text for _, text, _ in pickletools.genops(pickle.dumps(values)) if isinstance(text, str)
     }

@@ -9,7 +9,7 @@ from .._data import ERRORS, LABELS, Source
 from .._data.lazy import lazy
 from .._kernels import Program
 from .._kernels.compiler.jit import Kernel
-from .._kernels.passes import deconvolution, extra_stages, moments, responsibilities
+from .._kernels.passes import deconvolution, extra_stages, moments, responsibilities, student
 from .._kernels.passes.gaps import RowWiseStages
 from .._kernels.passes.sweep import PassCache
 from .._model import DIAG, FULL, Layout, Mixture, Stats
@@ -22,9 +22,12 @@ PLAIN = (responsibilities.normalise,)
 _SINGLE_FROM_ROWS = 2048  # below this, float32 arithmetic saves no time
 
 
-def stages_for(has_noise: bool, has_labels: bool, last: Stages = PLAIN) -> Stages:
+def stages_for(
+    has_noise: bool, has_labels: bool, last: Stages = PLAIN, has_tails: bool = False
+) -> Stages:
     """From the Gaussians' joints on."""
-    first = (extra_stages.add_noise,) * has_noise + (extra_stages.restrict,) * has_labels
+    first = (student.lift_tails,) * has_tails
+    first += (extra_stages.add_noise,) * has_noise + (extra_stages.restrict,) * has_labels
     return first + ((extra_stages.normalise_with_noise,) if has_noise and last is PLAIN else last)
 
 
@@ -57,8 +60,10 @@ class EStep(ABC):
         self.source, self.stages = source, stages
 
     @staticmethod
-    def on(source: Source, has_noise: bool = False) -> "EStep":
-        stages = stages_for(has_noise, LABELS in source.extras)
+    def on(source: Source, has_noise: bool = False, has_tails: bool = False) -> "EStep":
+        stages = stages_for(has_noise, LABELS in source.extras, PLAIN, has_tails)
+        if has_tails:
+            return Reweighted(source, stages)
         if ERRORS in source.extras:
             return (WithVariances if source.extras[ERRORS] == 2 else WithMatrices)(source, stages)
         return (RowWise if source.survey.has_gaps else Tiled)(source, stages)
@@ -127,6 +132,14 @@ class WithMatrices(WithVariances):
     """A row's errors are correlated."""
 
     errors_ndim = 3
+
+
+class Reweighted(EStep):
+    """Student's t: tiled, but with none of the shortcuts that rest on Gaussian tails."""
+
+    @classmethod
+    def program(cls, stages: Stages, model: Layout, scatters: Layout) -> tuple[Program, Layout]:
+        return Program(model.density, stages, scatters.by_column.moments), scatters.by_column
 
 
 class Tiled(EStep):

@@ -34,6 +34,8 @@ def load_stats(record: StatsRecord, stats: Stats, lends: bool = False) -> None:
         record.scatters[:size] = stats.scatters
     record.log_likelihood = stats.log_likelihood
     record.noise = stats.noise
+    if stats.tails is not None:
+        record.tails[:size] = stats.tails
 
 
 def read_mixture(
@@ -46,7 +48,8 @@ def read_mixture(
     noise = None if box is None else Noise(record.noise, box)
     shrinkage = record.shrinkage[: len(covariances)].repeat(len(weights) // len(covariances))
     more = bool(record.is_estimate), record.floored, axes, None, noise, shrinkage
-    return Mixture(layout, weights, means, covariances, factors, logs, *more)
+    dof = record.dof.copy() if record.dof[0] else None
+    return Mixture(layout, weights, means, covariances, factors, logs, *more, dof)
 
 
 def load_mixture(record: MixtureRecord, mixture: Mixture) -> None:
@@ -55,6 +58,8 @@ def load_mixture(record: MixtureRecord, mixture: Mixture) -> None:
     record.has_axes = mixture.axes is not None
     record.floored = mixture.floored
     record.shrinkage[:] = 0 if mixture.shrinkage is None else mixture.shrinkage
+    if mixture.dof is not None:
+        record.dof[:] = mixture.dof
     if noise := mixture.noise:
         record.set(noise=noise.weight, log_widths=noise.log_widths)
     for name in (*_ARRAYS, "axes") if record.has_axes else _ARRAYS:

@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from .._data import Source
 from .._data.columns import Columns
 from .._kernels import Floor, MixtureRecord, Sizes, new, threads
-from .._kernels.solver import collapse, mstep, rotations
+from .._kernels.solver import collapse, dof, mstep, rotations
 from .._kernels.solver.optimism import Ranking, rank_once
 from .._kernels.solver.regularisation import ObjectiveRecord
 from .._model import ILL_DEFINED, IllDefinedError, Layout, Mixture, Stats
 from .covariance import CovarianceModel
+from .estep import EStep
 from .exchange import load_mixture, load_stats, read_mixture, stats_record
 from .options import Fixed, ModelOptions, n_parameters
 
@@ -32,6 +34,28 @@ def _plentiful(model: CovarianceModel, d: int, borrows_least: bool) -> tuple[int
     return own, pooled if model.layout.is_square and d > 1 else 0
 
 
+class Tails(NamedTuple):
+    """Of Student's t components: see `solver.dof`."""
+
+    kind: int
+    first: float = 4.0  # that the search holds: the usual robust choice (Lange and others, 1989)
+    least: float = 1.0  # Cauchy's
+
+    @classmethod
+    def of(cls, setting: float | str) -> "Tails":
+        if isinstance(setting, str):
+            return cls(dof.SHARED if setting == "shared" else dof.EACH)
+        return cls(dof.FIXED, float(setting))
+
+    def n_parameters(self, size: int) -> int:
+        return {dof.FIXED: 0, dof.SHARED: 1, dof.EACH: size}[self.kind]
+
+    def imposed(self, given: np.ndarray | None, size: int) -> np.ndarray:
+        if given is None or self.kind == dof.FIXED:
+            return np.full(size, self.first)
+        return given if self.kind == dof.EACH else np.full(size, given.min())
+
+
 @dataclass(frozen=True)
 class Objective:
     """The likelihood, with any prior. Others derive by `replace`, to keep every option."""
@@ -43,6 +67,7 @@ class Objective:
     cold_steps: int = 2000  # inner steps of a first M step, which has taken several hundred
     is_monotone: bool = True  # see `mstep._keep_no_worse`
     options: ModelOptions | None = None
+    tails: Tails | None = None
     # For a regulariser that clamps: see `solver.shrinkage`.
     is_tuned: bool = True
     borrows_least: bool = False  # only as far as a covariance is undetermined
@@ -77,7 +102,11 @@ class Objective:
         return False
 
     def n_parameters(self, n_components: int, d: int) -> int:
-        return n_parameters(self.covariance, n_components, d, self.has_noise, self.fixed)
+        count = n_parameters(self.covariance, n_components, d, self.has_noise, self.fixed)
+        return count + self.tails.n_parameters(n_components) if self.tails else count
+
+    def estep_on(self, source: Source) -> EStep:
+        return EStep.on(source, self.has_noise, self.tails is not None)
 
     @property
     def unconstrained(self) -> "Objective":
@@ -92,7 +121,9 @@ class Objective:
         )
 
     def imposed(self, start: Mixture) -> Mixture:
-        """With the noise and the fixed values that a start must have."""
+        """With the noise, the tails and the fixed values that a start must have."""
+        if self.tails:
+            return start._replace(dof=self.tails.imposed(start.dof, len(start.weights)))
         if self.options or start.noise:
             return (self.options or ModelOptions(len(start.weights))).imposed(start)
         return start
@@ -104,6 +135,7 @@ class Objective:
             self,
             regulariser=floor,
             cold_steps=_SEARCH_STEPS,
+            tails=self.tails and self.tails._replace(kind=dof.FIXED),
             is_tuned=False,
             borrows_least=borrows_least,
         )
@@ -138,6 +170,9 @@ class Objective:
             )
         if self.errors is not None:
             record.set(errors=self.errors, has_errors=True)
+        if self.tails:
+            record.take_in = dof.take_in.address()
+            record.dof_kind, record.first_dof, record.least_dof = self.tails
         if self.options:
             record.options = self.options.record(self.covariance, d)
 

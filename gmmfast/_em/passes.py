@@ -52,7 +52,7 @@ def _on_block(task: Pass, block: Block) -> tuple[Stats, bool]:
     )
     scatters = sums.scatters if task.layout else np.zeros((len(sums.counts), 1))
     layout = task.layout or SPHERICAL
-    totals = (sums.log_likelihood, sums.noise)
+    totals = sums.log_likelihood, sums.noise, sums.tails
     return Stats(layout, sums.counts, sums.means, scatters, *totals), sums.inexact
 
 

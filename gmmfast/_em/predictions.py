@@ -62,7 +62,8 @@ def refuse_gaps(who: str, X: np.ndarray | None = None, names: Sequence[str] | No
 def _programs(query: Query, block: Block, is_single: bool) -> Iterator[Program]:
     """The quickest first. Each is tried only if the one before gave no finite likelihood."""
     layout, has_noise = query.mixture.layout, query.mixture.noise is not None
-    steps = stages_for(has_noise, KNOWN in block.extras, query.answer.stages)
+    has_tails = query.mixture.dof is not None and query.normalised
+    steps = stages_for(has_noise, KNOWN in block.extras, query.answer.stages, has_tails)
     # With noise or errors, a bad value can have a finite likelihood.
     has_gaps = (has_noise or ERRORS in block.extras) and check_values(block.X, query.names)
     if ERRORS not in block.extras and not has_gaps:

@@ -18,7 +18,7 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, summary: Summary, objective: Objective) -> "Problem":
-        problem = cls(EStep.on(summary.source, objective.has_noise), objective, summary)
+        problem = cls(objective.estep_on(summary.source), objective, summary)
         return problem.on_its_rows() if objective.regulariser.clamps else problem
 
     def on_its_rows(self) -> "Problem":
@@ -42,7 +42,7 @@ class Problem(NamedTuple):
 
     def on(self, source: Source) -> "Problem":
         """The same, on other rows."""
-        return self._replace(estep=EStep.on(source, self.objective.has_noise))
+        return self._replace(estep=self.objective.estep_on(source))
 
     @property
     def is_anchored(self) -> bool:

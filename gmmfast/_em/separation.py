@@ -16,6 +16,7 @@ class Separation(NamedTuple):
     """Noise counts as one more class."""
 
     entropy: float  # relative: 1 if every label is certain, and 0 if all are equally likely
+    counts: np.ndarray  # the sums of the responsibilities, with any noise's last
     shares: np.ndarray  # (K,): of the rows, by their likeliest component
     mean_posteriors: np.ndarray  # (K,): of each component, among those rows; NaN if it has none
 
@@ -25,14 +26,15 @@ def _tallies(query: Query, block: Block) -> np.ndarray:
     predictions.on_block(query, block, chances := np.empty((len(block.X), size)))
     labels, weights = chances.argmax(1), block.counts()
     values = 1, chances[np.arange(len(labels)), labels], np.einsum("ik->i", entr(chances))
-    return np.array([np.bincount(labels, weights * each, size) for each in values])
+    by_label = [np.bincount(labels, weights * each, size) for each in values]
+    return np.array([np.einsum("i,ik->k", weights, chances), *by_label])
 
 
 def separation(data: Source, query: Query) -> Separation:
     query, size = query._replace(answer=predictions.PROBABILITIES), len(query.mixture.weights)
-    rows, sureness, entropies = data.reduce(
+    counts, rows, sureness, entropies = data.reduce(
         partial(_tallies, query), operator.add, (1 << 20) // size + 1
     )
     entropy = 1 - entropies.sum() / (rows.sum() * np.log(len(rows))) if len(rows) > 1 else 1.0
     means = sureness / np.where(rows > 0, rows, np.nan)
-    return Separation(float(entropy), rows[:size] / rows.sum(), means[:size])
+    return Separation(float(entropy), counts, rows[:size] / rows.sum(), means[:size])

@@ -1,4 +1,4 @@
-"""Fitting, for both estimators: settings in, the engine's fit, attributes out."""
+"""Fitting, for every mixture: settings in, the engine's fit, attributes out."""
 
 import threading
 import warnings
@@ -114,6 +114,9 @@ class MixtureEstimator(ScoringMixture):
 
     def _check_rows(self, data: Source) -> None:
         memory.check_memory(TYPES[self.covariance_type].layout, self.n_components, data.d, data.n)
+        self._check_gaps(data)
+
+    def _check_gaps(self, data: Source) -> None:
         if data.survey.has_gaps and self._refuses_gaps:
             predictions.refuse_gaps(self._refuses_gaps)
 

@@ -34,7 +34,38 @@ def _moment(impute: Callable[[Source], np.ndarray], i: int, data: Source) -> np.
     return impute(data)[:, i]
 
 
-class ConditioningMixture(MixtureEstimator):
+class MarginalMixture(MixtureEstimator):
+    def _unfitted_part(self, mixture: Mixture) -> Any:
+        """An estimator with the settings for a mixture of some of the columns."""
+        raise NotImplementedError
+
+    def _part(self, mixture: Mixture, columns: np.ndarray) -> Any:
+        """It has no seed: with a copy of this model's, all such models would draw alike."""
+        hooks.refuse(self, {"marginal and condition": True}, hooks.SCORING)
+        model = self._unfitted_part(mixture).set_params(random_state=None)
+        for name in vars(self).keys() & {"feature_names_in_", "column_labels_"}:
+            setattr(model, name, getattr(self, name)[columns])
+        attributes.hold(model, mixture)
+        return model
+
+    def marginal(self, columns: Any) -> Any:
+        """The fitted mixture of some columns alone.
+
+        Parameters
+        ----------
+        columns : int, str, or a sequence of them
+            Positions or feature names, in the order that the result takes them.
+
+        Returns
+        -------
+        model : GaussianMixture, or StudentMixture for one of those
+        """
+        check_is_fitted(self)
+        positions = column_positions(self, columns)
+        return self._part(queries.marginal(attributes.read(self), positions), positions)
+
+
+class ConditioningMixture(MarginalMixture):
     """All three use the mixture in the attributes, as `sample` does, and not a Bayesian bound's."""
 
     def impute(
@@ -148,35 +179,6 @@ class ConditioningMixture(MixtureEstimator):
         frames = [shaped_like(X, copy) for copy in copies]
         return copies if isinstance(frames[0], np.ndarray) else frames
 
-    def _unfitted_part(self, mixture: Mixture) -> Any:
-        """A `GaussianMixture` with the settings for a mixture of some of the columns."""
-        raise NotImplementedError
-
-    def _part(self, mixture: Mixture, columns: np.ndarray) -> Any:
-        """It has no seed: with a copy of this model's, all such models would draw alike."""
-        hooks.refuse(self, {"marginal and condition": True}, hooks.SCORING)
-        model = self._unfitted_part(mixture).set_params(random_state=None)
-        for name in vars(self).keys() & {"feature_names_in_", "column_labels_"}:
-            setattr(model, name, getattr(self, name)[columns])
-        attributes.hold(model, mixture)
-        return model
-
-    def marginal(self, columns: Any) -> Any:
-        """The fitted mixture of some columns alone.
-
-        Parameters
-        ----------
-        columns : int, str, or a sequence of them
-            Positions or feature names, in the order that the result takes them.
-
-        Returns
-        -------
-        model : GaussianMixture
-        """
-        check_is_fitted(self)
-        positions = column_positions(self, columns)
-        return self._part(queries.marginal(attributes.read(self), positions), positions)
-
     def condition(self, columns: Any, values: Any) -> Any:
         """The fitted mixture of the other columns, given the values of some.
 
@@ -198,7 +200,9 @@ class ConditioningMixture(MixtureEstimator):
         if not len(rest):
             raise ValueError("Conditioning on every column leaves nothing to model.")
         keys = np.array(column_labels(self) or range(mixture.means.shape[1]))[positions]
-        values = parameters.array(values_for(keys.tolist(), values, bool(column_labels(self))), positions.shape, "values")
+        values = parameters.array(
+            values_for(keys.tolist(), values, bool(column_labels(self))), positions.shape, "values"
+        )
         given = queries.marginal(mixture, positions)
         (weights,) = predictions.of_rows(values[None], given, predictions.PROBABILITIES)
         return self._part(queries.conditional(mixture, positions, values, weights), rest)

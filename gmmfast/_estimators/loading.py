@@ -9,12 +9,14 @@ from .pipelines.detector import MixtureOutlierDetector
 from .pipelines.imputer import MixtureImputer
 from .pipelines.regressor import MixtureRegressor
 from .storage import file_format
+from .student import StudentMixture
 
 _CLASSES: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
         GaussianMixture,
         BayesianGaussianMixture,
+        StudentMixture,
         MixtureClassifier,
         MixtureImputer,
         MixtureOutlierDetector,

@@ -11,6 +11,7 @@ from .._kernels.solver import merges, splits
 from .._kernels.threads import team
 from .gaussian import GaussianMixture
 from .many import fit_many
+from .student import StudentMixture
 
 
 def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8")) -> None:
@@ -34,10 +35,12 @@ def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8"))
         GaussianMixture().fit(sets[0]).bootstrap(sets[0], 2)
         GaussianMixture().fit(wide := rows.reshape(-1, 90)).predict(wide[:1])
         GaussianMixture(2).fit(wide[:50])
+        StudentMixture(2, max_iter=2).fit(sets[0])
         for dtype in map(np.dtype, dtypes):
             X = rows.astype(dtype)
             plan.compile_for_large_passes("float32" if dtype.char == "f" else "float64")
             gappy = np.where(rows < 1, np.nan, rows)[:200]
+            StudentMixture(max_iter=1).fit(X).predict(X)
             GaussianMixture(2, max_iter=1).fit(X[:50])  # small data is always fitted in float64
             for kind in "full", "tied", "diag", "spherical", "VVE":
                 for init in "auto", "random":

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._data import ERRORS, counted
 from .._data.sources import row_weight
-from .._em import adaptation, predictions
+from .._em import predictions
 from .._em.separation import separation
 from .._kernels import threads
 from .._model import Mixture, univariate
@@ -74,13 +74,13 @@ class ReadingMixture(MixtureEstimator):
         data = counted(as_source(self, X, sample_weight, {ERRORS: errors}))
         with threads.limit(self.n_jobs):
             labelled = predictions.total(data, self._query(data, predictions.LABELLED_LIKELIHOOD))
-            stats = adaptation.of_all(data, self._read())
+            total = predictions.total(data, self._query(data, predictions.LIKELIHOOD))
             found = separation(data, self._query(data, predictions.PROBABILITIES))
-        criteria = self._criteria(stats.log_likelihood, data.survey.evidence)
+        criteria = self._criteria(total, data.survey.evidence)
         if "bic" in criteria:
             criteria["icl"] = self._criteria(labelled, data.survey.evidence)["bic"]
         criteria |= {"entropy": found.entropy, "smallest_class": float(found.shares.min())}
-        return np.append(stats.counts, stats.noise), criteria, found.mean_posteriors
+        return np.append(found.counts, 0)[: len(self.means_) + 1], criteria, found.mean_posteriors
 
     def summary(
         self, X: Any = None, sample_weight: Any = None, *, error_covariances: Any = None
@@ -123,6 +123,8 @@ class ReadingMixture(MixtureEstimator):
     def _univariate(self, who: str) -> Mixture:
         check_is_fitted(self)
         hooks.refuse(self, {who: True}, hooks.SCORING)
+        if hasattr(self, "dof_"):
+            raise ValueError(f"StudentMixture does not support {who}.")
         if (d := (mixture := attributes.read(self)).means.shape[1]) != 1:
             raise ValueError(
                 f"{who} needs a model of one column, not {d}. Take marginal(column) first."

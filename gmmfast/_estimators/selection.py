@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._data import ERRORS, LABELS, Block, Source, Summary, counted
 from .._em import MODELS, TYPES, CovarianceModel, ModelOptions, Query, predictions
+from .._em.objective import Tails
 from .._em.separation import separation
 from .._kernels import threads
 from .._kernels.solver.criteria import CRITERIA
@@ -24,6 +25,7 @@ from .inputs.arguments import as_source
 from .inputs.settings import OptionMaker, Prior, in_use
 from .reports.progress import bar
 from .storage.storable import Pickled
+from .student import StudentMixture
 
 
 class Table(list[dict[str, Any]]):
@@ -49,7 +51,7 @@ class Selection(Pickled):
 
     Attributes
     ----------
-    best_ : GaussianMixture
+    best_ : GaussianMixture or StudentMixture
         The fitted winner.
     table_ : list of dict
         A row for each cell, best first: ``covariance_type``, ``n_components``, the criterion under
@@ -127,7 +129,9 @@ def _highest_label(block: Block) -> int:
 
 def _grid(template: GaussianMixture, summary: Summary, choice: Choice) -> Grid:
     data, random = summary.source, generator(template.random_state)
-    if not (data.extras or any(in_use(template).values())):
+    if isinstance(template, StudentMixture):
+        choice = choice._replace(tails=Tails.of(template.dof))
+    if not (data.extras or any(in_use(template).values()) or choice.tails):
         return Grid(summary, choice, random)
     options = OptionMaker(template, summary)
     highest = max(data.map(_highest_label)) if LABELS in data.extras else -1
@@ -156,7 +160,7 @@ def _choose(
 ) -> Table:
     """Fit every cell with the settings of `best`, which then becomes the winner."""
     with threads.limit(best.n_jobs):
-        data = counted(given)
+        best._check_gaps(data := counted(given))
         models = list(dict.fromkeys(TYPES[name] for name in names))
         for model in models:
             check_memory(model.layout, min(sizes[-1], data.n), data.d)
@@ -193,6 +197,15 @@ def _choose(
     return table
 
 
+def _of_family(family: str, model: GaussianMixture) -> Any:
+    if family != "student":
+        raise ValueError(f"family must be 'gaussian' or 'student', got {family!r}.")
+    if used := [name for name, is_used in in_use(model).items() if is_used]:
+        raise ValueError(f"StudentMixture does not support {', '.join(used)}.")
+    names = StudentMixture._get_param_names()
+    return StudentMixture(**{k: v for k, v in model.get_params().items() if k in names})
+
+
 def select(
     X: Any,
     n_components: int | Iterable[int] = range(1, 10),
@@ -210,6 +223,7 @@ def select(
     fixed: Mapping[str, Any] | None = None,
     labels: Any = None,
     error_covariances: Any = None,
+    family: str = "gaussian",
 ) -> Selection:
     """Fit every covariance model at every number of components, and choose by a criterion.
 
@@ -233,6 +247,8 @@ def select(
         As for `GaussianMixture`.
     noise, prior, fixed, labels, error_covariances
         As for `GaussianMixture` and its `fit`. With any of them, every cell gets a whole fit.
+    family : {"gaussian", "student"}, default="gaussian"
+        "student" chooses among the models of `StudentMixture`, each by a whole fit.
 
     Returns
     -------
@@ -253,6 +269,8 @@ def select(
         prior=prior,
         fixed=fixed,
     )
+    if family != "gaussian":
+        best = _of_family(family, best)
     extras = {LABELS: labels, ERRORS: error_covariances}
     given = as_source(best, X, sample_weight, extras, reset=True, min_rows=2)
     table = _choose(best, given, sizes, names, criterion)

@@ -134,8 +134,9 @@ class StoredMixture(Storable, BaseMixture):
             self.weights_, np.asarray(self.weights_).dtype.type(getattr(self, "noise_weight_", 0))
         )
         parameters.weights(shares, shape[0] + 1)
-        parameters.array(self.precisions_, layout.public_shape(*shape), "precisions_")
-        parameters.check_agreement(self._read(), np.result_type(np.asarray(self.covariances_), "f"))
+        if (mixture := self._read()).dof is None:
+            parameters.array(self.precisions_, layout.public_shape(*shape), "precisions_")
+            parameters.check_agreement(mixture, np.result_type(np.asarray(self.covariances_), "f"))
         self._take_state(saved.state)
 
     def _consistent_state(self) -> dict[str, Any]:

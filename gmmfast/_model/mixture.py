@@ -70,6 +70,7 @@ class Mixture(NamedTuple):
     posterior: Posterior | None = None
     noise: Noise | None = None  # its weight and the others sum to one
     shrinkage: np.ndarray | None = None  # (K,): the share of each covariance that is borrowed
+    dof: np.ndarray | None = None  # (K,): the components are Student's t, and `covariances` scales
 
     @classmethod
     def build(
@@ -88,9 +89,11 @@ class Mixture(NamedTuple):
 
     def gaussians(self, normalised: bool = True) -> Gaussians:
         strides = self.layout.strides(self.means.shape[1])
-        noise = (self.noise.weight, self.noise.log_widths) if self.noise else (0.0, None)
+        noise, log_widths = (
+            (self.noise.weight, self.noise.log_widths) if self.noise else (0.0, None)
+        )
         parts = self.means, self.factors, strides, self.log_weights, normalised
-        return Gaussians(*parts, self.covariances, *noise)
+        return Gaussians(*parts, self.covariances, noise, log_widths, self.dof)
 
     def variances(self) -> np.ndarray:
         return self.layout.diagonals(self.covariances)

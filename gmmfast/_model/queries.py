@@ -14,7 +14,8 @@ def marginal(mixture: Mixture, columns: np.ndarray) -> Mixture:
         layout, mixture.weights, means, layout.columns(mixture.covariances, columns)
     )
     noise = mixture.noise
-    return part._replace(noise=noise and noise._replace(bounds=noise.bounds[:, columns]))
+    noise = noise and noise._replace(bounds=noise.bounds[:, columns])
+    return part._replace(noise=noise, dof=mixture.dof)
 
 
 def centred_component(mixture: Mixture, k: int) -> Mixture:
@@ -67,6 +68,8 @@ def sample(
     n_components, d = mixture.means.shape
     labels = random.choice(n_components, n, p=mixture.weights / mixture.weights.sum())
     X = random.standard_normal((n, d))
+    if mixture.dof is not None:
+        X /= np.sqrt(random.chisquare(mixture.dof[labels]) / mixture.dof[labels])[:, None]
     if not mixture.layout.is_square:
         X /= mixture.factors[labels]
         return X + mixture.means[labels], labels

@@ -18,6 +18,7 @@ class Stats(NamedTuple):
     scatters: np.ndarray  # sum of w_i r_ik (x_i - mean_k)(x_i - mean_k)', in the layout's shape
     log_likelihood: float = 0.0  # sum of w_i log p(x_i)
     noise: float = 0.0  # the count of a noise component
+    tails: np.ndarray | None = None  # (K, 2): see `passes.student`. The counts are then of w r u
 
     @classmethod
     def implied_by(cls, mixture: Mixture, weight: float) -> "Stats":
@@ -43,7 +44,9 @@ class Stats(NamedTuple):
         means = np.where(lighter, other.means, self.means) + (share[:, None] - lighter) * step
         scatters = self.scatters + other.scatters + between
         log_likelihood = self.log_likelihood + other.log_likelihood
-        return Stats(layout, counts, means, scatters, log_likelihood, self.noise + other.noise)
+        tails = None if self.tails is None or other.tails is None else self.tails + other.tails
+        noise = self.noise + other.noise
+        return Stats(layout, counts, means, scatters, log_likelihood, noise, tails)
 
     def scatters_about(self, means: np.ndarray) -> np.ndarray:
         layout = self.layout
@@ -97,6 +100,7 @@ class Stats(NamedTuple):
     def take(self, components: np.ndarray | slice) -> "Stats":
         """Some components, in a given order. A shared scatter stays as it is."""
         return self._replace(
+            tails=None,
             counts=self.counts[components],
             means=self.means[components],
             scatters=self.layout.take(self.scatters, components),

@@ -15,7 +15,7 @@ from .._em.options import FIRST_NOISE
 from .._kernels.solver.candidates import SETTLING_STEPS
 from .._kernels.solver.iteration import tolerance
 from .._model import IllDefinedError, Mixture, Stats, logarithms
-from . import anchors, moves, precise, projection, race, ranking, starts
+from . import anchors, moves, pinching, precise, projection, race, ranking, starts
 
 # Nats for each parameter, in one step. With a quarter of it, MNIST and digits take 1.5 times the
 # steps for the same labels and held-out score.
@@ -197,6 +197,10 @@ def continued(problem: Problem, settings: Settings, start: Mixture, last_bound: 
 
 
 def best_fit(problem: Problem, settings: Settings, random: np.random.RandomState) -> Fit:
+    return pinching.unpinched(problem, lambda each: _best_attempt(each, settings, random))
+
+
+def _best_attempt(problem: Problem, settings: Settings, random: np.random.RandomState) -> Fit:
     """Of `n_init`. With scikit-learn's start and regulariser, they are compared as it does."""
     is_ranked = settings.start.method == "auto" or problem.objective.regulariser.clamps
     best: Fit | None = None

@@ -28,6 +28,7 @@ from .._em import (
     predictions,
     regulariser,
 )
+from .._em.objective import Tails
 from .._kernels import threads
 from .._kernels.solver import criteria
 from .._kernels.solver.candidates import SETTLING_STEPS
@@ -98,11 +99,13 @@ class Choice(NamedTuple):
     max_iter: int
     # A cell for which this raises ValueError has the message as its reason.
     options_for: Callable[[CovarianceModel, int], ModelOptions | None] | None = None
+    tails: Tails | None = None
 
 
 class Grid:
     def __init__(self, summary: Summary, choice: Choice, random: np.random.RandomState) -> None:
-        self.models, self.sizes, self.criterion, reg_covar, self.max_iter, self.options_for = choice
+        self.models, self.sizes, self.criterion, reg_covar, self.max_iter = choice[:5]
+        self.options_for = choice.options_for
         self.data = summary.source
         self.layout = FULL if any(m.layout.is_square for m in self.models) else DIAG
         self.possible = [size for size in self.sizes if size <= self.data.size]
@@ -114,7 +117,8 @@ class Grid:
             layout: regulariser.choose(reg_covar, summary, layout)
             for layout in {m.layout for m in used}
         }
-        self.problems = {m: Problem.of(summary, Objective(m, floors[m.layout])) for m in used}
+        objectives = (Objective(m, floors[m.layout], tails=choice.tails) for m in used)
+        self.problems = {each.covariance: Problem.of(summary, each) for each in objectives}
         self.searched = {m: ranking.searched(problem) for m, problem in self.problems.items()}
         self.summary = summary
         self.objectives: dict[Key, Objective] = {}  # of the cells that have options

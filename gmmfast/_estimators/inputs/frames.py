@@ -114,11 +114,7 @@ def values_for(columns: Sequence[str | int], values: Any, are_names: bool) -> An
     if labels is None:
         return np.atleast_1d(values)
     # Integer labels are known to be positions only if they are just these, or count from zero.
-    are_keys = (
-        are_names
-        or len(labels) == len(columns)
-        or labels == [*range(len(labels))]
-    )
+    are_keys = are_names or len(labels) == len(columns) or labels == [*range(len(labels))]
     if are_keys and set(columns) <= set(labels):
         return [list(values)[labels.index(column)] for column in columns]
     if isinstance(columns[0], str) and any(isinstance(label, str) for label in labels):

@@ -37,16 +37,21 @@ class MixtureSummary(Printed):
     _posteriors: np.ndarray | None = None
 
     @property
+    def _spread(self) -> str:
+        return "sd" if self._components.get("dof") is None else "scale"
+
+    @property
     def table(self) -> list[dict[str, Any]]:
         shown = self._components
         columns = {"component": np.arange(len(shown["weights"])), "weight": shown["weights"]}
         columns |= {} if self._rows is None else {"rows": self._rows}
         columns |= {} if self._posteriors is None else {"mean_posterior": self._posteriors}
+        columns |= {} if (dof := shown.get("dof")) is None else {"dof": dof}
         columns["collapsed"] = self._collapsed
         for name, means, sds in zip(
             self._names, shown["means"].T, shown["deviations"].T, strict=True
         ):
-            columns |= {f"{name} mean": means, f"{name} sd": sds}
+            columns |= {f"{name} mean": means, f"{name} {self._spread}": sds}
         return [
             {name: values[k].item() for name, values in columns.items()}
             for k in columns["component"]
@@ -61,6 +66,8 @@ class MixtureSummary(Printed):
             leading["rows"] = [f"{count:,.0f}" for count in rows]
         if self._posteriors is not None:
             leading["posterior"] = [f"{mean:.3f}" for mean in self._posteriors]
+        if shown.get("dof") is not None:
+            leading["dof"] = [f"{dof:.3g}" for dof in shown["dof"]]
         if shown["noise"] is not None:
             count = "" if rows is None else f", or {counted_noun(rows[-1], 'row')}"
             notes.append(f"Noise has weight {shown['noise']:.3f}{count}.")
@@ -75,4 +82,9 @@ class MixtureSummary(Printed):
             entropy, least = self.criteria["entropy"], self.criteria["smallest_class"]
             notes.append(f"Relative entropy {entropy:.3f}; the smallest class has {least:.1%}.")
         table = by_component(shown, leading, self._names, shown["deviations"])
-        return [f"{self._title}. Each column shows mean (sd).", *table, *notes, *self._notes]
+        return [
+            f"{self._title}. Each column shows mean ({self._spread}).",
+            *table,
+            *notes,
+            *self._notes,
+        ]

@@ -13,10 +13,11 @@ from ..._em import TYPES
 from ..._kernels.digest import digest
 from ..._kernels.passes.sweep import Packings
 from ..._model import IllDefinedError, Layout, Mixture, Noise, groups, logarithms
+from ..inputs import parameters
 
 FORMS = ("covariances_", "precisions_cholesky_")
 NOISE = ("noise_weight_", "noise_bounds_")
-PARAMETERS = ("weights_", "means_", *FORMS, *NOISE)
+PARAMETERS = ("weights_", "means_", *FORMS, *NOISE, "scales_", "dof_")
 
 
 def _fingerprint(value: Any) -> tuple[Any, ...]:
@@ -138,6 +139,11 @@ def _mixture(model: Any, layout: Layout, newer: str | None) -> Mixture:
     weights = _array(model, "weights_", means.shape[:1])
     if not (weights.min() >= 0 and 0 < weights.sum() < math.inf):
         raise ValueError(f"weights_ must be finite, not negative and not all zero: {weights}.")
+    if "dof_" in vars(model):  # Student's t keeps its scales alone
+        if (dof := _array(model, "dof_", weights.shape)).min() <= 0:
+            raise ValueError(f"dof_ must be positive: {dof}.")
+        scales = parameters.matrices(model.scales_, layout, means.shape, "scales_")
+        return Mixture(layout, weights, means, *scales, logarithms(weights), dof=dof)
     if newer is None:
         covariances, factors = (_array(model, form, public).reshape(shape) for form in FORMS)
         return Mixture(layout, weights, means, covariances, factors, logarithms(weights))
@@ -168,18 +174,22 @@ def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
     if dtype != np.float64:
         largest = max(mixture.precision_diagonals().max(), mixture.variances().max())
         dtype = np.float64 if largest > 1e36 else dtype
-    precisions = np.empty(mixture.factors.shape, dtype)
-    for group in groups(precisions):
-        precisions[group] = mixture.layout.squared(mixture.factors[group])
-    model.__dict__.update(
-        weights_=np.maximum(mixture.weights, np.finfo(dtype).tiny * (mixture.weights > 0)).astype(
-            dtype
-        ),
-        means_=mixture.means.astype(dtype),
-        covariances_=mixture.covariances.reshape(shape).astype(dtype),
-        precisions_cholesky_=mixture.factors.reshape(shape).astype(dtype),
-        precisions_=precisions.reshape(shape),
-    )
+    least = np.finfo(dtype).tiny * (mixture.weights > 0)
+    matrices = mixture.covariances.reshape(shape).astype(dtype)
+    weights, means = np.maximum(mixture.weights, least).astype(dtype), mixture.means.astype(dtype)
+    vars(model).update(weights_=weights, means_=means)
+    if mixture.dof is not None:
+        vars(model).update(scales_=matrices, dof_=mixture.dof.astype(dtype))
+    else:
+        precisions = np.empty(mixture.factors.shape, dtype)
+        for group in groups(precisions):
+            precisions[group] = mixture.layout.squared(mixture.factors[group])
+        factors = mixture.factors.reshape(shape).astype(dtype)
+        vars(model).update(
+            covariances_=matrices,
+            precisions_cholesky_=factors,
+            precisions_=precisions.reshape(shape),
+        )
     for name in NOISE:
         vars(model).pop(name, None)
     if noise := mixture.noise:

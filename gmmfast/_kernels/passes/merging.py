@@ -9,7 +9,9 @@ from .sums import (
     FULL,
     KEPT,
     LIKELIHOOD,
+    LOGS,
     NOISE,
+    SHARE,
     SLAB_HEADER,
     SPHERICAL,
     TRACE,
@@ -54,6 +56,9 @@ def merge(job: Sweep, k: int, worker: int) -> None:
         add_multiple(sums, sums + slab * job.slab_size, 1.0, job.component_size)
     count, steps, seconds = sums[COUNT], sums + FIRSTS, sums + FIRSTS + wide
     job.counts[k] = count
+    if job.reweigh:
+        job.tails[2 * k] = sums[SHARE]
+        job.tails[2 * k + 1] = sums[LOGS]
     if count < STARVED * job.shares[k] * (job.rows.n - sums[KEPT]):
         job.inexact = 1
     eps = epsilon(job.centres)

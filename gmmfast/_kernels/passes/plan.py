@@ -11,13 +11,13 @@ from ..compiler import Kernel
 from ..compiler.target import PACKET_REGISTERS, REGISTER_BYTES, REGISTERS
 from ..compiler.workspace import APART, Blueprint
 from ..threads import WORK_PER_THREAD
-from . import densities, merging, moments, packing, slabs
+from . import densities, merging, moments, packing, slabs, student
 from .densities import Density
 from .moments import Moments
 from .pruning import drift, joints, ordering
 from .pruning_state import Pruning, PruningSizes
 from .slabs import EACH_COMPONENT, EACH_SLAB, ONCE
-from .sums import DIAGONAL, FIRSTS, FULL, MEANS, SLAB_HEADER
+from .sums import DIAGONAL, FIRSTS, FULL, MEANS, SLAB_HEADER, SPHERICAL
 
 _MOST_SLABS = 256  # four for each of 64 cores
 _SUMS_BYTES = 48 << 20  # for all slabs' partial sums, unless one slab needs more
@@ -193,6 +193,9 @@ class Plan:
             first = densities.full_by_row  # three times as fast at d = 256
         self.density = first.address(real) if first else 0
         self.moments = sums.stage.address(real) if sums else 0
+        has_tails = student.lift_tails in stages
+        self.reweigh = student.reweigh.address(real) if has_tails and sums else 0
+        self.n_distances = 2 if has_tails else int(self.order == SPHERICAL)  # for each component
         self.stages = [packing.pack.address(real, stored.name)]
         self.stages += [
             each.address(real) for each in (joints.joints if room else first, *stages) if each

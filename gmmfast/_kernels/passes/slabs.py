@@ -72,6 +72,8 @@ def _add_moments(job: Sweep, tile: Tile, first: int, stop: int) -> None:
         while at < tile.n_active and active[at] < end:
             at += 1
         tile.high = at
+        if job.reweigh:
+            call(job.reweigh, job, tile)
         call(job.moments, job, tile)
 
 

@@ -29,6 +29,7 @@ class Gaussians(NamedTuple):
     covariances: np.ndarray | None = None
     noise: float = 0.0  # its weight
     log_widths: np.ndarray | None = None  # see `Sweep`
+    dof: np.ndarray | None = None  # (K,), for `student`
     packings: Packings | None = None  # where passes with no moments keep it, packed
 
 
@@ -39,6 +40,7 @@ class Sums(NamedTuple):
     means: np.ndarray  # (K, d)
     scatters: np.ndarray  # about the means: (K, d, d), (K, d), (K, 1) or (K, 0) by the order
     noise: float  # its count
+    tails: np.ndarray | None  # see `Sweep`
 
 
 def is_readable(X: np.ndarray) -> bool:
@@ -91,9 +93,18 @@ def sweep(
     `given` has further fields of `RowsRecord`, and `out` those of `Outputs`. For the rest, see
     `Sweep`. Without `shares` no row is skipped, and moments are `about` the means by default.
     """
-    means, factors, strides, log_weights, normalised, covariances, noise, log_widths, packings = (
-        gaussians
-    )
+    (
+        means,
+        factors,
+        strides,
+        log_weights,
+        normalised,
+        covariances,
+        noise,
+        log_widths,
+        dof,
+        packings,
+    ) = gaussians
     n_components, d = means.shape
     if X.shape[1] != d:  # the kernels check no bounds
         raise ValueError(f"The kernels need rows of {d} features, not {X.shape[1]}.")
@@ -111,6 +122,9 @@ def sweep(
     job.factor_stride, job.diagonal_stride = strides
     if noise or plan.takes_gaps:
         job.set(covariances=covariances, noise=noise, log_widths=log_widths)
+    tails = np.empty((n_components, 2)) if plan.reweigh else None
+    if dof is not None:
+        job.set(dof=dof, tails=tails)
     if out:
         job.out.set(**out)
     if shares is not None:
@@ -129,4 +143,5 @@ def sweep(
     if packed is None and len(X) <= 1024:  # with more rows, packing is no cost worth the memory
         packings.clear()
         packings[key] = job
-    return Sums(job.log_likelihood, bool(job.inexact), counts, new_means, scatters, job.noise_count)
+    moments = counts, new_means, scatters
+    return Sums(job.log_likelihood, bool(job.inexact), *moments, job.noise_count, tails)

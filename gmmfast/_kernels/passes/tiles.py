@@ -11,7 +11,7 @@ from ..compiler import Doubles, Indices, Integers, Reals, Record, Stored
 from ..compiler.workspace import array, constant, part, parts, shared
 from ..threads.team import Team
 from .pruning_state import CHUNK, Pruning
-from .sums import SLAB_HEADER, SPHERICAL
+from .sums import SLAB_HEADER
 
 N_PACKED = 6
 
@@ -81,7 +81,7 @@ class Tile(Record):
     masks: Integers = array(lambda p: p.pitch // 64 + 1)  # a bit for each row that it keeps
     # log2 of w_k N(x | k), and then of any noise; after `normalise`, over 2**peak.
     joint: Reals = array(lambda p: p.K + 1, "pitch", is_zeroed=False)
-    distances: Reals = array(lambda p: p.order == SPHERICAL, "K", "pitch", is_zeroed=False)
+    distances: Reals = array("n_distances", "K", "pitch", is_zeroed=False)
     sharing: Reals = array("K")  # a list of the components that share products
     is_dense: Reals = array("K")
     # (packets, d, packet). A transpose reads a register past d.
@@ -123,6 +123,7 @@ class Sweep(Record):
     diagonal_stride: int  # along a U's diagonal
     noise: float  # the weight of a uniform component
     log_widths: Doubles  # (d,): of its box, in bits
+    dof: Doubles  # (K,): only `student` reads them
     about: Doubles  # (K, d): the points that moments are taken about
     shares: Doubles = array("K")  # each component's expected weight per row
     only_counted: int  # one more than a component whose moments are not wanted, or zero
@@ -135,6 +136,7 @@ class Sweep(Record):
     counts: Doubles  # (K,)
     new_means: Doubles  # (K, d)
     scatters: Doubles
+    tails: Doubles  # (K, 2), if it has `reweigh`
     # The mixture, packed: `N_PACKED` fields.
     origin: Reals = array("packs", "d")
     centres: Reals = array("packs", "K", "wide")  # `about`, or zero if near
@@ -148,6 +150,7 @@ class Sweep(Record):
     stages: Integers = constant()  # from `pack` up to the moments
     n_stages: int = constant(lambda p: len(p.stages))
     moments: int = constant()  # the last stage, or zero
+    reweigh: int = constant()  # a stage that comes with it, or zero
     density: int = constant()  # the stage that pruning calls
     sums: Doubles = array("own_slabs", "slab_size", is_zeroed=False)
     tiles: list[Tile] = parts("workers")

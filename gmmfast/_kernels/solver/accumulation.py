@@ -27,6 +27,7 @@ def use_mixture(job: Sweep, layout: LayoutRecord, mixture: MixtureRecord) -> Non
     job.n_components = mixture.size
     job.log_weights = mixture.log_weights
     job.means = job.about = mixture.means
+    job.dof = mixture.dof
     job.factors = mixture.factors
     job.covariances = mixture.covariances
     job.noise = mixture.noise
@@ -49,6 +50,7 @@ def accumulate(
     is_direct = wanted.stride == estep.taken.stride
     use_mixture(job, layout, mixture)
     job.counts = out.counts
+    job.tails = out.tails
     job.new_means = out.means
     job.scatters = out.scatters if is_direct else estep.scatters
     job.near = job.usual_near

@@ -2,11 +2,13 @@
 
 import math
 
-from ..compiler import Doubles, Integers, Kernel, Record, routine
+from ..compiler import Doubles, Integers, Kernel, Record, call, routine
 from ..compiler.workspace import array, part, shared
 from ..passes.tiles import RowsRecord
 from ..threads.team import Team
+from ..vectors import copy
 from .accumulation import EStepRecord, accumulate
+from .dof import go_back
 from .extrapolation import History, aim, learn, point_of, stats_at
 from .model import LayoutRecord, MixtureRecord, StatsRecord, count_behind
 from .mstep import InPlace, estimate, estimate_in_place
@@ -181,6 +183,12 @@ def advance(run: Run) -> None:
             run.status = OVERFLOWED
             return
         run.bound = -math.inf  # so that the jump is refused
+    if run.objective.take_in:
+        call(run.objective.take_in, run.objective, run.mixture, run.stats)
+        run.has_start = 0
+        has_lost = run.bound < run.last_bound and run.n_iter and not run.has_jumped
+        if has_lost and go_back(run.mixture, run.kept):
+            return
     accept(run)
     if run.has_start and not run.objective.constrain and _is_at_rest(run):
         run.status = CONVERGED
@@ -198,6 +206,8 @@ def advance(run: Run) -> None:
             run.status = ILL_DEFINED
             return
         propose(run)
+    if run.objective.take_in:
+        copy(run.mixture.dof, run.kept_stats.tails, run.mixture.size)
 
 
 @routine

@@ -29,6 +29,7 @@ class StatsRecord(Record):
     noise: float  # its count
     counts: Doubles = array("K")
     means: Doubles = array("K", "d")
+    tails: Doubles = array("K", 2)  # see `dof.take_in`
     scatters: Doubles = array("own_matrices", is_zeroed=False)
 
 
@@ -42,6 +43,7 @@ class MixtureRecord(Record):
     weights: Doubles = array("K")
     log_weights: Doubles = array("K")
     shrinkage: Doubles = array("K")  # the share of each matrix that is borrowed
+    dof: Doubles = array("K")  # of Student's t, where the passes read them
     means: Doubles = array("K", "d")
     covariances: Doubles = array("own_matrices", is_zeroed=False)
     factors: Doubles = array("matrices", is_zeroed=False)
@@ -85,6 +87,7 @@ def copy_mixture(layout: LayoutRecord, out: MixtureRecord, source: MixtureRecord
     out.floored, out.noise, out.log_widths = source.floored, source.noise, source.log_widths
     copy(out.weights, source.weights, size)
     copy(out.log_weights, source.log_weights, size)
+    copy(out.dof, source.dof, size)
     copy(out.shrinkage, source.shrinkage, size)
     copy(out.means, source.means, size * layout.d)
     copy(out.covariances, source.covariances, elements)

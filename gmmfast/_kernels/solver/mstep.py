@@ -118,6 +118,7 @@ def _maximise(
         scratch.counts[k] = count_behind(layout, stats, k, weight)
         out.weights[k] = max(stats.counts[k], LEAST_SHARE * weight) / weight
         out.log_weights[k] = math.log(out.weights[k])
+    put(out.dof, objective.first_dof, stats.size)
     put(out.shrinkage, 0.0, stats.size)
     copy(out.means, stats.means, stats.size * layout.d)
     W = scratch.regularised if objective.constrain else out.covariances
@@ -180,6 +181,7 @@ def estimate_in_place(
         old.weights = mixture.weights + first
         old.log_weights = mixture.log_weights + first
         old.shrinkage = mixture.shrinkage + first
+        old.dof = mixture.dof + first
         old.means = mixture.means + first * layout.d
         old.covariances = mixture.covariances + first * layout.cell
         old.factors = mixture.factors + first * layout.cell

@@ -104,6 +104,11 @@ class ObjectiveRecord(Record):
     from_diagonal: float = constant("d")
     is_monotone: int
     cold_steps: int
+    # For Student's t: see `dof`.
+    take_in: int  # that kernel, or zero
+    dof_kind: int
+    first_dof: float
+    least_dof: float
     options: OptionsRecord  # or None
 
 
