@@ -11,6 +11,7 @@ from .._data.sources import Output
 from .._kernels import Program
 from .._kernels.passes import responsibilities as stages
 from .._model import Noise, queries
+from .._model.draws import sample
 from . import predictions
 from .estep import deconvolving
 from .passes import OVERFLOW
@@ -108,7 +109,7 @@ def _draws(query: Query, random: np.random.RandomState, block: Block, out: np.nd
             seen[i, j] = np.where(np.isnan(seen[i, j]), uniform, seen[i, j])
             continue
         centred = queries.centred_component(mixture, k)
-        z = queries.sample(centred, len(i), random)[0] + mixture.means[k]
+        z = sample(centred, len(i), random)[0] + mixture.means[k]
         gap = part.rows(i)._replace(X=seen[i, j] - z)
         seen[i, j] = z + _of_gaussians(Query(centred, query.answer), gap)[:, 0]
     out[rows] = np.where(_is_unsure(part)[:, None], seen, part.X[:, None])

@@ -5,8 +5,6 @@ On rows in memory the compiled loop makes the passes too. Otherwise Python makes
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +14,7 @@ from .._kernels.passes.sweep import PassCache
 from .._kernels.solver import iteration
 from .._model import ILL_DEFINED, IllDefinedError, Mixture, Stats
 from .estep import Tiled
-from .exchange import load_mixture, load_stats, read_mixture, read_stats
+from .exchange import load_mixture, load_stats, read_stats
 from .objective import Objective
 from .passes import OVERFLOW, fields_of
 from .problem import Problem
@@ -53,7 +51,7 @@ class Fit(NamedTuple):
         if self.collapsed is not None:
             return self
         collapsed = objective.collapsed(self.stats, self.mixture.floored)
-        is_adjusted = objective.is_compiled and objective.regulariser.clamps and collapsed.any()
+        is_adjusted = objective.is_likelihood and objective.regulariser.clamps and collapsed.any()
         nats = objective.optimism(self.mixture, self.stats) if is_adjusted else 0.0
         stats = self.stats._replace(scatters=np.empty(0))
         return self._replace(stats=stats, collapsed=collapsed, optimism=max(nats, 0.0))
@@ -78,8 +76,7 @@ class _Driver:
         source, objective = problem.source, problem.objective
         size, d = start.means.shape
         self.is_in_place = stopping.is_frozen and _can_be_in_place(problem, start)
-        is_in_kernel = objective.is_compiled and not self.is_in_place
-        self.program = problem.estep.compiled(objective.layout, size) if is_in_kernel else None
+        self.program = None if self.is_in_place else problem.estep.compiled(objective.layout, size)
         rows = source.n if self.program else 0
         self.work = objective.work(size, d) + (
             rows * self.program.row_work(size, d) if self.program else 0
@@ -100,15 +97,14 @@ class _Driver:
         self.state = state = new(iteration.Run, sizes)
         objective.load(state.objective)
         self.step, self.start_work = iteration.ITERATE, objective.work(size, d, is_cold=True)
-        if isinstance(start, Stats) and objective.is_compiled:
+        if isinstance(start, Stats):
             load_stats(state.kept_stats, start, self.is_in_place)
             if self.is_in_place:
                 state.kept = state.mixture.set(covariances=start.scatters)
                 state.in_place.mixture.is_estimate = True
             self.step = iteration.START
         else:
-            self.start = objective.update(start) if isinstance(start, Stats) else start
-            load_mixture(state.mixture, self.start)
+            load_mixture(state.mixture, start)
         weight = source.survey.weight
         state.bound_per_nat = objective.bound_per_row(weight) / weight
         state.tol = stopping.tol
@@ -139,8 +135,7 @@ class _Driver:
                 report(len(bounds), bounds[-1], bounds[-1] - before)
 
     def mixture(self, copies: bool = True) -> Mixture:
-        objective = self.problem.objective
-        return read_mixture(self.state.mixture, objective.layout, objective.box, copies)
+        return self.problem.objective.read(self.state.objective, self.state.mixture, copies)
 
     def in_kernel(self) -> Fit:
         state = self.state
@@ -151,7 +146,7 @@ class _Driver:
                 self.step, self.work + (self.start_work if self.step == iteration.START else 0)
             )
             self.step = iteration.ITERATE
-        return self.fit(self.mixture())
+        return self.fit()
 
     def _pass(self, passes: PassCache) -> None:
         state = self.state
@@ -171,37 +166,10 @@ class _Driver:
         while state.status == iteration.RUNNING:
             self._pass(passes)
             self.take(iteration.ADVANCE, self.work)
-        return self.fit(self.mixture())
+        return self.fit()
 
-    def with_objective(self) -> Fit:
-        """Python makes the M steps as well. Each is made only if it is wanted."""
-        estep, objective, _ = self.problem
-        state = self.state
-        passes = PassCache()
-        mixture = self.start
-        while state.status == iteration.RUNNING:
-            stats, before = estep.accumulate(mixture, None, passes, state.has_jumped), state.n_iter
-            update = cache(partial(objective.update, stats, mixture))
-            state.bound = -math.inf
-            with suppress(IllDefinedError) if state.has_jumped else nullcontext():
-                if math.isfinite(stats.log_likelihood):
-                    state.bound = objective.bound(
-                        stats, mixture, update, estep.source.survey.weight
-                    )
-            load_stats(state.stats, stats)
-            self.take(iteration.ACCEPT)
-            if state.n_iter > before:
-                kept_update = update  # whose bound that was
-            found = None
-            while found is None:
-                self.take(iteration.PROPOSE)
-                jump = read_stats(state.jump, objective.layout) if state.has_jumped else None
-                found = objective.estimate(jump, None) if jump else kept_update()
-            load_mixture(state.mixture, mixture := found)
-        self.take(iteration.PROPOSE)  # it pairs the answer's components
-        return self.fit(mixture)
-
-    def fit(self, mixture: Mixture) -> Fit:
+    def fit(self) -> Fit:
+        mixture = self.mixture()
         state, pairs = self.state, list[tuple[int, int]]()
         converged = state.status == iteration.CONVERGED
         if state.is_accelerated and converged:
@@ -218,6 +186,4 @@ class _Driver:
 def run(problem: Problem, start: Mixture | Stats, stopping: Stopping) -> Fit:
     """Iterate E then M from `start`, or from its M step, at least once."""
     state = _Driver(problem, start, stopping)
-    if state.program:
-        return state.in_kernel()
-    return state.with_passes() if problem.objective.is_compiled else state.with_objective()
+    return state.in_kernel() if state.program else state.with_passes()

@@ -1,6 +1,5 @@
 """The objective: how statistics become a mixture, and the number that EM raises."""
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
@@ -60,7 +59,7 @@ class Tails(NamedTuple):
 class Objective:
     """The likelihood, with any prior. Others derive by `replace`, to keep every option."""
 
-    is_compiled: ClassVar[bool] = True  # the loop need not call `estimate` and `bound`
+    is_likelihood: ClassVar[bool] = True  # otherwise a bound on the evidence
     covariance: CovarianceModel
     regulariser: Floor
     _: KW_ONLY
@@ -176,6 +175,10 @@ class Objective:
         if self.options:
             record.options = self.options.record(self.covariance, d)
 
+    def read(self, record: ObjectiveRecord, last: MixtureRecord, copies: bool = True) -> Mixture:
+        """What the record's last M step made."""
+        return read_mixture(last, self.layout, self.box, copies)
+
     def estimate(self, stats: Stats, previous: Mixture | None) -> Mixture | None:
         """The M step; None if a covariance is not positive definite."""
         size, d = stats.means.shape
@@ -189,7 +192,7 @@ class Objective:
             load_mixture(job.previous, previous)
         job.objective.is_due = True
         threads.launch(mstep.estimate_once, self.work(size, d, previous is None), job)
-        return read_mixture(job.out, self.layout, self.box) if job.is_definite else None
+        return self.read(job.objective, job.out) if job.is_definite else None
 
     def completed(self, stats: Stats) -> Stats:
         """With the scatters that the regulariser gives them, if that can."""
@@ -204,12 +207,6 @@ class Objective:
         if (mixture := self.estimate(stats, previous)) is None:
             raise IllDefinedError(ILL_DEFINED)
         return mixture
-
-    def bound(
-        self, stats: Stats, before: Mixture, after: Callable[[], Mixture], weight: float
-    ) -> float:
-        """The value that an iteration records: the mean log-likelihood before its M step."""
-        return stats.log_likelihood / weight
 
     def bound_per_row(self, weight: float) -> float:
         """The change in the bound for one nat per row."""

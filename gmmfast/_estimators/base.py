@@ -141,10 +141,10 @@ class MixtureEstimator(ScoringMixture):
             collapsed_=found.collapsed,
             n_samples_seen_=seen.weight,
         )
-        if objective.is_compiled:
+        if objective.is_likelihood:
             shrinkage = found.mixture.shrinkage
             self.shrinkage_ = np.zeros(self.n_components) if shrinkage is None else shrinkage.copy()
-        total = found.stats.log_likelihood if found.converged and objective.is_compiled else None
+        total = found.stats.log_likelihood if found.converged and objective.is_likelihood else None
         optimism = found.optimism and found.optimism / seen.weight * row_weight(seen.typical)
         self._remember(Memory(objective.regulariser, seen.typical, None, total, optimism))
 

@@ -137,10 +137,10 @@ covariance_prior_
         prior = Hyperparameters(
             self.weight_concentration_prior_type == "dirichlet_process",
             self.weight_concentration_prior_,
-            self.mean_prior_,
+            np.array(self.mean_prior_, float),
             self.mean_precision_prior_,
             self.degrees_of_freedom_prior_,
-            np.array(self.covariance_prior_, float, ndmin=1),
+            np.array(self.covariance_prior_, float, order="C", ndmin=1),
         )
         return Variational(TYPES[self.covariance_type], floor, prior)
 
@@ -165,7 +165,7 @@ covariance_prior_
         """Always float64, as scikit-learn's class returns."""
         if (posterior := mixture.posterior) is None:  # a warm start with no iterations
             return
-        concentration, self.mean_precision_, degrees, _ = posterior
+        concentration, self.mean_precision_, degrees = posterior
         self.weight_concentration_ = (
             tuple(concentration) if posterior.is_process else concentration[0]
         )

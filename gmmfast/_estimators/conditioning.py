@@ -13,7 +13,7 @@ from .._data import ERRORS, Rows, Source, Summary, sampling
 from .._data.sources import row_weight
 from .._em import Problem, Query, imputation, predictions
 from .._kernels import threads
-from .._model import Mixture, logarithms, queries
+from .._model import Mixture, draws, logarithms, queries
 from .._search import resampling
 from .._search.memory import check_room
 from . import hooks
@@ -149,12 +149,12 @@ class ConditioningMixture(MarginalMixture):
         elif n > max(_NEGLIGIBLE * data.n, _ALWAYS_DRAWN):
             return [mixture]
         else:
-            rows = Rows(queries.sample(mixture, n, random)[0])
+            rows = Rows(draws.sample(mixture, n, random)[0])
         problem = Problem.of(summary := Summary(rows), self._objective_for(summary))
         sets = (
             resampling.resample(rows, random)
             if is_training
-            else Rows(queries.sample(mixture, n, random)[0])
+            else Rows(draws.sample(mixture, n, random)[0])
             for _ in range(count)
         )
         fits = (resampling.refitted(problem, self._read(), each) for each in sets)

@@ -20,6 +20,7 @@ from .storage.storable import Pickled
 
 _BATCH_ELEMENTS = 1 << 22  # simulated at a time
 _RESTARTS = 8
+_COLLINEAR = 1e-6  # of the largest singular value
 _OFF_GRID = 0.05  # of a step, by the rounding of floats
 
 
@@ -89,18 +90,19 @@ def _like(rows: np.ndarray, null: GaussianMixture) -> Callable[..., np.ndarray]:
     whole, mixture = null.impute(rows), attributes.read(null)
     centre, scales = whole[0], np.nanmax(rows, 0) - np.nanmin(rows, 0)
     units = np.where(scales > 0, scales, np.inf)
-    _, sizes, axes = np.linalg.svd(np.linalg.qr((whole - centre) / units, "r"))
-    flat = axes[np.count_nonzero(sizes > 1e-6 * sizes[0]) :]
+    _, sizes, axes = np.linalg.svd(np.linalg.qr((whole - centre) / units, "r"), False)
+    axes = axes[sizes > _COLLINEAR * sizes[0]]
+    is_collinear = len(axes) < min(len(rows) - 1, int(np.count_nonzero(scales)))
+    variances = mixture.deviations() ** 2
 
     def shaped(drawn: np.ndarray, labels: np.ndarray) -> np.ndarray:
         for j, column in enumerate(rows.T):
-            own = mixture.means[labels, j], mixture.deviations()[labels, j] ** 2
+            own = mixture.means[labels, j], variances[labels, j]
             drawn[:, j] = _recorded(drawn[:, j], column, own)
+        if is_collinear:
+            scores = np.einsum("nj,kj->nk", (drawn - centre) / units, axes)
+            drawn = centre + np.einsum("nk,kj->nj", scores, axes) * scales
         sets = drawn.reshape(-1, *rows.shape)
-        sets -= (
-            np.einsum("mnk,kj->mnj", np.einsum("mnj,kj->mnk", (sets - centre) / units, flat), flat)
-            * scales
-        )
         return np.where(np.isnan(rows), np.nan, np.where(scales > 0, sets, rows))
 
     return shaped

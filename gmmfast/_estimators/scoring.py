@@ -13,7 +13,7 @@ from .._em import Query, predictions
 from .._em.predictions import Answer
 from .._kernels import threads
 from .._kernels.elementary import LN2
-from .._model import queries
+from .._model import draws
 from . import hooks
 from .inputs.arguments import as_source
 from .inputs.lazy_inputs import answer_like
@@ -213,4 +213,5 @@ class ScoringMixture(StoredMixture):
                 "The sampling requires at least one sample."
             )
         random = self._random(random_state)
-        return queries.sample(attributes.read(self), int(n_samples), random)
+        with threads.limit(self.n_jobs):
+            return draws.sample(attributes.read(self), int(n_samples), random)

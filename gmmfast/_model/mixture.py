@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import digamma
 
+from .._kernels import Sizes, new, threads
 from .._kernels.passes.sweep import Gaussians
+from .._kernels.solver.posterior import PosteriorRecord, log_weights_once
 from .layout import DIAG, SPHERICAL, Layout
 
 
@@ -16,7 +17,6 @@ class Posterior(NamedTuple):
     concentration: np.ndarray  # (1, K) of a Dirichlet, or the (2, K) Beta parameters of the sticks
     mean_precision: np.ndarray  # (K,)
     degrees: np.ndarray  # (K,), or (1,) if tied
-    raised: np.ndarray | float = 0.0  # trace(precision @ what the automatic floor added)
 
     @property
     def is_process(self) -> bool:
@@ -30,17 +30,17 @@ class Posterior(NamedTuple):
             weights = taken * np.cumprod(np.append(1, left[:-1]))
         return weights / weights.sum()
 
-    def half_degrees(self, d: int) -> np.ndarray:
-        return 0.5 * (self.degrees[:, None] - np.arange(d))
-
     def log_weights(self, d: int) -> np.ndarray:
-        """E[log w_k] + (E[log det P_k] - log det E[P_k] - d / mean_precision_k) / 2."""
-        totals = self.concentration.sum(0 if self.is_process else None)
-        expected, *rest = digamma(self.concentration) - digamma(totals)
-        for left in rest:
-            expected[1:] += left[:-1].cumsum()
-        log_det_gap = digamma(self.half_degrees(d)).sum(1) - d * np.log(self.degrees / 2)
-        return expected + 0.5 * (log_det_gap - d / self.mean_precision)
+        """The constants that take their place in the E step."""
+        if not min(self.concentration.min(), self.degrees.min() - d + 1) > 0:
+            raise ValueError(
+                f"weight_concentration_ must be positive, and degrees_of_freedom_ above {d - 1}."
+            )
+        record = new(PosteriorRecord, Sizes(d, self.concentration.shape[1]))
+        record.is_process = self.is_process
+        record.concentration[:], record.mean_precision[:], record.degrees[:] = self
+        threads.run(log_weights_once, record, 1)
+        return record.log_weights
 
 
 class Noise(NamedTuple):

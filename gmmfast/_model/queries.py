@@ -1,7 +1,6 @@
-"""Mixtures and rows derived from a mixture: marginals, conditionals and random draws."""
+"""Mixtures derived from a mixture: marginals and conditionals."""
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from .._kernels import product
 from .mixture import Mixture, Noise
@@ -52,31 +51,3 @@ def correlated(z: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     units = sds * sds.mT
     values, vectors = np.linalg.eigh(covariances / np.where(units > 0, units, np.inf))
     return (z * np.sqrt(values.clip(0))[:, None]) @ vectors.mT * sds
-
-
-def sample(
-    mixture: Mixture, n: int, random: np.random.RandomState
-) -> tuple[np.ndarray, np.ndarray]:
-    """Independent rows (n, d) and their components (n,), with -1 for noise."""
-    if mixture.noise:
-        X, labels = sample(mixture._replace(noise=None), n, random)
-        is_noise = random.random_sample(n) < mixture.noise.weight
-        (low, high) = mixture.noise.bounds
-        X[is_noise] = random.uniform(low, high, X[is_noise].shape)
-        labels[is_noise] = -1
-        return X, labels
-    n_components, d = mixture.means.shape
-    labels = random.choice(n_components, n, p=mixture.weights / mixture.weights.sum())
-    X = random.standard_normal((n, d))
-    if mixture.dof is not None:
-        X /= np.sqrt(random.chisquare(mixture.dof[labels]) / mixture.dof[labels])[:, None]
-    if not mixture.layout.is_square:
-        X /= mixture.factors[labels]
-        return X + mixture.means[labels], labels
-    # The precision is U U', so the solution of U'x = z has the covariance.
-    order, ends = np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))
-    for k, rows in enumerate(np.split(order, ends[:-1])):
-        if len(rows):
-            factor = mixture.factors[k % len(mixture.factors)]
-            X[rows] = solve_triangular(factor, X[rows].T, trans="T").T
-    return X + mixture.means[labels], labels

@@ -8,6 +8,8 @@ from scipy.special import ndtr, ndtri
 
 from .mixture import Mixture
 
+_ROUNDING = 1e-6  # of a log density, with room to spare
+
 
 def _tail(mixture: Mixture, x: np.ndarray, sign: np.ndarray | int) -> np.ndarray:
     """The probability below x, or above it where the sign is -1. Noise lies within its box."""
@@ -44,7 +46,7 @@ def ppf(mixture: Mixture, q: np.ndarray) -> np.ndarray:
 
 
 def crossings(mixture: Mixture) -> np.ndarray:
-    """In order: the points where two components, or one and the noise, are equally likely."""
+    """In order: the points where the two likeliest components, or one and the noise, are equal."""
     means, precisions = mixture.means[:, 0], mixture.deviations()[:, 0] ** -2
     peaks = mixture.log_weights + np.log(precisions / (2 * math.pi)) / 2
     if noise := mixture.noise:
@@ -60,4 +62,11 @@ def crossings(mixture: Mixture) -> np.ndarray:
         b, c = -precisions[j] * gap, precisions[j] * gap**2 + 2 * (peaks[i] - peaks[j])
         half = -b - np.copysign(np.sqrt(b * b - a * c), b)
         roots = means[i] + np.array([half / a, c / half])
-    return np.unique(roots[np.isfinite(roots)])
+    owners, roots = np.array([i, i])[np.isfinite(roots)], roots[np.isfinite(roots)]
+    heights = peaks[owners] - precisions[owners] * (roots - means[owners]) ** 2 / 2
+    heights += _ROUNDING * (1 + np.abs(heights))
+    # After m components in random order, about one root in m is left.
+    for k in np.random.default_rng(0).permutation(len(means)):
+        is_left = peaks[k] - precisions[k] * (roots - means[k]) ** 2 / 2 <= heights
+        roots, heights = roots[is_left], heights[is_left]
+    return np.unique(roots)

@@ -1,30 +1,24 @@
 """Clusters of components, merged by entropy (Baudry, Raftery, Celeux, Lo and Gottardo, 2010)."""
 
 import math
-from itertools import combinations
 
 import numpy as np
-from scipy.special import exprel, logsumexp
+from scipy.special import logsumexp
 
 from .._data import Rows, Source, sampling
 from .._em import Query, predictions
+from .._kernels import threads
+from .._kernels.entropy import Pairs, find_gain
 
 _MOST_ELEMENTS = 1 << 22  # 32 MiB of responsibilities; the work is K times that
+_WORK = 20  # multiply-adds for a pair of clusters and a row
 
 
-def _log_gain(first: np.ndarray, second: np.ndarray) -> float:
-    """Of the entropy that a merge removes, from two clusters' logarithms of weight times
-    responsibility. Logarithms still rank clusters that are so far apart that it underflows.
-
-    For responsibilities a <= b = a e^g, a row gives a (g + log(1 + e^-g) (1 + e^g)).
-    """
-    lesser = np.minimum(first, second)
-    if (most := lesser.max()) == -math.inf:
-        return most
-    rows = np.flatnonzero(lesser >= most - 30)  # the others are below rounding
-    gap = np.abs(first[rows] - second[rows])
-    terms = gap + 1 / exprel(-np.log1p(np.exp(-gap)))
-    return most + math.log((np.exp(lesser[rows] - most) * terms).sum())
+def _log_gains(logs: np.ndarray, first: int, seconds: np.ndarray) -> np.ndarray:
+    gains = np.empty(len(seconds))
+    job = Pairs(logs=logs, n=logs.shape[1], first=first, seconds=seconds, gains=gains)
+    threads.run(find_gain, job, len(seconds), _WORK * len(seconds) * logs.shape[1])
+    return gains.clip(np.finfo(float).min)  # minus infinity is for pairs that are gone
 
 
 def clusters(data: Source, query: Query, n_clusters: int) -> np.ndarray:
@@ -38,16 +32,19 @@ def clusters(data: Source, query: Query, n_clusters: int) -> np.ndarray:
     logs += np.log(sample.whole.counts()) - logsumexp(logs, 0)
     # A component with no rows removes no entropy, and would outlast the true clusters.
     is_empty = logsumexp(logs[:size], 1) < math.log(0.5 * sample.survey.weight / data.size)
-    gains = {(a, b): _log_gain(logs[a], logs[b]) for a, b in combinations(range(size), 2)}
-    owners = np.arange(size)
+    gains, owners = np.full((size, size), -math.inf), np.arange(size)
+    for a in range(size - 1):
+        gains[a, a + 1 :] = gains[a + 1 :, a] = _log_gains(logs, a, owners[a + 1 :])
     for _ in range(size - n_clusters):
-        a, b = max(gains, key=lambda pair: (is_empty[pair[0]] != is_empty[pair[1]], gains[pair]))
+        allowed = gains
+        if is_empty.any() and not is_empty[owners].all():
+            allowed = np.where(is_empty[:, None] != is_empty, gains, -math.inf)
+        a, b = divmod(int(allowed.argmax()), size)
         owners[owners == b] = a
         logs[a] = np.logaddexp(logs[a], logs[b])
         is_empty[a] &= is_empty[b]
-        gains = {
-            (i, j): _log_gain(logs[i], logs[j]) if a in (i, j) else gain
-            for (i, j), gain in gains.items()
-            if b not in (i, j)
-        }
+        is_empty[b] = False
+        others = np.setdiff1d(owners, a)
+        gains[b] = gains[:, b] = -math.inf
+        gains[a, others] = gains[others, a] = _log_gains(logs, a, others)
     return np.unique(owners, return_inverse=True)[1]

@@ -149,7 +149,7 @@ def converge(
         return loop.run(problem, start, Stopping(settings.tol, max_iter, False, last_bound, report))
     size, d = start.means.shape
     unshared = objective.n_parameters(size, d) - objective.covariance.n_parameters(0, d)
-    if objective.is_compiled and (crowding := projection.crowding(problem, unshared)):
+    if objective.is_likelihood and (crowding := projection.crowding(problem, unshared)):
         # Rows move one by one, so there is no slow drift to jump along.
         stopping = Stopping(_FROZEN_TOLERANCE * crowding, max_iter, False, last_bound, report, True)
         return loop.run(problem, start, stopping)

@@ -322,7 +322,7 @@ class Grid:
         """On small data, cells share the cores; on large data, each pass does."""
         is_small = self.sample.draws is None and self.data.n * self.data.d > _THREADED_FROM
         workers = min(threads.available(), len(items)) if is_small else 1
-        return threads.each(function, items, workers) if workers > 1 else map(function, items)
+        return threads.each(function, items, workers)
 
     def _refit(self, keys: list[Key], restarts: int, is_last: bool) -> None:
         results = list(self._each(partial(self._thorough, restarts), keys))

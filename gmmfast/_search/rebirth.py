@@ -7,7 +7,7 @@ import numpy as np
 
 from .._data import Rows
 from .._em import Objective, Problem, predictions
-from .._model import IllDefinedError, Mixture, Stats, queries
+from .._model import IllDefinedError, Mixture, Stats, draws
 from . import moves
 
 MOST_ROWS = 4096  # of a batch, that a birth looks at
@@ -109,7 +109,7 @@ def _cheapest_merge(problem: Problem, stats: Stats, mixture: Mixture) -> tuple[f
     """
     size, counts = len(stats.counts), stats.counts
     even = mixture._replace(weights=np.full(size, 1 / size))
-    X, labels = queries.sample(even, _DRAWS * size, np.random.RandomState(0))
+    X, labels = draws.sample(even, _DRAWS * size, np.random.RandomState(0))
     weights = (counts / np.maximum(np.bincount(labels, minlength=size), 1))[labels]
     densities, costs = _densities(Rows(X), mixture), []
     for a, b, _ in moves.cheapest_merges(problem, Rows(X, weights), stats)[:_PAIRS]:

@@ -5,6 +5,7 @@ which are read from a hashable object of sizes: the name of one of its attribute
 or a plain value. An array or a record that declares nothing is lent by whoever uses the record.
 """
 
+import ctypes
 import math
 import struct
 from collections.abc import Callable
@@ -175,6 +176,9 @@ class Workspace:
     def find(self, kind: Any, address: int) -> Any:
         """A view of the array, the record or the list of records there."""
         if isinstance(kind, type(Record)):
+            if not -self.zero <= address - self.base < 0:
+                records = [each for each in self.lent.values() if isinstance(each, kind)]
+                return next(each for each in records if ctypes.addressof(each) == address)
             record = kind.from_address(address)
             record.space = self
             return record

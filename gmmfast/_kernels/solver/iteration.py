@@ -1,4 +1,4 @@
-"""The EM loop, in steps that either `iterate` or Python can take between passes."""
+"""The EM loop. Either `iterate` or Python makes its passes."""
 
 import math
 
@@ -112,7 +112,7 @@ def accept(run: Run) -> None:
         history.length *= min(_MOST_KEPT, max(_LEAST_KEPT, rise / (2 * (rise - gain))))
         run.refusals += 1
         return
-    # Rounding, or a regulariser outside the compiled M step, can make EM's own step lose.
+    # Rounding, or the regulariser, can make EM's own step lose.
     if gain < 0 and run.is_accelerated and run.n_iter and (run.kept.is_estimate or -gain < run.tol):
         run.status, run.at_peak = CONVERGED, 1
         return
@@ -175,12 +175,17 @@ def _is_at_rest(run: Run) -> int:
 
 @routine
 def advance(run: Run) -> None:
-    """All that follows a pass, for an objective whose M step is compiled."""
+    """All that follows a pass."""
+    variational = run.objective.variational
     nats = run.stats.log_likelihood + log_prior(run.objective, run.mixture)
     run.bound = nats / run.rows.weight
+    if variational and abs(nats) < math.inf:
+        call(variational.evaluate, run.objective, run.mixture, run.stats)
+        run.bound = variational.bound
+        run.has_start = 0
     if not abs(run.bound) < math.inf:
         if not run.has_jumped:
-            run.status = OVERFLOWED
+            run.status = ILL_DEFINED if abs(nats) < math.inf and variational else OVERFLOWED
             return
         run.bound = -math.inf  # so that the jump is refused
     if run.objective.take_in:
@@ -197,7 +202,7 @@ def advance(run: Run) -> None:
     is_power = not run.n_iter & (run.n_iter - 1) and run.n_iter % 3 == 1
     run.objective.is_due = is_power and not run.has_start
     run.has_start = 0
-    if run.at_peak:
+    if run.at_peak and not variational:  # whose bound is that of the next mixture
         run.kept, run.mixture = run.mixture, run.kept
         return
     propose(run)
@@ -246,7 +251,7 @@ def _pair_coincident(run: Run) -> None:
                 partners[b] = a
 
 
-ITERATE, ADVANCE, ACCEPT, PROPOSE, START, SCORE = range(6)
+ITERATE, ADVANCE, START, SCORE = range(4)
 
 
 @Kernel
@@ -261,11 +266,7 @@ def take_step(run: Run, step: int) -> None:
         iterate(run)
     elif step == SCORE:
         accumulate(run.estep, run.objective.layout, run.mixture, run.objective.layout, run.stats)
-    elif step == ADVANCE:
-        advance(run)
-    elif step == ACCEPT:
-        accept(run)
     else:
-        propose(run)
-    if run.status == CONVERGED and run.is_accelerated and step != ACCEPT:
+        advance(run)
+    if run.status == CONVERGED and run.is_accelerated:
         _pair_coincident(run)

@@ -142,6 +142,9 @@ def estimate(
 ) -> int:
     """Whether every covariance is positive definite. `previous` has size zero if there is none."""
     options = objective.options
+    if objective.variational:
+        call(objective.variational.update, objective, stats, out)
+        return objective.variational.is_definite
     if options:
         call(options.before, objective, stats)
     counted = options.stats if options else stats

@@ -7,6 +7,7 @@ from ..compiler.workspace import array, constant, part, shared
 from ..threads.team import Team
 from .cholesky import Update
 from .model import LayoutRecord, MixtureRecord, StatsRecord
+from .posterior import VariationalRecord
 from .rotations import Rotation
 from .scales import ColumnsRecord, least_variance_at
 
@@ -110,6 +111,7 @@ class ObjectiveRecord(Record):
     first_dof: float
     least_dof: float
     options: OptionsRecord  # or None
+    variational: VariationalRecord  # or None
 
 
 @routine

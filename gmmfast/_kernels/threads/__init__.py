@@ -124,6 +124,9 @@ def watched(watcher: Callable[[int], object]) -> Iterator[None]:
 
 def each(function: Callable[[T], U], items: list[T], workers: int) -> Iterator[U]:
     """`map` on threads that each work alone. If the caller leaves early, they stop."""
+    if workers < 2:
+        yield from map(function, items)
+        return
     pool, has_left = ThreadPoolExecutor(workers), threading.Event()
 
     def check(_: int) -> None:

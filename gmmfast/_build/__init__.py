@@ -1,0 +1,1 @@
+"""Building the package. pip imports `backend` alone, without the rest."""

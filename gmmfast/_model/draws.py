@@ -1,0 +1,58 @@
+"""Random rows of a mixture. Each block has its own generator, so threads change no draw."""
+
+from functools import cache
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from .._kernels import threads
+from .mixture import Mixture
+
+_BLOCK_ELEMENTS = 1 << 16  # which stay in the cache
+_ROWS_PER_PRODUCT = 256  # that pay for a call
+_WORK = 100  # multiply-adds that a draw takes as long as
+
+
+def sample(
+    mixture: Mixture, n: int, random: np.random.RandomState
+) -> tuple[np.ndarray, np.ndarray]:
+    """Independent rows (n, d) and their components (n,), with -1 for noise."""
+    size, d = mixture.means.shape
+    X, labels = np.empty((n, d)), np.empty(n, int)
+    shares = np.append(mixture.weights, mixture.noise.weight if mixture.noise else [])
+    is_square, seed = mixture.layout.is_square, random.randint(2**32, size=4, dtype="u4").tolist()
+    step = max(_BLOCK_ELEMENTS // d, _ROWS_PER_PRODUCT * len(mixture.factors) * is_square, size)
+    sds = None if is_square else 1 / mixture.factors
+
+    @cache
+    def root(k: int) -> np.ndarray:
+        """The precision is U U', so z inverse(U) has the covariance."""
+        return dtrtri(np.triu(mixture.factors[k]))[0]
+
+    def fill(first: int) -> None:
+        """Grouped by component, and then shuffled."""
+        rng, out = np.random.Generator(np.random.SFC64([first, *seed])), X[first : first + step]
+        counts = rng.multinomial(len(out), shares / shares.sum())
+        own, ends = np.arange(size).repeat(counts[:size]), counts.cumsum().tolist()
+        rows = rng.standard_normal(out.shape)
+        gaussian = rows[: len(own)]
+        if mixture.dof is not None:
+            gaussian /= np.sqrt(rng.chisquare(mixture.dof[own]) / mixture.dof[own])[:, None]
+        if sds is not None:
+            gaussian *= sds.take(own, 0)
+        for k in np.flatnonzero(counts[:size]) if is_square else ():
+            part = rows[ends[k] - counts[k] : ends[k]]
+            part[:] = part @ root(k % len(mixture.factors))
+        gaussian += mixture.means.take(own, 0)
+        if mixture.noise:
+            low, high = mixture.noise.bounds
+            rows[len(own) :] = rng.uniform(low, high, (counts[size], d))
+            own = np.append(own, np.full(counts[size], -1))
+        order = rng.permutation(len(out))
+        rows.take(order, 0, out, "clip")  # any other mode copies
+        own.take(order, 0, labels[first : first + step], "clip")
+
+    firsts = list(range(0, n, step))
+    workers = threads.workers_for(len(firsts), _WORK * X.size)
+    list(threads.each(fill, firsts, workers))
+    return X, labels
