@@ -35,7 +35,7 @@ def _labels(digits):
 
 
 # Log-likelihoods with mclust's default prior, and with equal weights; from START.
-PRIOR = {"EEE": -257.73937661, "VVV": -192.695283865}
+PRIOR = {"VII": -384.478676215, "VVI": -312.885638521, "EEE": -257.73937661, "VVV": -192.695283865}
 EQUAL_WEIGHTS = {
     "EII": (-404.292606568, 13),
     "EEE": (-256.359456392, 22),

@@ -23,7 +23,8 @@ EXACT = {"tol": 0, "reg_covar": 0, "max_iter": 1500}
 @pytest.mark.stops_early
 @pytest.mark.parametrize("kind", iris.PRIOR)
 def test_mclusts_prior(kind):
-    model = GaussianMixture(3, covariance_type=kind, prior="default", **EXACT)
+    prior = Prior(scale=IRIS.var(0, ddof=1).mean() / 3**0.5) if kind == "VVI" else "default"
+    model = GaussianMixture(3, covariance_type=kind, prior=prior, **EXACT)
     assert_allclose(
         150 * model.fit(IRIS, init_labels=iris.START).score(IRIS), iris.PRIOR[kind], rtol=1e-9
     )

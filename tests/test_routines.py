@@ -288,7 +288,10 @@ def test_it_works_from_a_zip_file_and_without_typed_pointers(python, tmp_path):
     package = Path(gmmfast.__file__).parent
     assert not any("as_pointer" in file.read_text("utf-8") for file in package.rglob("*.py"))
     shutil.copytree(
-        package, tmp_path / "tree/gmmfast", ignore=shutil.ignore_patterns("__pycache__")
+        package,
+        tmp_path / "tree/gmmfast",
+        ignore=shutil.ignore_patterns("__pycache__"),
+        copy_function=shutil.copy,
     )
     archive = shutil.make_archive(tmp_path / "archive", "zip", tmp_path / "tree")
     script = """

@@ -1,1 +1,1 @@
-"""Building the package. pip imports `backend` alone, without the rest."""
+"""Building the package. pip imports `prebuilding` alone, without the rest."""

@@ -9,7 +9,7 @@ from .._data import ERRORS, LABELS, Source
 from .._data.lazy import lazy
 from .._kernels import Program
 from .._kernels.compiler.jit import Kernel
-from .._kernels.passes import deconvolution, extra_stages, moments, responsibilities, student
+from .._kernels.passes import deconvolution, extra_stages, moments, responsibilities, tails
 from .._kernels.passes.gaps import RowWiseStages
 from .._kernels.passes.sweep import PassCache
 from .._model import DIAG, FULL, Layout, Mixture, Stats
@@ -26,7 +26,7 @@ def stages_for(
     has_noise: bool, has_labels: bool, last: Stages = PLAIN, has_tails: bool = False
 ) -> Stages:
     """From the Gaussians' joints on."""
-    first = (student.lift_tails,) * has_tails
+    first = (tails.lift_tails,) * has_tails
     first += (extra_stages.add_noise,) * has_noise + (extra_stages.restrict,) * has_labels
     return first + ((extra_stages.normalise_with_noise,) if has_noise and last is PLAIN else last)
 

@@ -18,7 +18,7 @@ class Stats(NamedTuple):
     scatters: np.ndarray  # sum of w_i r_ik (x_i - mean_k)(x_i - mean_k)', in the layout's shape
     log_likelihood: float = 0.0  # sum of w_i log p(x_i)
     noise: float = 0.0  # the count of a noise component
-    tails: np.ndarray | None = None  # (K, 2): see `passes.student`. The counts are then of w r u
+    tails: np.ndarray | None = None  # (K, 2): see `passes.tails`. The counts are then of w r u
 
     @classmethod
     def implied_by(cls, mixture: Mixture, weight: float) -> "Stats":

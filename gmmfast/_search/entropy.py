@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 from .._data import Rows, Source, sampling
 from .._em import Query, predictions
 from .._kernels import threads
-from .._kernels.entropy import Pairs, find_gain
+from .._kernels.overlap import Pairs, find_gain
 
 _MOST_ELEMENTS = 1 << 22  # 32 MiB of responsibilities; the work is K times that
 _WORK = 20  # multiply-adds for a pair of clusters and a row

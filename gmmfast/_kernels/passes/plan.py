@@ -11,7 +11,7 @@ from ..compiler import Kernel
 from ..compiler.target import PACKET_REGISTERS, REGISTER_BYTES, REGISTERS
 from ..compiler.workspace import APART, Blueprint
 from ..threads import WORK_PER_THREAD
-from . import densities, merging, moments, packing, slabs, student
+from . import densities, merging, moments, packing, slabs, tails
 from .densities import Density
 from .moments import Moments
 from .pruning import drift, joints, ordering
@@ -193,8 +193,8 @@ class Plan:
             first = densities.full_by_row  # three times as fast at d = 256
         self.density = first.address(real) if first else 0
         self.moments = sums.stage.address(real) if sums else 0
-        has_tails = student.lift_tails in stages
-        self.reweigh = student.reweigh.address(real) if has_tails and sums else 0
+        has_tails = tails.lift_tails in stages
+        self.reweigh = tails.reweigh.address(real) if has_tails and sums else 0
         self.n_distances = 2 if has_tails else int(self.order == SPHERICAL)  # for each component
         self.stages = [packing.pack.address(real, stored.name)]
         self.stages += [

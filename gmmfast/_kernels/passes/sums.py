@@ -8,4 +8,4 @@ MEANS, SPHERICAL, DIAGONAL, FULL = range(4)
 # A component's sums. KEPT counts the rows that were not negligible. The first moments start on a
 # cache line, and the second follow them.
 COUNT, TRACE, KEPT, UNUSED, FIRSTS = 0, 1, 2, 3, 8
-SHARE, LOGS = 4, 5  # see `student.reweigh`
+SHARE, LOGS = 4, 5  # see `tails.reweigh`

@@ -29,7 +29,7 @@ class Gaussians(NamedTuple):
     covariances: np.ndarray | None = None
     noise: float = 0.0  # its weight
     log_widths: np.ndarray | None = None  # see `Sweep`
-    dof: np.ndarray | None = None  # (K,), for `student`
+    dof: np.ndarray | None = None  # (K,), for `tails`
     packings: Packings | None = None  # where passes with no moments keep it, packed
 
 

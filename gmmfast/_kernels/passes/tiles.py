@@ -123,7 +123,7 @@ class Sweep(Record):
     diagonal_stride: int  # along a U's diagonal
     noise: float  # the weight of a uniform component
     log_widths: Doubles  # (d,): of its box, in bits
-    dof: Doubles  # (K,): only `student` reads them
+    dof: Doubles  # (K,): only `tails` reads them
     about: Doubles  # (K, d): the points that moments are taken about
     shares: Doubles = array("K")  # each component's expected weight per row
     only_counted: int  # one more than a component whose moments are not wanted, or zero
