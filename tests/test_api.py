@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gmmfast import BayesianGaussianMixture, GaussianMixture, select
+from gmmfast._kernels import threads
 
 X, LABELS = naive.blobs(gap=5.0)
 WHOLE = np.rint(4 * X + 30).clip(0, 255)
@@ -214,6 +215,17 @@ def test_samples_are_independent_draws(layout):
     naive.assert_same_mixture(naive.m_step(rows, np.eye(3)[labels]), naive.parameters(model), 0.05)
     assert_allclose(np.bincount(labels[:3000]) / 3000, model.weights_, atol=0.03)
     assert_array_equal(model.sample(5, random_state=1)[0], model.sample(5, random_state=1)[0])
+
+
+@pytest.mark.parametrize("layout", ["full", "diag"])
+def test_threads_change_no_draw_and_no_restart(layout, monkeypatch):
+    found = []
+    for count in 1, 3:
+        monkeypatch.setattr(threads, "available", lambda count=count: count)
+        model = GaussianMixture(5, covariance_type=layout, n_init=3, random_state=0).fit(X)
+        found.append(model.sample(200_000)[0])
+    assert_array_equal(*found)
+    assert len(np.unique(found[0][:, 0])) == 200_000  # no two blocks share their numbers
 
 
 @pytest.mark.parametrize("init", ["auto", "kmeans"])

@@ -189,3 +189,16 @@ def test_a_printed_selection_has_no_twins():
     result = gmmfast.select(X[:, :1], range(1, 5), random_state=0)
     shown = [tuple(line.split()[1:5]) for line in repr(result).splitlines()[2:-1]]
     assert len(set(shown)) == 5
+
+
+def test_thresholds_of_many_components():
+    rng = np.random.default_rng(0)
+    parameters = (
+        rng.dirichlet(np.ones(300)),
+        rng.uniform(0, 50, (300, 1)),
+        rng.uniform(0.01, 1, 300),
+    )
+    model = GaussianMixture.from_parameters(*parameters, "spherical")
+    cuts, grid = model.thresholds(), np.linspace(0, 50, 200_001)
+    changes = grid[1:][np.diff(model.predict(grid[:, None])) != 0]
+    assert_allclose(cuts[(cuts > 0) & (cuts < 50)], changes, atol=3e-4)

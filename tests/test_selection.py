@@ -229,3 +229,12 @@ def test_the_table_and_the_summary_say_how_sure_the_labels_are():
     assert_allclose(
         [row["mean_posteriors"], [each["mean_posterior"] for each in summary.table]], [means] * 2
     )
+
+
+def test_a_simpler_model_starts_from_the_winners_maximum():
+    """A sample cannot tell the maxima of such overlapping clusters apart."""
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(8, 8)) * 0.75
+    rows = centres[rng.integers(8, size=100_000)] + rng.normal(size=(100_000, 8))
+    best = gmmfast.select(rows, random_state=0).best_
+    assert (best.covariance_type, best.n_components) == ("EII", 8)

@@ -13,8 +13,9 @@ _PRECISE = 0.25  # the quantile of the errors: the precise rows hold most of the
 def refreshed(chosen: Floor, mixture: Mixture, batch: Source) -> Floor:
     """For a stream: a column that was constant gets a floor of its own once it varies."""
     value = mixture.means[mixture.weights.argmax()]
-    guessed = np.isclose(chosen.floor, list(map(guessed_floor, value.tolist())), 1e-6, 0)
-    if not (mixture.layout.on_diagonal(guessed[None]) == 1).any():
+    guesses = np.array(list(map(guessed_floor, value.tolist())))
+    guessed = np.abs(chosen.floor - guesses) <= 1e-6 * guesses
+    if not guessed.any() or not (mixture.layout.on_diagonal(guessed[None]) == 1).any():
         return chosen
     X = np.concatenate([sampling.draw(batch, 4096, 0).X, [value, value]])
     described = columns.measure(X)

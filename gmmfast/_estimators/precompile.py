@@ -9,13 +9,14 @@ import numpy as np
 from .._kernels.passes import plan
 from .._kernels.solver import merges, splits
 from .._kernels.threads import team
+from .bayesian import BayesianGaussianMixture
 from .gaussian import GaussianMixture
 from .many import fit_many
 from .student import StudentMixture
 
 
 def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8")) -> None:
-    """Compile every kernel now and store it in the cache, for example in a container build.
+    """Compile every kernel now and store it in the cache, where the install did not.
 
     The cache serves only CPUs of the same model, unless ``NUMBA_CPU_NAME`` and
     ``NUMBA_CPU_FEATURES`` are set alike for the build and the runs.
@@ -35,7 +36,9 @@ def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8"))
         GaussianMixture().fit(sets[0]).bootstrap(sets[0], 2)
         GaussianMixture().fit(wide := rows.reshape(-1, 90)).predict(wide[:1])
         GaussianMixture(2).fit(wide[:50])
-        StudentMixture(2, max_iter=2).fit(sets[0])
+        StudentMixture(2, max_iter=2).fit(sets[0]).merge(sets[0], 1)
+        BayesianGaussianMixture(n_components=2).fit(sets[0]).predict(sets[0])
+        GaussianMixture(2, init_params="kmeans", max_iter=1).fit(np.tile(rows, (2, 1)))
         for dtype in map(np.dtype, dtypes):
             X = rows.astype(dtype)
             plan.compile_for_large_passes("float32" if dtype.char == "f" else "float64")

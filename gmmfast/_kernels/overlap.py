@@ -2,48 +2,41 @@
 
 import math
 
-from .compiler import Doubles, Integers, Kernel, Record, micro, routine
-from .compiler.simd import Cell, Int, Pointer, Value, loop, maximum, minimum
+from .compiler import Doubles, Integers, Kernel, Record, micro
+from .compiler.simd import Cell, Int, Pointer, Value, loop, maximum, minimum, where
+from .elementary import LN2, exp2_above, log2
 
-_NEGLIGIBLE = 30  # nats: a row that gives so much less than another is below rounding
+ROWS_AT_ONCE = 32  # the widest packet
+_NEGLIGIBLE = 44  # bits: a row that gives so much less than another is below rounding
 
 
 class Pairs(Record):
-    logs: Doubles  # (K, n): of each row's weight times its responsibility
-    n: int
+    logs: Doubles  # (K, n): log2 of each row's weight times its responsibility
+    n: int  # a multiple of `ROWS_AT_ONCE`
     first: int
     seconds: Integers
-    gains: Doubles  # the logarithm, for each of `seconds`
+    gains: Doubles  # log2, for each of `seconds`
 
 
 @micro
-def _largest_lesser(first: Pointer, second: Pointer, n: Int) -> Value:
-    lanes = first.lanes
-    whole, partial = n - n % lanes, Cell(first.splat(-math.inf, lanes))
-    for i in loop(0, whole, lanes):
-        partial.set(maximum(minimum(first.load(i, lanes), second.load(i, lanes)), partial))
-    result = Cell(partial.fold(maximum))
-    for i in loop(whole, n):
-        result.set(maximum(minimum(first[i], second[i]), result))
-    return result
-
-
-@routine
-def _log_gain(first: Doubles, second: Doubles, n: int) -> float:
+def _log_gain(first: Pointer, second: Pointer, n: Int) -> Value:
     """Logarithms still rank clusters that are so far apart that it underflows.
 
     For responsibilities a <= b = a e^g, a row gives a (g + log(1 + e^-g) (1 + e^g)).
     """
-    most = _largest_lesser(first, second, n)
-    gain = 0.0
-    for i in range(n):
-        lesser = min(first[i], second[i])
-        if lesser > most - _NEGLIGIBLE:
-            gap = abs(first[i] - second[i])
-            whole = 1 + math.exp(-gap) if gap < _NEGLIGIBLE else 1.0
-            rest = whole * math.log(whole) / (whole - 1) if whole > 1 else 1.0
-            gain += math.exp(lesser - most) * (gap + rest)
-    return most + math.log(gain) if gain else most
+    lanes, exp2 = first.packet, exp2_above(first.scalar(-2 * _NEGLIGIBLE))
+    largest, gain = Cell(first.splat(-math.inf, lanes)), Cell(first.splat(0, lanes))
+    for i in loop(0, n, lanes):
+        largest.set(maximum(minimum(first.load(i, lanes), second.load(i, lanes)), largest))
+    most = largest.fold(maximum)
+    for i in loop(0, n, lanes):
+        a, b = first.load(i, lanes), second.load(i, lanes)
+        lesser = minimum(a, b) - most
+        gap = (a - b).apply("fabs")
+        whole = exp2(0.0 - minimum(gap, _NEGLIGIBLE)) + 1.0
+        bits = gap + whole * log2(whole) / (whole - 1.0)
+        gain += where(lesser > -_NEGLIGIBLE, exp2(lesser) * bits, 0.0)
+    return most + maximum(gain.fold(), 1.0).apply("log") / LN2
 
 
 @Kernel

@@ -6,6 +6,7 @@ from .compiler.workspace import array, constant
 from .elementary import add_multiple, dot, fill
 
 LONG = 1 << 14  # elements that take as long as waking the threads
+SHORT = 1 << 10  # the same, of small matrices that take several sweeps, a row at a time
 
 
 @micro

@@ -8,7 +8,7 @@ from scipy.linalg.lapack import dtrtri
 from .._kernels import threads
 from .mixture import Mixture
 
-_BLOCK_ELEMENTS = 1 << 16  # which stay in the cache
+_BLOCK_ELEMENTS = 1 << 17  # which stay in the cache
 _ROWS_PER_PRODUCT = 256  # that pay for a call
 _WORK = 100  # multiply-adds that a draw takes as long as
 
@@ -27,29 +27,29 @@ def sample(
     @cache
     def root(k: int) -> np.ndarray:
         """The precision is U U', so z inverse(U) has the covariance."""
-        return dtrtri(np.triu(mixture.factors[k]))[0]
+        return np.ascontiguousarray(dtrtri(np.triu(mixture.factors[k]))[0])
 
     def fill(first: int) -> None:
         """Grouped by component, and then shuffled."""
         rng, out = np.random.Generator(np.random.SFC64([first, *seed])), X[first : first + step]
         counts = rng.multinomial(len(out), shares / shares.sum())
         own, ends = np.arange(size).repeat(counts[:size]), counts.cumsum().tolist()
-        rows = rng.standard_normal(out.shape)
+        z, rows = rng.standard_normal(out=out)[: len(own)], np.empty(out.shape)
         gaussian = rows[: len(own)]
         if mixture.dof is not None:
-            gaussian /= np.sqrt(rng.chisquare(mixture.dof[own]) / mixture.dof[own])[:, None]
+            z /= np.sqrt(rng.chisquare(mixture.dof[own]) / mixture.dof[own])[:, None]
         if sds is not None:
-            gaussian *= sds.take(own, 0)
-        for k in np.flatnonzero(counts[:size]) if is_square else ():
-            part = rows[ends[k] - counts[k] : ends[k]]
-            part[:] = part @ root(k % len(mixture.factors))
-        gaussian += mixture.means.take(own, 0)
+            np.multiply(z, sds.take(own, 0, gaussian, "clip"), gaussian)
+        for k in np.flatnonzero(counts[:size]).tolist() if is_square else ():
+            part = slice(ends[k] - counts[k], ends[k])
+            np.matmul(z[part], root(k % len(mixture.factors)), rows[part])
+        gaussian += mixture.means.take(own, 0, z, "clip")  # any other mode copies
         if mixture.noise:
             low, high = mixture.noise.bounds
             rows[len(own) :] = rng.uniform(low, high, (counts[size], d))
             own = np.append(own, np.full(counts[size], -1))
         order = rng.permutation(len(out))
-        rows.take(order, 0, out, "clip")  # any other mode copies
+        rows.take(order, 0, out, "clip")
         own.take(order, 0, labels[first : first + step], "clip")
 
     firsts = list(range(0, n, step))

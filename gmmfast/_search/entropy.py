@@ -8,10 +8,10 @@ from scipy.special import logsumexp
 from .._data import Rows, Source, sampling
 from .._em import Query, predictions
 from .._kernels import threads
-from .._kernels.overlap import Pairs, find_gain
+from .._kernels.overlap import ROWS_AT_ONCE, Pairs, find_gain
 
 _MOST_ELEMENTS = 1 << 22  # 32 MiB of responsibilities; the work is K times that
-_WORK = 20  # multiply-adds for a pair of clusters and a row
+_WORK = 6  # multiply-adds for a pair of clusters and a row
 
 
 def _log_gains(logs: np.ndarray, first: int, seconds: np.ndarray) -> np.ndarray:
@@ -32,6 +32,8 @@ def clusters(data: Source, query: Query, n_clusters: int) -> np.ndarray:
     logs += np.log(sample.whole.counts()) - logsumexp(logs, 0)
     # A component with no rows removes no entropy, and would outlast the true clusters.
     is_empty = logsumexp(logs[:size], 1) < math.log(0.5 * sample.survey.weight / data.size)
+    padding = (0, 0), (0, -logs.shape[1] % ROWS_AT_ONCE)
+    logs = np.pad(logs / math.log(2), padding, constant_values=-math.inf)
     gains, owners = np.full((size, size), -math.inf), np.arange(size)
     for a in range(size - 1):
         gains[a, a + 1 :] = gains[a + 1 :, a] = _log_gains(logs, a, owners[a + 1 :])
@@ -41,7 +43,7 @@ def clusters(data: Source, query: Query, n_clusters: int) -> np.ndarray:
             allowed = np.where(is_empty[:, None] != is_empty, gains, -math.inf)
         a, b = divmod(int(allowed.argmax()), size)
         owners[owners == b] = a
-        logs[a] = np.logaddexp(logs[a], logs[b])
+        logs[a] = np.logaddexp2(logs[a], logs[b])
         is_empty[a] &= is_empty[b]
         is_empty[b] = False
         others = np.setdiff1d(owners, a)

@@ -1,6 +1,8 @@
 """A whole fit: the start that the settings ask for, EM to convergence, and restarts."""
 
+import copy
 import math
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -12,6 +14,7 @@ from .._data import ERRORS, Source
 from .._data.sources import column_name
 from .._em import Fit, Problem, Stopping, loop
 from .._em.options import FIRST_NOISE
+from .._kernels import threads
 from .._kernels.solver.candidates import SETTLING_STEPS
 from .._kernels.solver.iteration import tolerance
 from .._model import IllDefinedError, Mixture, Stats, logarithms
@@ -20,6 +23,9 @@ from . import anchors, moves, pinching, precise, projection, race, ranking, star
 # Nats for each parameter, in one step. With a quarter of it, MNIST and digits take 1.5 times the
 # steps for the same labels and held-out score.
 _FROZEN_TOLERANCE = 4e-3
+# Values in X, for restarts to run side by side. With fewer they are mostly Python, and with more
+# each pass keeps the cores busy.
+_SIDE_BY_SIDE = 1000, 100_000
 
 
 class Start(NamedTuple):
@@ -200,22 +206,44 @@ def best_fit(problem: Problem, settings: Settings, random: np.random.RandomState
     return pinching.unpinched(problem, lambda each: _best_attempt(each, settings, random))
 
 
+def _attempt(
+    problem: Problem, settings: Settings, numbered: tuple[int, np.random.RandomState]
+) -> Fit:
+    number, random = numbered
+    settings.listener.began(number)
+    with settings.listener.starting():
+        fit = _begin(problem, settings, random)
+    if isinstance(fit, Stats) or settings.max_iter:
+        start = fit if isinstance(fit, Stats) else fit.mixture
+        settings.listener.ended(fit := converge(problem, start, settings))
+    return fit
+
+
+def _attempts(problem: Problem, settings: Settings, random: np.random.RandomState) -> Iterator[Fit]:
+    """scikit-learn's starts draw from one generator in turn. Automatic ones have one each, so that
+    small fits can share the cores. The first is a single fit's either way."""
+    count, workers = 1 if settings.start.method == "labels" else settings.n_init, 1
+    generators = [random] * count
+    if count > 1 and settings.start.method == "auto":
+        seed = copy.deepcopy(random).randint(2**31)
+        generators[1:] = (np.random.RandomState([seed, i]) for i in range(1, count))
+        data = problem.source
+        is_small = data.block and _SIDE_BY_SIDE[0] < data.n * data.d < _SIDE_BY_SIDE[1]
+        if is_small and not settings.listener.report and count >= threads.available():
+            workers = threads.available()
+    return threads.each(partial(_attempt, problem, settings), list(enumerate(generators)), workers)
+
+
 def _best_attempt(problem: Problem, settings: Settings, random: np.random.RandomState) -> Fit:
     """Of `n_init`. With scikit-learn's start and regulariser, they are compared as it does."""
     is_ranked = settings.start.method == "auto" or problem.objective.regulariser.clamps
-    best: Fit | None = None
-    for attempt in range(1 if settings.start.method == "labels" else settings.n_init):
-        settings.listener.began(attempt)
-        with settings.listener.starting():
-            fit = _begin(problem, settings, random)
-        if isinstance(fit, Stats) or settings.max_iter:
-            start = fit if isinstance(fit, Stats) else fit.mixture
-            settings.listener.ended(fit := converge(problem, start, settings))
-        if best is None or not settings.max_iter:
+    attempts = _attempts(problem, settings, random)
+    best = next(attempts)
+    for fit in attempts:
+        if not settings.max_iter:
             best = fit
         elif is_ranked:
             best = fit if ranking.is_better(problem, fit, best) else best
         elif fit.bound > best.bound + 1e-14 * abs(best.bound):  # rounding does not break a tie
             best = fit
-    assert best is not None
     return best

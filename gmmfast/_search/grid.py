@@ -124,6 +124,7 @@ class Grid:
         self.objectives: dict[Key, Objective] = {}  # of the cells that have options
         self.cells: dict[Key, GridCell] = {}
         self.solutions: dict[Key, Stats] = {}  # on the sample, in the widest layout
+        self.is_whole = self._takes_seconds()
 
     def _equivalents(self, size: int) -> dict[CovarianceModel, CovarianceModel]:
         """For each model, the first that is the same at this size."""
@@ -216,7 +217,7 @@ class Grid:
         problem = self.problems[model]
         start = start._replace(is_estimate=problem.objective.regulariser.clamps)
         if is_screened:
-            stopping = Stopping(_SCREENING.final_tol, _SCREENING.final_steps)
+            stopping = Stopping(_SCREENING.final_tol, _SCREENING.final_steps, False)
             return self._finished(problem, partial(loop.run, problem, start, stopping), True)
         settings = Settings(len(start.weights), max_iter=self.max_iter)
         return self._finished(problem, partial(converge, problem, start, settings))
@@ -269,7 +270,8 @@ class Grid:
 
         if self._searches_at_once(size):
             for key in keys:
-                enter(key, _RESTART, list(solutions.values()), _RESTARTS if size > 1 else 0)
+                restarts = _RESTARTS if size > 1 and self.is_whole else 0
+                enter(key, _RESTART, list(solutions.values()), restarts)
             return cells, solutions
         if not keys:
             return cells, solutions
@@ -303,7 +305,7 @@ class Grid:
         (model, size) = key
         own = self.cells[key].fit
         assert own is not None
-        if self._searches_at_once(size):
+        if size == 1 or (self._searches_at_once(size) and self.is_whole):
             return self._fitted(model, own.mixture, False), self.solutions[key]
         others = sorted(
             (k for k in self.solutions if k[1] == size and k != key),
@@ -330,9 +332,29 @@ class Grid:
             self.cells[key] = cell._replace(is_searched=True, is_thorough=is_last or not cell.fit)
             self.solutions[key] = solution
 
+    def _simplify(self, winner: Key) -> bool:
+        """The best simpler model of its size starts from the winner's maximum, which a sample may
+        not show. Returns whether that gained."""
+        size, fit = winner[1], self.cells[winner].fit
+        simpler = [
+            key
+            for key in self.solutions
+            if key[1] == size and self.n_parameters(*key) < self.n_parameters(*winner)
+        ]
+        if not (simpler and fit):
+            return False
+        key = min(simpler, key=lambda k: self.cells[k].rank)
+        stats = fit.stats.widened(self.layout).narrowed(key[0].layout)
+        start = self.searched[key[0]].objective.estimate(stats, None)
+        cell = start and self._fitted(key[0], start, False)
+        if not (cell and cell.rank < self.cells[key].rank - _RANK_TIE):
+            return False
+        self.cells[key] = cell
+        return True
+
     def _takes_seconds(self) -> bool:
         work = 0
-        for model, size in self.solutions:
+        for model, size in {(m, k) for k in self.possible for m in self.equivalents[k].values()}:
             estep, objective, _ = self.problems[model]
             program = estep.program(estep.stages, model.layout, model.layout.by_column)[0]
             work += self.data.n * program.row_work(size, self.data.d)
@@ -345,8 +367,7 @@ class Grid:
             self.cells |= row
             self.solutions |= solutions
             report(len(self.models))
-        is_whole = self._takes_seconds()
-        for size in self.possible if is_whole else []:
+        for size in self.possible if self.is_whole else []:
             self._refit([key for key in self.solutions if key[1] == size], _RESTARTS, False)
         for attempt in range(len(self.cells)):
             ranked = sorted(self.cells, key=lambda k: (self.cells[k].rank, self.cells[k].value))
@@ -357,11 +378,10 @@ class Grid:
             ]
             reach = self.cells[top[0]].rank + _OUT_OF_REACH
             cells = {k: self.cells[k] for k in top if not self.cells[k].is_thorough}
-            if not (
-                leaders := [k for k, c in cells.items() if c.rank <= reach or not c.is_searched]
-            ):
+            if leaders := [k for k, c in cells.items() if c.rank <= reach or not c.is_searched]:
+                self._refit(leaders, _LAST_RESTARTS if self.is_whole else _RESTARTS, True)
+            elif not self._simplify(top[0]):
                 break
-            self._refit(leaders, _LAST_RESTARTS if is_whole else _RESTARTS, True)
         for key, cell in self.cells.items():
             if cell.fit and not cell.is_screened:
                 fit = cell.fit.reviewed(self.objective(*key))

@@ -9,9 +9,18 @@ import numpy as np
 from .._data import Rows, Source, Summary, counted, sampling
 from .._data.columns import measure
 from .._data.lazy import lazy
-from .._em import TYPES, CovarianceModel, Objective, Problem, regulariser
+from .._em import (
+    TYPES,
+    CovarianceModel,
+    Objective,
+    Problem,
+    Query,
+    imputation,
+    predictions,
+    regulariser,
+)
 from .._model import Mixture
-from . import fit
+from . import fit, race
 
 K = TypeVar("K")
 M = TypeVar("M")
@@ -21,7 +30,7 @@ _ENOUGH_LOSSES = 2000  # their mean is within a few percent, so that further fol
 # Standard errors by which a model must beat the first. On 25 real tables the classifier's mean log
 # loss is the same from 0 to 2, and its worst goes from 0.06 above LDA's at 1 to 0.005.
 _MARGIN = 2
-_MOST_STEPS = 30  # of a fit to a fold: later ones hardly change its predictions
+_MOST_STEPS = 10  # after the search, of a fit to a fold: later ones hardly change its predictions
 
 
 class Fold(NamedTuple):
@@ -124,6 +133,25 @@ class Trials:
         found = folds(self._data, count)
         return [(Summary(kept), left_out) for kept, left_out in found if left_out]
 
+    @lazy
+    def _filled(self) -> list[Summary]:
+        """Each fold's rows, with one Gaussian's conditional means in their gaps. A search takes a
+        sixth of the time on those."""
+        found = []
+        for kept, _ in self.folds:
+            if (rows := kept.source).survey.has_gaps:
+                query = Query(self._fitted(kept, kept, "full", 1), predictions.PROBABILITIES)
+                X = imputation.moments(rows, query, False)[:, 0]
+                kept = Summary(Rows(X, sampling.everything(rows).weights))
+            found.append(kept)
+        return found
+
+    def _fitted(self, kept: Summary, searched: Summary, name: str, size: int) -> Mixture:
+        settings = fit.Settings(min(size, kept.source.n), max_iter=_MOST_STEPS)
+        problem = problem_for(searched, TYPES[name])
+        start = race.automatic(problem, settings.n_components, self._random, False)
+        return fit.converge(problem_for(kept, TYPES[name]), start, settings).mixture
+
     @property
     def weights(self) -> np.ndarray:
         return np.concatenate([left_out.whole.counts() for _, left_out in self.folds])
@@ -132,11 +160,8 @@ class Trials:
         """With this covariance type."""
         if (name, size) not in self._losses:
             found = []
-            for kept, left_out in self.folds:
-                settings = fit.Settings(min(size, kept.source.n), max_iter=_MOST_STEPS)
-                mixture = fit.best_fit(
-                    problem_for(kept, TYPES[name]), settings, self._random
-                ).mixture
-                found.append(self._loss(mixture, left_out))
+            for i, (kept, left_out) in enumerate(self.folds):
+                searched = self._filled[i] if size > 1 and TYPES[name].layout.is_square else kept
+                found.append(self._loss(self._fitted(kept, searched, name, size), left_out))
             self._losses[name, size] = np.concatenate(found)
         return self._losses[name, size]

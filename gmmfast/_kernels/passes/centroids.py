@@ -1,26 +1,34 @@
 """Stages of k-means++ and Lloyd's algorithm. Distances come from the spherical density stage."""
 
+import math
+
 from ..compiler import Kernel, micro
-from ..compiler.simd import I64, Cell, Int, Value, loop, minimum, where
+from ..compiler.simd import I64, Cell, Int, Value, loop, maximum, minimum, prefetch, where
 from ..compiler.target import PACKET_REGISTERS
-from .moments import Moments
+from ..elementary import LN2
+from .moments import Moments, transpose_once
 from .sums import COUNT, FIRSTS, MEANS, SLAB_HEADER
 from .tiles import Sweep, Tile
 
 
 @micro
 def _tally(job: Sweep, tile: Tile) -> None:
+    """With features as lanes. It leaves the memory bus idle, so it fetches the next tile's rows."""
     d = job.d
     wide = job.wide
     size = job.component_size
-    packet = tile.x.packet
+    lanes = tile.x.lanes
+    step = job.rows.row_stride * job.item_bytes
+    ahead = job.rows.X.address + tile.ahead * step
+    by_row, labels, weights, centres = tile.by_row, tile.label, tile.weight, job.centres
+    first = tile.sums + SLAB_HEADER
     for s in loop(0, tile.rows):
-        k, weight = tile.label[s].to(I64), tile.weight[s]
-        sums, centre = tile.sums + SLAB_HEADER + k * size, job.centres + k * wide
-        row = tile.x + (s - s % packet) * d + s % packet
+        k, weight = labels[s].to(I64), weights[s]
+        sums, centre, row = first + k * size, centres + k * wide, by_row + s * wide
         sums[COUNT] = sums[COUNT] + weight
-        for j in loop(0, d):
-            sums[FIRSTS + j] = sums[FIRSTS + j] + (row[j * packet] - centre[j]) * weight
+        for j in loop(0, d, lanes):
+            prefetch(ahead + s * step + j * 8)
+            sums.increase(FIRSTS + j, (row.load(j, lanes) - centre.load(j, lanes)) * weight)
 
 
 @micro
@@ -51,7 +59,26 @@ def tally(job: Sweep, tile: Tile) -> None:
         for k in range(job.n_components):
             _tally_cluster(job, tile, k)
     else:
+        transpose_once(job, tile)
         _tally(job, tile)
+
+
+@Kernel
+@micro
+def classify_with_margin(job: Sweep, tile: Tile) -> None:
+    """label = the nearest centre; peak = how much farther the next is."""
+    joint, pitch, width = tile.joint, job.pitch, tile.joint.packet
+    for s in loop(0, tile.padded, width):
+        peak, below = Cell(joint.load(s, width)), Cell(joint.splat(-math.inf, width))
+        label = Cell(joint.splat(0, width))
+        for k in loop(1, job.n_components):
+            candidate = joint.load(k * pitch + s, width)
+            label.set(where(candidate > peak, k, label))
+            below.set(maximum(minimum(candidate, peak), below))
+            peak.set(maximum(candidate, peak))
+        near, far = ((each.apply("fabs") * (2 * LN2)).apply("sqrt") for each in (peak, below))
+        tile.label.store(s, label)
+        tile.peak.store(s, far - near)
 
 
 @micro

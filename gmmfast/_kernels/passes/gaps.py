@@ -23,7 +23,9 @@ from .moments import Moments
 from .sums import COUNT, DIAGONAL, FIRSTS, FULL, SLAB_HEADER
 from .tiles import Sweep, Tile
 
-WIDTH = 2 * REGISTER_BYTES // 8  # components in a group: two registers of float64
+# Components in a group: two registers of float64, but one of AVX-512. With two of those, 20 columns
+# overflow the first-level cache, and most lanes idle.
+WIDTH = min(2 * REGISTER_BYTES // 8, 8)
 _LOG2_2PI = math.log2(2 * math.pi)
 
 

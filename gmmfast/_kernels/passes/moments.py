@@ -153,13 +153,13 @@ def _transpose(job: Sweep, tile: Tile) -> None:
 
 
 @routine
-def _transpose_once(job: Sweep, tile: Tile) -> None:
+def transpose_once(job: Sweep, tile: Tile) -> None:
     if not tile.is_transposed:
         _transpose(job, tile)
         tile.is_transposed = 1
 
 
-TRANSPOSE = Kernel(_transpose_once)
+TRANSPOSE = Kernel(transpose_once)
 
 
 def _list_kept(c: _Component) -> None:
@@ -334,14 +334,14 @@ def _moments(job: Sweep, tile: Tile, order: int) -> None:
         with when(threshold >= kept):
             tile.is_dense[k] = 0
             with when(kept > 0):
-                invoke(_transpose_once, job, tile)
+                invoke(transpose_once, job, tile)
                 _gathered(c, kept)
     blocks = where(sharing >= job.fewest_sharing, sharing - sharing % _SHARERS, sharing * 0)
     with when(blocks > blocks * job.shares_by_row):
         _shared(job, tile, blocks)
     if order != FULL and REGISTERS >= 32:
         with when(blocks * job.shares_by_row > 0):
-            invoke(_transpose_once, job, tile)
+            invoke(transpose_once, job, tile)
             _shared_by_row(job, tile, blocks, order)
     for at in loop(blocks, sharing):
         tile.is_dense[tile.sharing[at].to(I64)] = 1

@@ -200,7 +200,7 @@ class Plan:
         self.stages += [
             each.address(real) for each in (joints.joints if room else first, *stages) if each
         ]
-        is_large = self.panels_size > 5000
+        is_large = self.panels_size > 1500
         self.in_slabs = [  # see `slabs.run_pass`
             (packing.place_origin.address(real), ONCE, 0),
             (density.prepare.address(real) if density else 0, EACH_COMPONENT, is_large),
@@ -211,7 +211,7 @@ class Plan:
             (
                 merging.merge.address(real) if sums else 0,
                 EACH_COMPONENT,
-                self.slabs * self.slab_size > 20_000 and not self.overlays,
+                self.slabs * self.slab_size > 10_000 and not self.overlays,
             ),
             (ordering.review.address() if room else 0, ONCE, 0),
         ]

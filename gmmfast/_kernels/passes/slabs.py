@@ -51,7 +51,7 @@ def _respond(job: Sweep, tile: Tile, slab: int, index: int) -> int:
     tile.padded = (tile.rows + job.packet - 1) // job.packet * job.packet
     size = job.n_components
     lists_all = tile.n_active == size and tile.active[size - 1] == size - 1
-    if not (job.is_ordered or lists_all):
+    if not (lists_all or (job.is_ordered and job.pruning)):  # which lists its own
         tile.n_active = size
         for k in range(size):
             tile.active[k] = k

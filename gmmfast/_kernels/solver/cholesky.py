@@ -18,6 +18,7 @@ from ..vectors import put, scale
 from .sizes import Sizes
 
 FLAT = 0.9  # of a variance, that the floor has added
+_SHARED_CUBES = 10_000  # of d, in all the matrices: ten of 10 columns take 30 microseconds
 _SHARED_FROM = 20_000  # elements that a block reads, from which threads share a single matrix
 
 
@@ -137,7 +138,7 @@ def _update_matrix(job: Update, k: int) -> None:
 
 @Kernel
 def update_full(job: Update, size: int) -> None:
-    for_each(job.team, size, size * job.d * job.d * job.d > 400_000, _update_matrix, job)
+    for_each(job.team, size, size * job.d * job.d * job.d > _SHARED_CUBES, _update_matrix, job)
 
 
 @routine

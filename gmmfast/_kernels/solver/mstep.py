@@ -5,7 +5,7 @@ import math
 from ..compiler import Doubles, Kernel, Record, call, routine
 from ..compiler.workspace import constant, part, shared
 from ..threads.team import Team, for_each
-from ..vectors import LONG, add, copy, largest, put, scale, total
+from ..vectors import SHORT, add, copy, largest, put, scale, total
 from .algebra import misfit
 from .model import LEAST_SHARE, MixtureRecord, StatsRecord, copy_mixture, count_behind, matrices
 from .regularisation import ObjectiveRecord, factorise, use_floor, use_resolution
@@ -81,7 +81,7 @@ def _keep_no_worse(
     before. Keeping that one makes this generalised EM, which never loses likelihood."""
     layout, team, losses = objective.layout, objective.team, objective.scratch.results
     size, cell = matrices(layout, stats.size), layout.cell
-    for_each(team, size, size * cell > LONG, _find_loss, objective, stats, previous, out)
+    for_each(team, size, size * cell > SHORT, _find_loss, objective, stats, previous, out)
     together = total(losses, size)  # constrained covariances go together
     for k in range(size):
         if (together if objective.constrain else losses[k]) > 0:

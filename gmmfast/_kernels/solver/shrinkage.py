@@ -16,7 +16,7 @@ import math
 
 from ..compiler import Doubles, routine
 from ..threads.team import for_each
-from ..vectors import LONG, add, copy, largest, multiply, put, scale, total
+from ..vectors import SHORT, add, copy, largest, multiply, put, scale, total
 from .algebra import log_det, trace
 from .model import MixtureRecord, StatsRecord, matrices
 from .regularisation import ObjectiveRecord, factorise, factorise_one, use_floor
@@ -249,7 +249,7 @@ def _components_loss(
 ) -> float:
     """Of those that are tried, in the room of `out`."""
     scratch, count = objective.scratch, objective.scratch.n_tried
-    is_large = count * objective.layout.cell > LONG
+    is_large = count * objective.layout.cell > SHORT
     objective.from_pooled = borrowed
     for_each(objective.team, count, is_large, _try, objective, stats, out)
     use_floor(objective, 1)
@@ -357,7 +357,7 @@ def _shrink(objective: ObjectiveRecord, stats: StatsRecord, out: MixtureRecord, 
 def shrink(objective: ObjectiveRecord, stats: StatsRecord, out: MixtureRecord) -> None:
     """All the scatters, after `pool`, into `out.covariances`."""
     size = matrices(objective.layout, stats.size)
-    is_large = size * objective.layout.cell > LONG
+    is_large = size * objective.layout.cell > SHORT
     for_each(objective.team, size, is_large, _shrink, objective, stats, out)
 
 
@@ -386,5 +386,5 @@ def widen(
     """Each shrunk covariance, until a row left out has the distance that it should. Its own rows
     lie too near, as they have shaped its target too. On sentence embeddings that gains 100 nats."""
     size = matrices(objective.layout, stats.size)
-    is_large = size * objective.layout.cell > LONG
+    is_large = size * objective.layout.cell > SHORT
     for_each(objective.team, size, is_large, _widen, objective, stats, covariances, factors)
