@@ -236,5 +236,5 @@ def test_a_simpler_model_starts_from_the_winners_maximum():
     rng = np.random.default_rng(0)
     centres = rng.normal(size=(8, 8)) * 0.75
     rows = centres[rng.integers(8, size=100_000)] + rng.normal(size=(100_000, 8))
-    best = gmmfast.select(rows, random_state=0).best_
+    best = select(rows, random_state=0).best_
     assert (best.covariance_type, best.n_components) == ("EII", 8)

@@ -22,7 +22,7 @@ def sample(
     shares = np.append(mixture.weights, mixture.noise.weight if mixture.noise else [])
     is_square, seed = mixture.layout.is_square, random.randint(2**32, size=4, dtype="u4").tolist()
     step = max(_BLOCK_ELEMENTS // d, _ROWS_PER_PRODUCT * len(mixture.factors) * is_square, size)
-    sds = None if is_square else 1 / mixture.factors
+    sds = None if is_square else np.ones((size, d)) / mixture.factors
 
     @cache
     def root(k: int) -> np.ndarray:
