@@ -114,8 +114,11 @@ def test_condition_reads_labels():
 
 def test_integer_labels_are_not_taken_for_positions():
     frame = pd.DataFrame(X, columns=[1, 2, 3])
-    with pytest.raises(ValueError, match="shape"):
-        fitted(frame).condition([1], frame.iloc[0])
+    by_name, by_position = (
+        fitted(frame).condition([1], frame.iloc[0]),
+        fitted(X).condition(0, X[0, 0]),
+    )
+    assert_allclose(by_name.means_, by_position.means_)
 
 
 @pytest.mark.parametrize("make", LIBRARIES)

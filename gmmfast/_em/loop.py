@@ -46,15 +46,12 @@ class Fit(NamedTuple):
     optimism: float = 0.0
 
     def reviewed(self, objective: Objective) -> "Fit":
-        """With what is collapsed, in place of the scatters: those can be large. If anything is,
-        under the automatic regulariser, the criteria leave out the fit's optimism."""
+        """With what is collapsed, in place of the scatters: those can be large."""
         if self.collapsed is not None:
             return self
-        collapsed = objective.collapsed(self.stats, self.mixture.floored)
-        is_adjusted = objective.is_likelihood and objective.regulariser.clamps and collapsed.any()
-        nats = objective.optimism(self.mixture, self.stats) if is_adjusted else 0.0
+        collapsed, nats = objective.review(self.mixture, self.stats)
         stats = self.stats._replace(scatters=np.empty(0))
-        return self._replace(stats=stats, collapsed=collapsed, optimism=max(nats, 0.0))
+        return self._replace(stats=stats, collapsed=collapsed, optimism=nats)
 
     @property
     def bound(self) -> float:

@@ -136,6 +136,7 @@ class Objective:
             cold_steps=_SEARCH_STEPS,
             tails=self.tails and self.tails._replace(kind=dof.FIXED),
             is_tuned=False,
+            is_monotone=False,  # a step that loses ends a short run, which saves a tenth
             borrows_least=borrows_least,
         )
 
@@ -212,33 +213,36 @@ class Objective:
         """The change in the bound for one nat per row."""
         return 1.0
 
-    def _ranking(self, stats: Stats) -> tuple[Ranking, int]:
+    def _ranking(self, stats: Stats) -> Ranking:
         size, d = stats.means.shape
         job = new(Ranking, Sizes(d, size, 1, self.covariance))
         self.load(job.objective)
-        return job, self.work(size, d)
+        return job
 
-    def optimism(self, mixture: Mixture, stats: Stats) -> float:
+    def optimism(self, mixture: Mixture, stats: Stats, job: Ranking | None = None) -> float:
         """Nats: see `solver.optimism`. The corrections are for plain estimates of the covariances:
         not for a prior's, nor for those behind measurement errors."""
         if self.has_prior or self.errors is not None or self.columns is None:
             return 0.0
-        job, work = self._ranking(stats)
+        job, work = job or self._ranking(stats), self.work(*stats.means.shape)
         shrinkage = np.zeros(len(stats.counts)) if mixture.shrinkage is None else mixture.shrinkage
         record = MixtureRecord(factors=mixture.factors, shrinkage=shrinkage)
         threads.launch(rank_once, work, job, record, stats_record(stats))
         return job.optimism
 
-    def collapsed(self, stats: Stats, floored: float) -> np.ndarray:
-        """(K,) bool: see `solver.collapse`."""
+    def review(self, mixture: Mixture, stats: Stats) -> tuple[np.ndarray, float]:
+        """Which components are collapsed: see `solver.collapse`. If any is, under the automatic
+        regulariser, also the optimism that the criteria leave out."""
         size, d = stats.means.shape
         has_rows = min(stats.counts.tolist()) > d + 1
-        if has_rows and floored < collapse.FLOORED and not self.has_prior:
-            return np.zeros(size, bool)
-        job, work = self._ranking(stats)
-        records = MixtureRecord(floored=floored), stats_record(stats)
-        threads.launch(collapse.find_collapsed, work, job.objective, *records)
-        return job.objective.scratch.is_collapsed > 0
+        if has_rows and mixture.floored < collapse.FLOORED and not self.has_prior:
+            return np.zeros(size, bool), 0.0
+        job = self._ranking(stats)
+        records = job.objective, MixtureRecord(floored=mixture.floored), stats_record(stats)
+        threads.launch(collapse.find_collapsed, self.work(size, d), *records)
+        collapsed = records[0].scratch.is_collapsed > 0
+        is_adjusted = self.is_likelihood and self.regulariser.clamps and collapsed.any()
+        return collapsed, max(self.optimism(mixture, stats, job), 0.0) if is_adjusted else 0.0
 
 
 def obeys(mixture: Mixture, model: CovarianceModel) -> bool:

@@ -28,7 +28,7 @@ def _in_blocks(
 ) -> None:
     """``use(place in C, vector)`` gets each part of A @ B, whose shape is rows, columns, depth."""
     (across, along), (rows, columns, depth), done = steps, shape, Cell(0)
-    for count, lanes in (3, b.lanes), (1, b.lanes), (1, 1):
+    for count, lanes in dict.fromkeys([(3, b.lanes), (1, b.lanes), (1, b.lanes // 2), (1, 1)]):
         for j in loop(done, columns - count * lanes + 1, count * lanes):
             whole = rows - rows % (REGISTERS // 4)
             for first, stop, height in (0, whole, REGISTERS // 4), (whole, rows, 1):
@@ -61,13 +61,13 @@ def _add(
 
 @micro
 def _inner(c: Pointer, a: Pointer, b: Pointer, pitch: Int, *shape: Int) -> Value:
-    totals = {lanes: Cell(c.splat(0, lanes)) for lanes in (1, c.lanes)}
+    totals = {lanes: Cell(c.splat(0, lanes)) for lanes in (1, c.lanes // 2, c.lanes)}
 
     def use(at: Int, part: Value) -> None:
         totals[part.kind.count] += part * c.load(at, part.kind.count)
 
     _in_blocks(a, (pitch, 1), b, pitch, shape, use)
-    return totals[1].fold() + totals[c.lanes].fold()
+    return sum((total.fold() for total in totals.values()), c.scalar(0))
 
 
 @routine
@@ -127,7 +127,7 @@ def multiply_block(job: Products, item: int, worker: int) -> None:
 def product(left: np.ndarray, right: np.ndarray, is_triangular: bool = False) -> np.ndarray:
     """``left @ right`` for matrices or equal stacks of them. A transposed `left` is not copied."""
     (rows, depth), columns = left.shape[-2:], right.shape[-1]
-    if left.size * columns < 2000:  # a kernel takes 8 microseconds to set up
+    if left.size * columns < 8000:  # a kernel takes 20 microseconds to set up
         return np.einsum("...ik,...kj->...ij", left, right, dtype=np.float64, order="C")
     out = np.empty((*left.shape[:-1], columns))
     job = Products(

@@ -52,9 +52,9 @@ class Schedule(NamedTuple):
     final_tol: float = candidates.SETTLING_TOLERANCE
 
 
-# The other views would whiten the axes, which hides clusters. On images and embeddings, more
-# repairs take twice the time for the same labels.
-_PROJECTED = Schedule(n_views=1, repairs=2)
+# The other views would whiten the axes, which hides clusters. On images and embeddings, a second
+# repair takes a tenth more time for the same labels; with none, digits' Rand index loses 0.06.
+_PROJECTED = Schedule(n_views=1, repairs=1)
 
 
 class Candidate(NamedTuple):
@@ -206,6 +206,7 @@ def _projected(problem: Problem, size: int, random: np.random.RandomState) -> St
         size,
         uniforms,
     )
+    runs.job.partitioner.is_whole = False  # along the axes, k-means is not scikit-learn's anyway
     mixture = runs.read(runs.run(_PROJECTED)).fit.mixture
     if draws is None:
         labels = predictions.of_rows(scores, mixture, predictions.LABELS)

@@ -27,6 +27,9 @@ RESOLVED = 0.55
 # Values of a column that lie farthest from their neighbours, such as a detector's limit, a mass of
 # zeros, or the smallest counts on a log scale. Each has these three numbers.
 N_HEAPS = 8
+# A column whose values have no more copies than these has no heaps. Looking for them was a quarter
+# of a spherical fit of half-precision embeddings.
+_CHANCE_COPIES, _CHANCE_SHARE = 4, 0.02
 _VALUE, _WIDTH, _SPACING = range(3)
 _MOST_LOPSIDED = 1.5  # times the nearer neighbour's distance: the widest interval of a value
 _MOST_STRETCHED = 2  # times the spacing of its neighbours. Beyond that, a gap is no resolution
@@ -162,19 +165,23 @@ def _measure_column(job: Measurement, j: int) -> None:
         observed -= 1
     out.middles[j] = middle = values[observed // 2]
     before, step, closest = values[0], math.inf, math.inf
+    copies = most_copies = 1
     for i in range(1, observed):
         value = values[i]
+        copies += 1
         if value - before > _ROUNDING * max(abs(value), abs(middle)):
             step = min(step, value - values[count - 1])
             values[count] = value
             count = count + 1
+            copies = 1
+        most_copies = max(most_copies, copies)
         before = value
     out.scales[j] = 0.0
     out.steps[j] = 0.0
     out.floors[j] = guessed_floor(middle)
     put(out.heaps + 3 * N_HEAPS * j, 0.0, 3 * N_HEAPS)
     if count > 1:
-        if count < observed or job.is_repeated:
+        if most_copies > max(min(_CHANCE_COPIES, observed * _CHANCE_SHARE), 1) or job.is_repeated:
             _find_heaps(out.heaps + 3 * N_HEAPS * j, values, count)
             _keep_spacings(job.rows, j, out.heaps + 3 * N_HEAPS * j, step)
         window = _WINDOW if count > _LEAST_WINDOWS * _WINDOW else 1
