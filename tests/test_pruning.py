@@ -108,7 +108,7 @@ def test_a_fit_is_the_unpruned_one(kind, init, tol, monkeypatch):
     X, fits = clusters("full", 11)[0], []
     cls = BayesianGaussianMixture if kind == "bayes" else GaussianMixture
     model = cls(n_components=K, init_params=init, tol=tol, max_iter=7, random_state=0)
-    states, find = [], workspace.Workspace.find
+    states, find = [], workspace.Workspace.record
 
     def noting_states(space, kind, address):
         if kind is iteration.Run and (passes := find(space, kind, address).estep):
@@ -117,7 +117,7 @@ def test_a_fit_is_the_unpruned_one(kind, init, tol, monkeypatch):
         states.extend([record] * (kind is plan.Pruning))
         return record
 
-    monkeypatch.setattr(workspace.Workspace, "find", noting_states)
+    monkeypatch.setattr(workspace.Workspace, "record", noting_states)
     for prunes in True, False:
         states.clear()
         model.set_params(covariance_type="full" if kind == "bayes" else kind).fit(X)

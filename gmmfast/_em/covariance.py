@@ -6,6 +6,7 @@ gives volume, shape and axes as Equal across components, Variable, or the Identi
 
 from typing import NamedTuple
 
+from .._kernels.solver import rotations
 from .._kernels.solver.constraints import constrain
 from .._model import DIAG, FULL, SPHERICAL, Layout
 from .._model.layout import TIED
@@ -51,6 +52,11 @@ class CovarianceModel(NamedTuple):
         parameter that is its own, where it costs a new row about a quarter of a nat."""
         own = self.n_parameters(1, d) - self.n_parameters(0, d) - (1 + d)
         return min(2 * own, _PLENTIFUL * d)
+
+    def work(self, size: int, d: int) -> int:
+        """Rough multiply-adds of an M step."""
+        each = d * d * (d + 100) if self.layout.is_square else 10 * d
+        return size * (each + (rotations.WORK * d**3 if self.has_axes else 0))
 
     def n_parameters(self, n_components: int, d: int) -> int:
         """Free parameters of the whole mixture: weights, means, volumes, shapes and axes."""

@@ -48,7 +48,7 @@ def read_mixture(
     noise = None if box is None else Noise(record.noise, box)
     shrinkage = record.shrinkage[: len(covariances)].repeat(len(weights) // len(covariances))
     more = bool(record.is_estimate), record.floored, axes, None, noise, shrinkage
-    dof = record.dof.copy() if record.dof[0] else None
+    dof = found.copy() if (found := record.dof)[0] else None
     return Mixture(layout, weights, means, covariances, factors, logs, *more, dof)
 
 

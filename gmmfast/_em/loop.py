@@ -49,7 +49,7 @@ class Fit(NamedTuple):
         """With what is collapsed, in place of the scatters: those can be large."""
         if self.collapsed is not None:
             return self
-        collapsed, nats = objective.review(self.mixture, self.stats)
+        collapsed, nats = objective.review(self.stats, self.mixture)
         stats = self.stats._replace(scatters=np.empty(0))
         return self._replace(stats=stats, collapsed=collapsed, optimism=nats)
 

@@ -142,17 +142,9 @@ class Objective:
 
     def work(self, size: int, d: int, is_cold: bool = False) -> int:
         """Rough multiply-adds of an M step."""
-        each = d * d * (d + 100) if self.layout.is_square else 10 * d
-        steps = (
-            self.cold_steps // rotations.MOST_SWEEPS
-            if is_cold and self.covariance.is_constrained
-            else 1
-        )
-        return (
-            max(steps, 1)
-            * size
-            * (each + (rotations.WORK * d**3 if self.covariance.has_axes else 0))
-        )
+        is_long = is_cold and self.covariance.is_constrained
+        steps = max(self.cold_steps // rotations.MOST_SWEEPS, 1) if is_long else 1
+        return steps * self.covariance.work(size, d)
 
     def load(self, record: ObjectiveRecord) -> None:
         record.floor[:], record.ridge, record.clamps = self.regulariser
@@ -230,19 +222,21 @@ class Objective:
         threads.launch(rank_once, work, job, record, stats_record(stats))
         return job.optimism
 
-    def review(self, mixture: Mixture, stats: Stats) -> tuple[np.ndarray, float]:
+    def review(self, stats: Stats, mixture: Mixture | None = None) -> tuple[np.ndarray, float]:
         """Which components are collapsed: see `solver.collapse`. If any is, under the automatic
         regulariser, also the optimism that the criteria leave out."""
         size, d = stats.means.shape
         has_rows = min(stats.counts.tolist()) > d + 1
-        if has_rows and mixture.floored < collapse.FLOORED and not self.has_prior:
+        floored = mixture.floored if mixture else np.inf
+        if has_rows and floored < collapse.FLOORED and not self.has_prior:
             return np.zeros(size, bool), 0.0
         job = self._ranking(stats)
-        records = job.objective, MixtureRecord(floored=mixture.floored), stats_record(stats)
+        records = job.objective, MixtureRecord(floored=floored), stats_record(stats)
         threads.launch(collapse.find_collapsed, self.work(size, d), *records)
         collapsed = records[0].scratch.is_collapsed > 0
-        is_adjusted = self.is_likelihood and self.regulariser.clamps and collapsed.any()
-        return collapsed, max(self.optimism(mixture, stats, job), 0.0) if is_adjusted else 0.0
+        if not (mixture and self.is_likelihood and self.regulariser.clamps and collapsed.any()):
+            return collapsed, 0.0
+        return collapsed, max(self.optimism(mixture, stats, job), 0.0)
 
 
 def obeys(mixture: Mixture, model: CovarianceModel) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from .._data import INIT_LABELS, Block, Rows, Summary, sampling
 from .._data.sources import Output, filled, with_extra
 from .._em import (
     TYPES,
+    CovarianceModel,
     EStep,
     Fit,
     Objective,
@@ -62,8 +63,9 @@ class Candidate(NamedTuple):
     adjusted: float  # per row
 
 
+@lru_cache(maxsize=256)
 def race_sizes(
-    objective: Objective,
+    model: CovarianceModel,
     kind: type[EStep],
     stages: Stages,
     shape: tuple[int, int, int],
@@ -72,18 +74,18 @@ def race_sizes(
     """For n rows, d columns and K components; and the rough multiply-adds of an iteration."""
     n, d, size = shape
     programs = [
-        kind.program(stages, each, each.by_column)[0]
-        for each in (objective.layout, objective.layout.own)
+        kind.program(stages, each, each.by_column)[0] for each in (model.layout, model.layout.own)
     ]
     program, own = (each._replace(prunes=each.prunes * prunes) for each in programs)
-    work = n * program.row_work(size, d) + objective.work(size, d)
-    return Sizes(d, size, 1, objective.covariance, n, program, own), work
+    work = n * program.row_work(size, d) + model.work(size, d)
+    return Sizes(d, size, 1, model, n, program, own), work
 
 
 def load(job: RaceRecord, objective: Objective, draws: np.ndarray | None, is_whole: bool) -> None:
     job.partitioner.is_whole = is_whole
     for each in (job.ranking, repair.merger.ranking) if (repair := job.repair) else [job.ranking]:
-        each.set(is_sample=draws is not None, draws=draws)
+        if draws is not None:
+            each.set(is_sample=True, draws=draws)
         objective.load(each.objective)
 
 
@@ -96,7 +98,7 @@ class Race:
         rows, draws = sample
         shape = size_class(rows.n), rows.d, size
         # The race's runs and the repair's share the memory for pruning.
-        sizes, work = race_sizes(self.objective, type(estep), estep.stages, shape, 1 / 2)
+        sizes, work = race_sizes(self.objective.covariance, type(estep), estep.stages, shape, 1 / 2)
         self.work = PASSES * work + 100 * rows.d**3
         self.job = job = new(
             RaceRecord, sizes._replace(workers=threads.workers_for(rows.n, 2 * work))

@@ -150,7 +150,9 @@ def fit(given: Sets, task: Task, random: np.random.RandomState) -> Fits:
     stack, final = fits.stack(sets), Objective(task.covariance, fits.floor(np.zeros(d)))
     searched = final.searched(Floor(final.regulariser.floor, regulariser.ridge_for(d, False), True))
     for n, has_gaps, members in _batches(sets):
-        sizes, work = race.race_sizes(final, RowWise if has_gaps else Tiled, PLAIN, (n, d, room), 0)
+        sizes, work = race.race_sizes(
+            task.covariance, RowWise if has_gaps else Tiled, PLAIN, (n, d, room), 0
+        )
         work *= len(members) * len(task.sizes) * race.PASSES
         job = new(batches.Batch, sizes._replace(workers=threads.workers_for(len(members), work)))
         for fitter in job.fitters:

@@ -78,7 +78,7 @@ def _collapsed(fits: dict[str, Any]) -> np.ndarray:
             layout, *(fits[name][i, : sizes[i]] for name in ("counts", "means", "scatters"))
         )
         floor = Floor(fits["floors"][i, : layout.width(fits["d"])])
-        found[i, : sizes[i]] = Objective(covariance, floor).collapsed(stats, np.inf)
+        found[i, : sizes[i]] = Objective(covariance, floor).review(stats)[0]
     return found
 
 

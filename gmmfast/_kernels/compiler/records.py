@@ -8,7 +8,7 @@ combined with. In a kernel, an array field is a pointer to its first element.
 import ctypes
 from functools import cache
 from inspect import get_annotations
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, get_origin
 
 import numpy as np
 
@@ -40,10 +40,12 @@ class _Link:
     def __init__(self, name: str, kind: Any, slot: Any) -> None:
         self.name, self.kind, self.slot = name, kind, slot
         self.dtype = {Doubles: np.float64, Integers: np.int64}.get(kind)
+        is_list = get_origin(kind) is list
+        self.finder = "record" if isinstance(kind, _Slotted) else "records" if is_list else "array"
 
     def __get__(self, record: "Record", owner: type | None = None) -> Any:
         address = self.slot.__get__(record)
-        return record.space.find(self.kind, address) if address else None
+        return getattr(record.space, self.finder)(self.kind, address) if address else None
 
     def __set__(self, record: "Record", value: Any) -> None:
         if isinstance(value, np.ndarray):
@@ -54,10 +56,10 @@ class _Link:
             address = data_address(value[1])
         else:
             address = 0 if value is None else ctypes.addressof(value)
-        if record.space is None:
+        if (space := record.space) is None:
             vars(record)[self.name] = value
-        elif getattr(value, "space", None) is not record.space:
-            record.space.lent[ctypes.addressof(record), self.name] = value
+        elif not isinstance(value, Record) or value.space is not space:
+            space.lent[ctypes.addressof(record), self.name] = value
         self.slot.__set__(record, address)
 
 

@@ -19,7 +19,7 @@ from .records import Record, data_address
 R = TypeVar("R", bound=Record)
 Term = str | int | Callable[[Any], Any] | None
 _LINE = 64  # bytes in a cache line, to which everything is aligned
-_WORTH_SKIPPING = 1 << 15  # bytes that take as long to zero as a NumPy call takes
+_WORTH_SKIPPING = 1 << 14  # bytes that take as long to zero as a NumPy call takes
 APART = 1 << 22  # bytes from which an array is allocated alone, so that it can outlive the rest
 GAP = 0  # bytes to leave after each array: tests put canaries there
 
@@ -104,6 +104,7 @@ class Blueprint:
         self.apart: list[tuple[tuple[int, ...], np.dtype, bool]] = []
         self._words: list[int] = []
         self.root = self.record(kind, sizes, {})
+        self.unset = [(start, end) for start, end in self.unset if end - start > _WORTH_SKIPPING]
         self.template = np.array(self._words, np.int64)
         self.is_place = np.array([isinstance(word, _Place) for word in self._words], np.int64)
         self.links = [(at, word) for at, word in enumerate(self._words) if isinstance(word, _Apart)]
@@ -119,8 +120,9 @@ class Blueprint:
             return _Apart(len(self.apart) - 1)
         self.size = -(-(start + max(length + GAP, 1)) // _LINE) * _LINE
         self.arrays[start] = shape, dtype
-        if not is_zeroed and length > _WORTH_SKIPPING:
-            self.unset.append((start, self.size))
+        if not is_zeroed:
+            follows = self.unset and self.unset[-1][1] == start
+            self.unset.append((self.unset.pop()[0] if follows else start, self.size))
         return _Place(start)
 
     def table(self, values: list[Any]) -> _Place:
@@ -173,22 +175,24 @@ class Workspace:
             words[at] = data_address(alone)
             self.apart[data_address(alone)] = alone
 
-    def find(self, kind: Any, address: int) -> Any:
-        """A view of the array, the record or the list of records there."""
-        if isinstance(kind, type(Record)):
-            if not -self.zero <= address - self.base < 0:
-                records = [each for each in self.lent.values() if isinstance(each, kind)]
-                return next(each for each in records if ctypes.addressof(each) == address)
+    def record(self, kind: type[R], address: int) -> R:
+        """A view of the one there, or the one that was lent."""
+        if self.base - self.zero <= address < self.base:
             record = kind.from_address(address)
             record.space = self
             return record
-        if (place := address - self.base) not in self.arrays:
-            arrays = [each for each in self.lent.values() if isinstance(each, np.ndarray)]
-            return (self.apart | {data_address(each): each for each in arrays})[address]
-        found = np.ndarray(*self.arrays[place], self.memory, self.zero + place)
-        if kind.__origin__ is list:
-            return [self.find(kind.__args__[0], each) for each in found.tolist()]
-        return found
+        lent = (each for each in self.lent.values() if isinstance(each, kind))
+        return next(each for each in lent if ctypes.addressof(each) == address)
+
+    def array(self, kind: Any, address: int) -> np.ndarray:
+        """Likewise."""
+        if found := self.arrays.get(place := address - self.base):
+            return np.ndarray(found[0], found[1], self.memory, self.zero + place)
+        lent = [each for each in self.lent.values() if isinstance(each, np.ndarray)]
+        return (self.apart | {data_address(each): each for each in lent})[address]
+
+    def records(self, kind: Any, address: int) -> list[Any]:
+        return [self.record(get_args(kind)[0], each) for each in self.array(kind, address).tolist()]
 
 
 blueprint_for = lru_cache(maxsize=2048)(Blueprint)
@@ -197,4 +201,4 @@ blueprint_for = lru_cache(maxsize=2048)(Blueprint)
 def new(kind: type[R], sizes: Any) -> R:
     blueprint = blueprint_for(kind, sizes)
     space = Workspace(blueprint)
-    return space.find(kind, space.base + blueprint.root)
+    return space.record(kind, space.base + blueprint.root)

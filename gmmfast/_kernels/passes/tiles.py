@@ -40,7 +40,11 @@ class RowsRecord(Record):
         self.n = len(X)
         self.row_stride = X.strides[0] // X.itemsize
         self.column_stride = X.strides[1] // X.itemsize
-        return self.set(weights=weights, weighted=weights is not None, weight=weight)
+        self.weight = weight
+        self.weighted = weights is not None
+        if self.weighted:
+            self.weights = weights
+        return self
 
 
 class Outputs(Record):
