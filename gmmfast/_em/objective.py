@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -104,6 +104,12 @@ class Objective:
         count = n_parameters(self.covariance, n_components, d, self.has_noise, self.fixed)
         return count + self.tails.n_parameters(n_components) if self.tails else count
 
+    def changed(self, **fields: Any) -> Self:
+        """As `dataclasses.replace`, which takes a twentieth of a small fit."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **fields)
+        return other
+
     def estep_on(self, source: Source) -> EStep:
         return EStep.on(source, self.has_noise, self.tails is not None)
 
@@ -130,8 +136,7 @@ class Objective:
     def searched(self, floor: Floor) -> "Objective":
         """For short runs that look for a start, under a regulariser that clamps."""
         borrows_least = self.borrows_least or not self.regulariser.clamps
-        return replace(
-            self,
+        return self.changed(
             regulariser=floor,
             cold_steps=_SEARCH_STEPS,
             tails=self.tails and self.tails._replace(kind=dof.FIXED),

@@ -28,8 +28,7 @@ class Problem(NamedTuple):
             objective = replace(objective, errors=regulariser.unresolved(source, objective.layout))
         columns = self.summary.columns
         if objective.columns is not columns:
-            objective = replace(
-                objective,
+            objective = objective.changed(
                 columns=columns,
                 information=source.survey.pairs / columns.repeats,
                 heavy=heavy_rows(source.survey.heaviest, columns.repeats, columns.is_grid),

@@ -39,6 +39,7 @@ CLOSE_NATS = 5.0  # on a sample. Without the play-off on all rows, plateau goes 
 SETTLING_TOLERANCE = 1e-3  # per row: scikit-learn's
 # Without `_temper`, wine goes from 0 to 32; with 6 steps, to 2.
 _TEMPERING, _TEMPERED_STEPS = 10, 10  # the first is times all the rows, borrowed
+_CROWDED = 0.1  # parameters for each row. With fewer, rows move untempered, in two thirds the time
 _FINEST = 1e-4  # per row: a sample's noise, on a model of ten parameters
 # See `_is_clean`. Without it, separated clusters take 1.5 times as long at 600 x 5, twice at
 # 20,000 x 32, 4 times at 20,000 x 128, and 3 times in `fit_many`.
@@ -269,13 +270,14 @@ def _renumber(job: RaceRecord, candidate: CandidateRecord) -> None:
 @routine
 def race(job: RaceRecord) -> None:
     layout, is_clean = job.objective.layout, 0
+    is_crowded = layout.is_square and n_parameters(job.objective, job.size) > _CROWDED * job.rows.n
     job.best.adjusted = job.rival.adjusted = -math.inf
     for i in range(job.n_given + job.n_views):
         if i < job.n_given:
             narrow_stats(layout, job.trial.start, job.given_layout, job.given[i])
         elif not partition(job.partitioner, i - job.n_given, job.size, layout, job.trial.start):
             continue
-        if STANDARDISED <= i - job.n_given <= INVARIANT and layout.is_square:
+        if STANDARDISED <= i - job.n_given <= INVARIANT and is_crowded:
             _temper(job)
         _try(job)
         is_clean = (
@@ -295,7 +297,8 @@ def race(job: RaceRecord) -> None:
     if job.best.adjusted == -math.inf:
         return
     misplaced = job.size if job.best.mixture.noise else job.size - 1  # at most
-    for _ in range(0 if is_clean or not job.repair else min(job.repairs, misplaced)):
+    for done in range(0 if is_clean or not job.repair else min(job.repairs, misplaced)):
+        job.repair.seeks_clump = job.repair.seeks_clump or not done
         if not _repair(job):
             break
     _go_on(job, job.best, job.final_steps, job.final_tol)

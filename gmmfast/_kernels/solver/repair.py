@@ -25,6 +25,7 @@ class Repair(Record):
     splitter: Splitter = part()
     merger: Merger = part()
     scan: Scan = part()
+    seeks_clump: int  # until a scan finds none
     halves: StatsRecord = part()
     parents: Integers = array("K")
 
@@ -43,7 +44,8 @@ def _grow(job: Repair, layout: LayoutRecord, mixture: MixtureRecord, rows: Doubl
             job.parents[stats.size] = k
             split(job.splitter, run.mixture, stats, k)
     last = stats.size
-    job.parents[last] = add_clump(job.scan, layout, mixture, stats)
+    job.parents[last] = add_clump(job.scan, layout, mixture, stats) if job.seeks_clump else -1
+    job.seeks_clump = stats.size > last
     if stats.size == size or not start_from(run, stats):
         return 0
     restart(run, 0, 0.0, _GROWN_STEPS)
