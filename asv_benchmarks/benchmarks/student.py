@@ -23,7 +23,7 @@ def _ten_iterations(model, X):
         model.max_iter = iterations
         model.fit(X)
 
-    return best_seconds(lambda: fit(12), 5) - best_seconds(lambda: fit(2), 5)
+    return best_seconds(lambda: fit(12), 7) - best_seconds(lambda: fit(2), 7)
 
 
 class Student:
@@ -64,10 +64,10 @@ class StudentPeer:
         except ImportError:
             raise NotImplementedError from None  # asv's way to skip
         Student.setup(self, shape)
-        self.peer = EMStudentMixture(shape[2], fixed_df=False)
+        self.peer = EMStudentMixture(shape[2])
 
     def track_iteration(self, shape):
-        self.peer.tol = 1e-300
+        self.peer.tol, self.peer.fixed_df = 1e-300, False
         with threadpool_limits(1):
             ours = _ten_iterations(self.stepper, self.overlapping)
             return ours / _ten_iterations(self.peer, self.overlapping)
