@@ -2,14 +2,18 @@
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import KFold
 
 import gmmfast
 
 X, is_benign = load_breast_cancer(return_X_y=True)
-training, new = np.split(np.random.default_rng(0).permutation(X[is_benign == 1]), [250])
+benign, malignant = X[is_benign == 1], X[is_benign == 0]
 
-detector = gmmfast.MixtureOutlierDetector(contamination=0.05, random_state=0).fit(training)
+flagged = []
+for training, new in KFold(10, shuffle=True, random_state=0).split(benign):
+    detector = gmmfast.MixtureOutlierDetector(contamination=0.05, random_state=0)
+    detector.fit(benign[training])
+    flagged.append([np.mean(detector.predict(rows) == -1) for rows in (benign[new], malignant)])
 
-false_alarms = np.mean(detector.predict(new) == -1)
-caught = np.mean(detector.predict(X[is_benign == 0]) == -1)
+false_alarms, caught = np.mean(flagged, axis=0)
 print(f"flagged {false_alarms:.0%} of new benign rows and {caught:.0%} of malignant ones")

@@ -11,8 +11,7 @@ from ..passes.slabs import run_pass
 from ..passes.tiles import RowsRecord, Sweep
 from ..threads.team import Team
 from ..vectors import copy, largest, put, scale, total
-from . import margins
-from .margins import Margins
+from .margins import Margins, forget_margins, step_by_margins
 
 _TWO_TO_53 = 2**53
 MOST_STEPS, TOLERANCE = 300, 1e-4  # scikit-learn's
@@ -209,8 +208,8 @@ def lloyd(job: KMeans, max_iter: int, tol: float) -> None:
         put(sweep.factors, 1 / unit, size)
         if job.margins and step >= _MARGINS_FROM_STEP and is_whole and not is_last:
             if not has_margins:
-                margins.start(job.margins, rows, sweep)
-            has_margins = margins.step(job.margins, rows, job.labels, sweep, unit)
+                forget_margins(job.margins, rows, sweep)
+            has_margins = step_by_margins(job.margins, rows, job.labels, sweep, unit)
         else:
             has_margins = 0
         if not has_margins:

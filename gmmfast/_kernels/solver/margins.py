@@ -33,7 +33,7 @@ class Margins(Record):
 
 
 @routine
-def start(job: Margins, rows: RowsRecord, like: Sweep) -> None:
+def forget_margins(job: Margins, rows: RowsRecord, like: Sweep) -> None:
     """With no row sure."""
     unsure, sweep = job.unsure, job.sweep
     unsure.X = rows.X
@@ -66,7 +66,9 @@ def _add_row(rows: RowsRecord, i: int, sign: float, k: int, sums: Sweep) -> int:
 
 
 @routine
-def step(job: Margins, rows: RowsRecord, labels: Integers, sums: Sweep, unit: float) -> int:
+def step_by_margins(
+    job: Margins, rows: RowsRecord, labels: Integers, sums: Sweep, unit: float
+) -> int:
     """Bring the labels up to date with `sums.means`, and the counts and `new_means` with them.
     `moves` has how far each centre has just come. Returns zero if all rows must be tallied anew."""
     size, order, limits, drifts = sums.n_components, job.order, job.limits, job.drifts
