@@ -43,16 +43,17 @@ class Pointer:
 
     def __init__(self, address, kind, span):
         self.address, self.kind, self.span = address, kind, span
+        self.size = 4 if kind is ctypes.c_int32 else 8
 
     def __add__(self, offset):
-        return Pointer(self.address + 8 * operator.index(offset), self.kind, self.span)
+        return Pointer(self.address + self.size * operator.index(offset), self.kind, self.span)
 
     def _at(self, index, count=1):
         start, end = self.span
-        first = self.address + 8 * operator.index(index)
-        if index < 0 or first < start or first + 8 * count > end:
-            place = (first - start) // 8 + count - 1
-            raise IndexError(f"element {place} of an array of {(end - start) // 8}")
+        first = self.address + self.size * operator.index(index)
+        if index < 0 or first < start or first + self.size * count > end:
+            place = (first - start) // self.size + count - 1
+            raise IndexError(f"element {place} of an array of {(end - start) // self.size}")
         return first
 
     def __getitem__(self, index):
@@ -139,7 +140,8 @@ def _typed(kind, word):
     span = SPANS.get(word, (0, 0))
     if get_origin(kind) is list:
         return Records(word, get_args(kind)[0], span)
-    return Pointer(word, ctypes.c_int64 if kind is records.Integers else ctypes.c_double, span)
+    integers = {records.Integers: ctypes.c_int64, records.Indices: ctypes.c_int32}
+    return Pointer(word, integers.get(kind, ctypes.c_double), span)
 
 
 def _call(address, *arguments):
