@@ -11,7 +11,7 @@ from .._kernels import threads
 from .._kernels.overlap import ROWS_AT_ONCE, Pairs, find_gain
 
 _MOST_ELEMENTS = 1 << 22  # 32 MiB of responsibilities; the work is K times that
-_WORK = 6  # multiply-adds for a pair of clusters and a row
+_WORK = 60  # multiply-adds that a row takes as long as, for a pair of clusters
 
 
 def _log_gains(logs: np.ndarray, first: int, seconds: np.ndarray) -> np.ndarray:
@@ -34,9 +34,10 @@ def clusters(data: Source, query: Query, n_clusters: int) -> np.ndarray:
     is_empty = logsumexp(logs[:size], 1) < math.log(0.5 * sample.survey.weight / data.size)
     padding = (0, 0), (0, -logs.shape[1] % ROWS_AT_ONCE)
     logs = np.pad(logs / math.log(2), padding, constant_values=-math.inf)
-    gains, owners = np.full((size, size), -math.inf), np.arange(size)
+    gains, numbers = np.full((size, size), -math.inf), np.arange(size)
+    owners = numbers.copy()
     for a in range(size - 1):
-        gains[a, a + 1 :] = gains[a + 1 :, a] = _log_gains(logs, a, owners[a + 1 :])
+        gains[a, a + 1 :] = gains[a + 1 :, a] = _log_gains(logs, a, numbers[a + 1 :])
     for _ in range(size - n_clusters):
         allowed = gains
         if is_empty.any() and not is_empty[owners].all():
@@ -46,7 +47,7 @@ def clusters(data: Source, query: Query, n_clusters: int) -> np.ndarray:
         logs[a] = np.logaddexp2(logs[a], logs[b])
         is_empty[a] &= is_empty[b]
         is_empty[b] = False
-        others = np.setdiff1d(owners, a)
+        others = np.flatnonzero((owners == numbers) & (numbers != a))
         gains[b] = gains[:, b] = -math.inf
         gains[a, others] = gains[others, a] = _log_gains(logs, a, others)
     return np.unique(owners, return_inverse=True)[1]

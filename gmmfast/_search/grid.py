@@ -51,6 +51,8 @@ _LEADERS, _ROUNDS = 4, 3  # cells that get a thorough fit together; most times t
 _RESTARTS = 2  # one search finds the stamps data's best four components 3 times in 4
 _LAST_RESTARTS = 8  # for the leaders of a grid that is fitted whole
 _OUT_OF_REACH = 10.0  # behind the leader, after a search: decisive, by Kass and Raftery (1995)
+# Nats on the sample. A gap of g there has a standard error of about sqrt(2 g), so this is five.
+_RULED_OUT = 50.0
 _SLOW_AXES = 64  # columns, from which a cell that must find axes takes ten times as long as VVV
 _THREADED_FROM = 400  # values in X. With fewer a cell is mostly Python, which threads cannot share
 _WHOLE_GRID_WORK = 3e10  # multiply-adds: three seconds on two cores
@@ -125,6 +127,9 @@ class Grid:
         self.cells: dict[Key, GridCell] = {}
         self.solutions: dict[Key, Stats] = {}  # on the sample, in the widest layout
         self.is_whole = self._takes_seconds()
+        # A number for reg_covar is not the search's, and a sample leaves ICL's entropy unsure.
+        is_all_rows = self.sample.draws is None
+        self.ranks_on_sample = reg_covar is None and (is_all_rows or self.criterion != "icl")
 
     def _equivalents(self, size: int) -> dict[CovarianceModel, CovarianceModel]:
         """For each model, the first that is the same at this size."""
@@ -211,7 +216,8 @@ class Grid:
                 self.data, predictions.Query(fit.mixture, predictions.LIKELIHOOD)
             )
         optimism = ranking.optimism_of(problem, fit)
-        return self._cell(problem.objective.covariance, fit, total, optimism)
+        cell = self._cell(problem.objective.covariance, fit, total, optimism)
+        return cell._replace(is_screened=is_screened, is_thorough=not is_screened)
 
     def _fitted(self, model: CovarianceModel, start: Mixture, is_screened: bool) -> GridCell:
         problem = self.problems[model]
@@ -240,11 +246,10 @@ class Grid:
     def _screened(self, model: CovarianceModel, candidate: Candidate) -> GridCell:
         (fit, adjusted) = candidate
         weight = self.data.survey.weight
-        if self.sample.draws is None and self.problems[model].objective.regulariser.clamps:
-            cell = self._cell(model, fit, fit.bound * weight, (fit.bound - adjusted) * weight)
-        else:
-            cell = self._fitted(model, fit.mixture, True)
-        return cell._replace(is_screened=cell.fit is not None, is_thorough=cell.fit is None)
+        if not self.ranks_on_sample:
+            return self._fitted(model, fit.mixture, True)
+        cell = self._cell(model, fit, fit.bound * weight, (fit.bound - adjusted) * weight)
+        return cell._replace(is_screened=True, is_thorough=False)
 
     def _screen_row(self, size: int) -> tuple[dict[Key, GridCell], dict[Key, Stats]]:
         """Every model at one size, each also trying the best solutions of the models before it.
@@ -287,6 +292,25 @@ class Grid:
         for key in dict.fromkeys([leader, freest]):
             enter(key, _FROM_STARTS, starts)
         return cells, solutions
+
+    def _confirm(self) -> None:
+        """All the rows rank the cells that the sample cannot rule out."""
+        cells = {key: cell for key, cell in self.cells.items() if cell.is_screened}
+        if not (cells and self.ranks_on_sample and self.sample.draws is not None):
+            return
+        leader = min(cells, key=lambda k: cells[k].rank)
+        reach = cells[leader].rank + 2 * _RULED_OUT * self.data.survey.weight / self.sample.rows.n
+        # The fit of all the rows lies halfway between the sample's, with and without its optimism.
+        close = [key for key, cell in cells.items() if (cell.value + cell.rank) / 2 <= reach]
+        for key in close:
+            fit = cells[key].fit
+            assert fit is not None
+            found = self._fitted(key[0], fit.mixture, True)
+            self.cells[key] = found._replace(is_searched=cells[key].is_searched)
+        offset = self.cells[leader].rank - cells[leader].rank  # the sample's luck
+        for key in cells.keys() - close:
+            cell = cells[key]
+            self.cells[key] = cell._replace(value=cell.value + offset, rank=cell.rank + offset)
 
     def _grown(self, key: Key) -> list[Stats]:
         """The solution with one component fewer, with its heaviest split."""
@@ -367,6 +391,7 @@ class Grid:
             self.cells |= row
             self.solutions |= solutions
             report(len(self.models))
+        self._confirm()
         for size in self.possible if self.is_whole else []:
             self._refit([key for key in self.solutions if key[1] == size], _RESTARTS, False)
         for attempt in range(len(self.cells)):
