@@ -238,3 +238,16 @@ def test_a_simpler_model_starts_from_the_winners_maximum():
     rows = centres[rng.integers(8, size=100_000)] + rng.normal(size=(100_000, 8))
     best = select(rows, random_state=0).best_
     assert (best.covariance_type, best.n_components) == ("EII", 8)
+
+
+@pytest.mark.parametrize("criterion", ["bic", "aic"])
+def test_cells_that_a_sample_rules_out_would_not_have_won(criterion, monkeypatch):
+    X = naive.blobs(sizes=(12_000, 8000, 400), gap=4.0)[0]
+    given, fitted = (X, range(1, 5), ["EII", "VVI", "EEE", "VVV"], criterion, 0), []
+    fit = grid.Grid._fitted
+    monkeypatch.setattr(grid, "_WHOLE_GRID_WORK", 0)
+    monkeypatch.setattr(grid.Grid, "_fitted", lambda *each: fitted.append(1) or fit(*each))
+    quick, count = select(*given).table_[0], len(fitted)
+    monkeypatch.setattr(grid, "_RULED_OUT", np.inf)
+    assert select(*given).table_[0][criterion] == pytest.approx(quick[criterion], abs=0.5)
+    assert count < len(fitted) - count

@@ -16,8 +16,9 @@ from .._em.objective import Tails
 from .._em.separation import separation
 from .._kernels import threads
 from .._kernels.solver.criteria import CRITERIA
+from .._search.cells import Choice, GridCell
 from .._search.fit import check_enough
-from .._search.grid import Choice, Grid, GridCell
+from .._search.grid import Grid
 from .._search.memory import check_memory
 from .base import generator, number_or_none
 from .gaussian import GaussianMixture

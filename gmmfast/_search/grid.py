@@ -7,34 +7,20 @@ Options can tell twin models apart and tie components to their numbers, so with 
 cell gets a whole fit of its own instead.
 """
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from .._data import Summary
-from .._em import (
-    TYPES,
-    CovarianceModel,
-    Fit,
-    ModelOptions,
-    Objective,
-    Problem,
-    Stopping,
-    loop,
-    predictions,
-    regulariser,
-)
-from .._em.objective import Tails
+from .._em import TYPES, CovarianceModel, Problem, predictions, regulariser
 from .._kernels import threads
-from .._kernels.solver import criteria
 from .._kernels.solver.candidates import SETTLING_STEPS
-from .._model import DIAG, FULL, IllDefinedError, Mixture, Stats
+from .._model import DIAG, FULL, Stats
 from . import moves, ranking
-from .fit import Settings, best_fit, converge
+from .cells import SHORT_RUN, CellFitter, Choice, GridCell, Key
 from .race import PASSES, Candidate, Race, Schedule, partitions_of
 from .subsample import subsample
 
@@ -42,7 +28,12 @@ T = TypeVar("T")
 U = TypeVar("U")
 # One step from each start, and a short run from the best: the leaders then rank as they end.
 _SCREENING = Schedule(
-    n_views=0, trial_steps=1, settling_steps=0, repairs=0, final_steps=15, final_tol=2e-3
+    n_views=0,
+    trial_steps=1,
+    settling_steps=0,
+    repairs=0,
+    final_steps=SHORT_RUN.max_iter,
+    final_tol=SHORT_RUN.tol,
 )
 _RESTART = Schedule(final_steps=SETTLING_STEPS)
 _FROM_STARTS = _RESTART._replace(n_views=0)
@@ -58,29 +49,7 @@ _THREADED_FROM = 400  # values in X. With fewer a cell is mostly Python, which t
 _WHOLE_GRID_WORK = 3e10  # multiply-adds: three seconds on two cores
 _TIE, _RANK_TIE = 1e-4, 0.01  # the race's finest tolerance per row; the last digit of the table
 COLLAPSED = "collapsed: it leads only by components on few rows, or narrower than the rounding"
-TOO_FEW = "undetermined: too many parameters for so few values"
-TOO_FEW_ROWS = "undetermined: too few rows to give each component its covariance"
 HOPELESS = "out of reach: by VVV's likelihood, it cannot pay for its parameters"
-SINGULAR = "failed: a covariance is singular"
-
-Key = tuple[CovarianceModel, int]
-
-
-class GridCell(NamedTuple):
-    fit: Fit | None
-    reason: str  # why it cannot win, or ""
-    log_likelihood: float = math.nan
-    value: float = math.inf  # of the criterion
-    rank: float = math.inf  # the same, with the adjusted likelihood
-    is_screened: bool = False  # it had a short run only
-    is_searched: bool = False  # that came after the search of a plain fit
-    is_thorough: bool = True  # nothing more would be tried
-
-
-def _canonical_name(model: CovarianceModel, n_components: int, d: int) -> str:
-    """Models with the same canonical name are the same model at this size."""
-    name = model.name.replace("V", "E") if n_components == 1 else model.name
-    return name[0] if d == 1 else name
 
 
 def _best(runs: Race, schedule: Schedule, starts: list[Stats], restarts: int) -> Candidate:
@@ -91,52 +60,19 @@ def _best(runs: Race, schedule: Schedule, starts: list[Stats], restarts: int) ->
     return best
 
 
-class Choice(NamedTuple):
-    """What to choose among, and how."""
-
-    models: list[CovarianceModel]
-    sizes: list[int]
-    criterion: str
-    reg_covar: float | None
-    max_iter: int
-    # A cell for which this raises ValueError has the message as its reason.
-    options_for: Callable[[CovarianceModel, int], ModelOptions | None] | None = None
-    tails: Tails | None = None
-
-
-class Grid:
+class Grid(CellFitter):
     def __init__(self, summary: Summary, choice: Choice, random: np.random.RandomState) -> None:
-        self.models, self.sizes, self.criterion, reg_covar, self.max_iter = choice[:5]
-        self.options_for = choice.options_for
-        self.data = summary.source
+        super().__init__(summary, choice)
         self.layout = FULL if any(m.layout.is_square for m in self.models) else DIAG
-        self.possible = [size for size in self.sizes if size <= self.data.size]
-        self.equivalents = {size: self._equivalents(size) for size in self.sizes}
         self.sample = subsample(summary, max(self.possible, default=1), self.layout, random)
         self.seed = int(random.randint(2**31))
-        used = dict.fromkeys(m for size in self.possible for m in self.equivalents[size].values())
-        floors = {
-            layout: regulariser.choose(reg_covar, summary, layout)
-            for layout in {m.layout for m in used}
-        }
-        objectives = (Objective(m, floors[m.layout], tails=choice.tails) for m in used)
-        self.problems = {each.covariance: Problem.of(summary, each) for each in objectives}
         self.searched = {m: ranking.searched(problem) for m, problem in self.problems.items()}
-        self.summary = summary
-        self.objectives: dict[Key, Objective] = {}  # of the cells that have options
         self.cells: dict[Key, GridCell] = {}
         self.solutions: dict[Key, Stats] = {}  # on the sample, in the widest layout
         self.is_whole = self._takes_seconds()
         # A number for reg_covar is not the search's, and a sample leaves ICL's entropy unsure.
-        is_all_rows = self.sample.draws is None
-        self.ranks_on_sample = reg_covar is None and (is_all_rows or self.criterion != "icl")
-
-    def _equivalents(self, size: int) -> dict[CovarianceModel, CovarianceModel]:
-        """For each model, the first that is the same at this size."""
-        if self.options_for:
-            return {model: model for model in self.models}
-        firsts: dict[str, CovarianceModel] = {}
-        return {m: firsts.setdefault(_canonical_name(m, size, self.data.d), m) for m in self.models}
+        is_sure = self.sample.draws is None or self.criterion != "icl"
+        self.ranks_on_sample = choice.reg_covar is None and is_sure
 
     def _searches_at_once(self, size: int) -> bool:
         """Screening picks two models for a search, so it would spare neither of two."""
@@ -148,29 +84,6 @@ class Grid:
 
     def _race(self, problem: Problem, size: int, *key: int) -> Race:
         return Race(problem, self.sample, size, self._uniforms(size, *key))
-
-    def objective(self, model: CovarianceModel, size: int) -> Objective:
-        return (
-            self.objectives.get((model, size))
-            or self.problems[self.equivalents[size][model]].objective
-        )
-
-    def n_parameters(self, model: CovarianceModel, size: int) -> int:
-        return self.objectives.get((model, size), model).n_parameters(size, self.data.d)
-
-    def _penalty(self, model: CovarianceModel, size: int, optimism: float = 0.0) -> float:
-        count = self.n_parameters(model, size)
-        return criteria.penalty(optimism, self.data.survey.evidence, count, self.data.d)
-
-    def _undetermined(self, model: CovarianceModel, size: int) -> str:
-        d = self.data.d
-        least = min(each.n_parameters(self.sizes[0], d) for each in self.models)
-        if model.n_parameters(size, d) > least and self._penalty(model, size) == math.inf:
-            return TOO_FEW
-        has_rows = criteria.has_rows(
-            self.data.size, size, d, model.rows_needed(d), model.layout.is_shared
-        )
-        return "" if has_rows or self.objective(model, size).has_prior else TOO_FEW_ROWS
 
     def _is_slow(self, key: Key) -> bool:
         return key[0].has_axes and self.data.d >= _SLOW_AXES
@@ -190,59 +103,6 @@ class Grid:
         least = known.rank - saved - self._penalty(free, size) + self._penalty(model, size)
         return least > min(cell.rank for cell in row.values()) + _OUT_OF_REACH
 
-    def _cell(self, model: CovarianceModel, fit: Fit, total: float, optimism: float) -> GridCell:
-        size = len(fit.mixture.weights)
-        weight = self.data.survey.evidence
-        scored = total
-        if (answer := predictions.answer_for(self.criterion)) is not predictions.LIKELIHOOD:
-            scored = predictions.total(self.data, predictions.Query(fit.mixture, answer))
-        value = predictions.criterion(
-            self.criterion, scored, weight, self.n_parameters(model, size)
-        )
-        rank = value + self._penalty(model, size, optimism)
-        return GridCell(fit, "", total, value, rank)
-
-    def _finished(
-        self, problem: Problem, fit_for: Callable[[], Fit], is_screened: bool = False
-    ) -> GridCell:
-        """Of a fit on all the rows, and under the user's regulariser."""
-        try:
-            fit = fit_for()
-        except IllDefinedError:
-            return GridCell(None, SINGULAR)
-        total = fit.bound * self.data.survey.weight
-        if not is_screened:
-            total = predictions.total(
-                self.data, predictions.Query(fit.mixture, predictions.LIKELIHOOD)
-            )
-        optimism = ranking.optimism_of(problem, fit)
-        cell = self._cell(problem.objective.covariance, fit, total, optimism)
-        return cell._replace(is_screened=is_screened, is_thorough=not is_screened)
-
-    def _fitted(self, model: CovarianceModel, start: Mixture, is_screened: bool) -> GridCell:
-        problem = self.problems[model]
-        start = start._replace(is_estimate=problem.objective.regulariser.clamps)
-        if is_screened:
-            stopping = Stopping(_SCREENING.final_tol, _SCREENING.final_steps, False)
-            return self._finished(problem, partial(loop.run, problem, start, stopping), True)
-        settings = Settings(len(start.weights), max_iter=self.max_iter)
-        return self._finished(problem, partial(converge, problem, start, settings))
-
-    def _with_options(self, model: CovarianceModel, size: int) -> GridCell:
-        try:
-            options = self.options_for and self.options_for(model, size)
-        except ValueError as error:
-            return GridCell(None, f"refused: {error}")
-        self.objectives[model, size] = replace(self.problems[model].objective, options=options)
-        if reason := self._undetermined(model, size):
-            return GridCell(None, reason)
-        problem = Problem.of(self.summary, self.objectives[model, size])
-        settings, random = (
-            Settings(size, max_iter=self.max_iter),
-            np.random.RandomState([self.seed, size]),
-        )
-        return self._finished(problem, partial(best_fit, problem, settings, random))
-
     def _screened(self, model: CovarianceModel, candidate: Candidate) -> GridCell:
         (fit, adjusted) = candidate
         weight = self.data.survey.weight
@@ -256,7 +116,7 @@ class Grid:
         The leader and the freest model then get the search of a plain fit."""
         keys = [(model, size) for model in dict.fromkeys(self.equivalents[size].values())]
         if self.options_for:
-            return {key: self._with_options(*key) for key in keys}, {}
+            return {key: self._with_options(*key, self.seed) for key in keys}, {}
         cells = {
             key: GridCell(None, reason) for key in keys if (reason := self._undetermined(*key))
         }

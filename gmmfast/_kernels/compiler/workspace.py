@@ -10,6 +10,7 @@ import math
 import struct
 from collections.abc import Callable
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
@@ -19,6 +20,7 @@ from .records import Record, data_address
 R = TypeVar("R", bound=Record)
 Term = str | int | Callable[[Any], Any] | None
 _LINE = 64  # bytes in a cache line, to which everything is aligned
+_WORD = np.dtype(np.int64)
 _WORTH_SKIPPING = 1 << 14  # bytes that take as long to zero as a NumPy call takes
 APART = 1 << 22  # bytes from which an array is allocated alone, so that it can outlive the rest
 GAP = 0  # bytes to leave after each array: tests put canaries there
@@ -32,70 +34,80 @@ class _Apart(int):
     """The number of an array that is allocated alone."""
 
 
-class _Site(NamedTuple):
-    """A field that is being laid out."""
-
-    blueprint: "Blueprint"
-    name: str
-    kind: Any
-    sizes: Any
-    earlier: dict[str, Any]  # the fields so far, of its record and of those that enclose that
-
-    def read(self, term: Term) -> Any:
-        if isinstance(term, str):
-            return getattr(self.sizes, term)
-        return term(self.sizes) if callable(term) else term
-
-    def record(self, kind: type[Record], term: Term) -> int:
-        sizes = self.sizes if term is None else self.read(term)
-        return 0 if sizes is None else self.blueprint.record(kind, sizes, self.earlier)
+class _Array(NamedTuple):
+    form: tuple[tuple[int, ...], np.dtype]
+    length: int  # in bytes
+    is_zeroed: bool
 
 
+class _Part(NamedTuple):
+    kind: type[Record]
+    sizes: Any  # None for no record
+    is_shared: bool = False
+
+
+def _reader(term: Term) -> Callable[[Any], Any]:
+    """No term stands for the sizes themselves."""
+    if isinstance(term, str):
+        return attrgetter(term)
+    return term if callable(term) else lambda sizes: sizes if term is None else term
+
+
+# A declaration is a function of the field's name, its annotation and the sizes. It returns a
+# number, an `_Array`, a `_Part`, or a list of numbers or of parts.
 def array(*shape: Term, is_zeroed: bool = True) -> Any:
     """An array of its own. A term can give several axes; one that is False leaves it empty.
 
     Zeroing a large array that is written first would be waste.
     """
+    readers = list(map(_reader, shape))
 
-    def make(site: _Site) -> int:
-        terms = [site.read(term) for term in shape]
-        axes = tuple(int(n) for term in terms for n in (term if type(term) is tuple else [term]))
-        dtype = get_args(site.kind)[1]
-        dtype = np.dtype(site.sizes.real if dtype == "real" else dtype)
-        return site.blueprint.array(axes, dtype, is_zeroed)
+    def declared(name: str, kind: Any, sizes: Any) -> _Array:
+        axes: tuple[int, ...] = ()
+        for read in readers:
+            lengths = read(sizes)
+            axes += lengths if type(lengths) is tuple else (int(lengths),)
+        element = kind.__metadata__[0]
+        dtype = np.dtype(sizes.real if element == "real" else element)
+        return _Array((axes, dtype), math.prod(axes) * dtype.itemsize, is_zeroed)
 
-    return make
+    return declared
 
 
 def constant(term: Term = None) -> Any:
     """A number, or a list of them for an array. By default, the size that has the field's name."""
+    read = _reader(term)
 
-    def make(site: _Site) -> Any:
-        value = site.read(term or site.name)
-        return site.kind(value) if site.kind in (int, float) else site.blueprint.table(value)
+    def declared(name: str, kind: Any, sizes: Any) -> Any:
+        value = read(sizes) if term else getattr(sizes, name)
+        return kind(value) if kind is int or kind is float else list(value)
 
-    return make
+    return declared
 
 
 def part(sizes: Term = None) -> Any:
     """A record of its own, with the same sizes or with others. If those are None, so is it."""
-    return lambda site: site.record(site.kind, sizes)
+    read = _reader(sizes)
+    return lambda name, kind, given: _Part(kind, read(given))
 
 
 def parts(count: Term, sizes: Term = None) -> Any:
     """A list of such records."""
-    return lambda site: site.blueprint.table(
-        [site.record(get_args(site.kind)[0], sizes) for _ in range(site.read(count))]
-    )
+    read, how_many = _reader(sizes), _reader(count)
+    return lambda name, kind, given: [_Part(get_args(kind)[0], read(given))] * how_many(given)
 
 
 def shared(sizes: Term = None) -> Any:
     """The record that an enclosing one has under the same name; failing that, a `part`."""
-    return lambda site: site.earlier.get(site.name) or site.record(site.kind, sizes)
+    read = _reader(sizes)
+    return lambda name, kind, given: _Part(kind, read(given), True)
 
 
 class Blueprint:
-    """Where everything lies, for one kind of record and its sizes."""
+    """Where everything lies, for one kind of record and its sizes.
+
+    Every first fit of a shape waits for this, so each kind's terms are read once.
+    """
 
     def __init__(self, kind: type[Record], sizes: Any) -> None:
         self.size = 0
@@ -103,42 +115,61 @@ class Blueprint:
         self.unset: list[tuple[int, int]] = []  # the start and end of what is not zeroed
         self.apart: list[tuple[tuple[int, ...], np.dtype, bool]] = []
         self._words: list[int] = []
-        self.root = self.record(kind, sizes, {})
+        self._fields: dict[tuple[type[Record], Any], list[tuple[str, Any]]] = {}
+        self.root = self._record(kind, sizes, {})
         self.unset = [(start, end) for start, end in self.unset if end - start > _WORTH_SKIPPING]
-        self.template = np.array(self._words, np.int64)
-        self.is_place = np.array([isinstance(word, _Place) for word in self._words], np.int64)
-        self.links = [(at, word) for at, word in enumerate(self._words) if isinstance(word, _Apart)]
+        words = self._words
+        self.template = np.array(words, np.int64)
+        self.is_place = np.array([type(word) is _Place for word in words], np.int64)
+        self.links = [(at, w) for at, w in enumerate(words) if self.apart and type(w) is _Apart]
+        del self._words, self._fields
 
     @property
     def all_bytes(self) -> int:
         return self.size + sum(math.prod(shape) * dtype.itemsize for shape, dtype, _ in self.apart)
 
-    def array(self, shape: tuple[int, ...], dtype: np.dtype, is_zeroed: bool) -> int:
-        start, length = self.size, math.prod(shape) * dtype.itemsize
+    def _array(self, wanted: _Array) -> int:
+        form, length, is_zeroed = wanted
         if length >= APART:
-            self.apart.append((shape, dtype, is_zeroed))
+            self.apart.append((*form, is_zeroed))
             return _Apart(len(self.apart) - 1)
-        self.size = -(-(start + max(length + GAP, 1)) // _LINE) * _LINE
-        self.arrays[start] = shape, dtype
+        start = self.size
+        self.size += -(-(length + GAP or 1) // _LINE) * _LINE
+        self.arrays[start] = form
         if not is_zeroed:
             follows = self.unset and self.unset[-1][1] == start
             self.unset.append((self.unset.pop()[0] if follows else start, self.size))
         return _Place(start)
 
-    def table(self, values: list[Any]) -> _Place:
-        """Of integers, floats or places."""
-        words = [
-            struct.unpack("q", struct.pack("d", v))[0] if type(v) is float else v for v in values
-        ]
+    def _table(self, values: list[tuple[str, Any]], known: dict[str, int]) -> _Place:
+        """A word for each value. `known` has the records so far, here and around."""
+        words = []
+        for name, value in values:
+            kind = type(value)
+            if kind is _Array:
+                value = self._array(value)
+            elif kind is _Part:
+                found = value.is_shared and known.get(name)
+                value = known[name] = found or self._record(value.kind, value.sizes, known)
+            elif kind is list:
+                value = self._table([("", each) for each in value], known)
+            elif kind is float:
+                value = struct.unpack("q", struct.pack("d", value))[0]
+            words.append(value)
         self._words[:0] = words + [0] * (8 - len(words) % 8)
-        self.arrays[-8 * len(self._words)] = (len(words),), np.dtype(np.int64)
+        self.arrays[-8 * len(self._words)] = (len(words),), _WORD
         return _Place(-8 * len(self._words))
 
-    def record(self, kind: type[Record], sizes: Any, enclosing: dict[str, Any]) -> _Place:
-        fields: dict[str, Any] = {}
-        for name, make in kind.declared.items():
-            fields[name] = make(_Site(self, name, kind.kinds[name], sizes, enclosing | fields))
-        return self.table([fields.get(name, 0) for name in kind.kinds])
+    def _record(self, kind: type[Record], sizes: Any, enclosing: dict[str, int]) -> int:
+        if sizes is None:
+            return 0
+        if (fields := self._fields.get((kind, sizes))) is None:
+            declared = kind.declared
+            fields = self._fields[kind, sizes] = [
+                (name, declared[name](name, field, sizes) if name in declared else 0)
+                for name, field in kind.kinds.items()
+            ]
+        return self._table(fields, dict(enclosing))
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype, is_zeroed: bool) -> np.ndarray:
