@@ -1,4 +1,4 @@
-"""The public calls: those that users repeat, beside scikit-learn; and how each grows with its job."""
+"""The public calls: the usual ones beside scikit-learn, and how each grows with its job."""
 
 import io
 import warnings

@@ -174,6 +174,8 @@ def _choose(
                 shown = bar(total=len(models) * len(sizes), desc="select", unit=" cells")
                 report = stack.enter_context(shown).update
             cells = grid.fit(report)
+        twins = {id(cell.fit): cell for cell in cells.values()}  # equivalent models share a fit
+        separations = {fit: _separation(data, cell) for fit, cell in twins.items()}
         table = Table(
             {
                 "covariance_type": name,
@@ -181,7 +183,7 @@ def _choose(
                 criterion: math.nan if cell.reason or cell.is_screened else cell.value,
                 "log_likelihood": math.nan if cell.is_screened else cell.log_likelihood,
                 "n_parameters": grid.n_parameters(model, size),
-                **_separation(data, cell),
+                **separations[id(cell.fit)],
                 "converged": bool(cell.fit and cell.fit.converged and not cell.is_screened),
                 "screened": cell.is_screened,
                 "reason": cell.reason,

@@ -184,12 +184,16 @@ class Grid(CellFitter):
         )
         return [smaller.take(order[:-1]).joined(halves)]
 
+    def _is_restarted(self, size: int) -> bool:
+        """Whether screening has done all the searching that this size can use."""
+        return size == 1 or (self._searches_at_once(size) and self.is_whole)
+
     def _thorough(self, restarts: int, key: Key) -> tuple[GridCell, Stats]:
         """Restarts, the solutions of the cells around it, repairs, and EM to the end."""
         (model, size) = key
         own = self.cells[key].fit
         assert own is not None
-        if size == 1 or (self._searches_at_once(size) and self.is_whole):
+        if self._is_restarted(size):
             return self._fitted(model, own.mixture, False), self.solutions[key]
         others = sorted(
             (k for k in self.solutions if k[1] == size and k != key),
@@ -253,7 +257,8 @@ class Grid(CellFitter):
             report(len(self.models))
         self._confirm()
         for size in self.possible if self.is_whole else []:
-            self._refit([key for key in self.solutions if key[1] == size], _RESTARTS, False)
+            row_keys = [key for key in self.solutions if key[1] == size]
+            self._refit(row_keys, _RESTARTS, self._is_restarted(size))
         for attempt in range(len(self.cells)):
             ranked = sorted(self.cells, key=lambda k: (self.cells[k].rank, self.cells[k].value))
             top = ranked[: _LEADERS if attempt < _ROUNDS else 1]
