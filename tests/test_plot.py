@@ -71,6 +71,7 @@ def test_a_spike_does_not_flatten_a_curve(cls, draw):
     assert 0.32 < draw(cls(2, random_state=0).fit(rows), rows).get_ylim()[1] < 0.6
 
 
+@pytest.mark.filterwarnings("ignore:The winner")
 def test_a_far_worse_model_runs_off_the_top_and_colours_stay():
     X, kinds = load_wine().data, ["spherical", "VVI", "EEE"]
     results = (gmmfast.select(X, range(1, 9), some, random_state=0) for some in (kinds, ["diag"]))

@@ -32,15 +32,17 @@ class Seen(NamedTuple):
 
 
 def weighted(
-    old: Stats, new: Stats, decay: float, seen: Seen | None, batch: Survey
+    old: Stats, new: Stats, decay: float, seen: Seen | None, batch: Survey, unit: float
 ) -> tuple[Stats, Stats]:
     """The earlier rows' statistics and the batch's, in the proportions in which to merge them.
 
-    Their sum has the weight that is remembered. Given what was `seen`, recent rows count more.
+    Their sum has the weight that is remembered, in rows of weight `unit`. Given what was `seen`,
+    recent rows count more.
     """
     earlier, weight = old.counts.sum(), batch.weight
     remembered = earlier * decay + weight
     step = weight / remembered
     if seen is not None:
         step = max(step, 1 - (seen.weight / (seen.weight + weight)) ** _RECENCY)
-    return old.scaled((1 - step) * remembered / earlier), new.scaled(step * remembered / weight)
+    rows = remembered / unit
+    return old.scaled((1 - step) * rows / earlier), new.scaled(step * rows / weight)

@@ -304,3 +304,4 @@ class MixtureEstimator(ScoringMixture):
                 stream, found = learner.first(batch, seed)
         self._store(found, self._objective(stream.regulariser), stream.seen, dtype)
         self._remember(self._memory._replace(stream=stream, log_likelihood=None))
+        attributes.keep(self, found.mixture)

@@ -60,18 +60,15 @@ class Learner(NamedTuple):
         objective = self.objective_with(
             regulariser.refreshed(floor, mixture, batch) if floor.clamps else floor
         )
-        problem, seen = (
-            Problem(EStep.on(batch), objective, Summary(batch)),
-            stream.seen.after(survey),
-        )
+        problem = Problem(EStep.on(batch), objective, Summary(batch))
+        seen = stream.seen.after(survey)
         new = problem.estep.accumulate(mixture)
-        stats = new.scaled(1 / seen.unit)  # in rows
-        if stream.stats is not None:
+        if stream.stats is None:
+            stats = new.scaled(1 / seen.unit)  # in rows
+        else:
             decay = stream.seen.decay(survey, self.half_life)
-            parts = online.weighted(
-                stream.stats, new, decay, stream.seen if is_recent else None, survey
-            )
-            old, recent = (part.scaled(1 / seen.unit) for part in parts)
+            fading = stream.seen if is_recent else None
+            old, recent = online.weighted(stream.stats, new, decay, fading, survey, seen.unit)
             stats = old.merge(recent)
             if is_recent and rebirth.is_surprising(
                 new.scaled(survey.rows / survey.weight), mixture

@@ -197,6 +197,17 @@ def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
     note_assignment(model, None)
 
 
+def keep(model: Any, mixture: Mixture) -> None:
+    """Spare the next call from building the Gaussian mixture that has just been written."""
+    state = vars(model)
+    if state["means_"].dtype == np.float64:  # otherwise the attributes are rounded
+        weights = state["weights_"].copy()
+        matrices = mixture.covariances, mixture.factors
+        plain = Mixture(mixture.layout, weights, mixture.means, *matrices, logarithms(weights))
+        watch = _watch(state)
+        watch.reading = watch.reading._replace(mixture=plain, packings={})
+
+
 def hold(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
     """Set every fitted attribute, for a mixture that no fit made."""
     model.n_components, model.n_features_in_ = mixture.means.shape
