@@ -99,7 +99,7 @@ class WarmUp(NamedTuple):
         stats = passes.label_stats(rows, INIT_LABELS, len(centres), mixture.layout.by_column)
         if old:  # early groups mix clusters, and must fade
             seen = online.Seen(old.stats.weight)
-            stats = Stats.merge(*online.weighted(old.stats, stats, 1.0, seen, rows.survey))
+            stats = Stats.merge(*online.weighted(old.stats, stats, 1.0, seen, rows.survey, 1.0))
         return Groups(stats.take(np.flatnonzero(stats.counts)), self.n, self.steps())
 
 
