@@ -24,7 +24,12 @@ def stored(kind, X, folder):
 
 
 def peak_bytes(action):
+    """The lesser of two, since the interpreter can grow a table of its own during one."""
     action()  # compiles
+    return min(_traced_peak(action), _traced_peak(action))
+
+
+def _traced_peak(action):
     tracemalloc.start()
     try:
         action()
