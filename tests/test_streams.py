@@ -140,3 +140,11 @@ def test_outliers_do_not_cost_a_cluster_its_component():
 def test_a_flag_that_is_first_set_late_keeps_its_floor():
     rows = np.c_[naive.blobs(sizes=(10_000, 10_000))[0], np.arange(20_000) % 9500 == 9499]
     assert feed(GaussianMixture(2, random_state=0), rows, [500]).score_samples(rows).min() > -40
+
+
+def test_float32_weights_need_not_sum_to_exactly_one(tmp_path):
+    model = GaussianMixture(4, random_state=0).fit(X[:2000].astype("f4"))
+    model.weights_ = np.array([0.2878181, 0.50672555, 0.05560716, 0.14984918], "f4") * (1 + 3e-7)
+    model.save(tmp_path / "m.npz")
+    again = GaussianMixture(4, weights_init=model.weights_, random_state=0).fit(X[:2000])
+    assert again.converged_ and (gmmfast.load(tmp_path / "m.npz").weights_ == model.weights_).all()

@@ -32,7 +32,8 @@ def array(value: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
 def weights(value: Any, n_components: int) -> np.ndarray:
     checked = array(value, (n_components,), "weights")
     shares = checked.tolist()
-    if min(shares) < 0 or abs(sum(shares) - 1) > 1e-9:  # scikit-learn has the last word
+    slack = 1e-6 if np.asarray(value).dtype == np.float32 else 1e-9  # scikit-learn 1.6 gives none
+    if min(shares) < 0 or abs(sum(shares) - 1) > slack:  # scikit-learn has the last word
         takes_namespace = "xp" in inspect.signature(_check_weights).parameters  # from 1.8
         _check_weights(np.asarray(value), n_components, **{"xp": np} if takes_namespace else {})
     return checked
