@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .workloads import WORKLOADS, Workload, best_seconds, overlapping, photo, ratio, separated
+from .workloads import WORKLOADS, Workload, overlapping, photo, ratio, separated, ten_iterations
 
 _DEFAULT_FITS = {
     "default_wide": Workload(photo, 2000, 144, 8),
@@ -105,14 +105,6 @@ class Scaling:
         self.model.fit(self.X)
 
 
-def _ten_iterations(model, X, **given):
-    """Seconds, without what a fit does once."""
-    few, more = (
-        best_seconds(lambda n=n: model.set_params(max_iter=n).fit(X, **given), 5) for n in (2, 12)
-    )
-    return more - few
-
-
 class Options:
     """An iteration with each option, over one without. A fifth of the rows have labels."""
 
@@ -138,6 +130,6 @@ class Options:
             "variances": {"error_covariances": variances},
             "matrices": {"error_covariances": variances[:, :, None] * np.eye(work.d)},
         }.get(option, {})
-        return _ten_iterations(model, X, **given) / _ten_iterations(plain, X)
+        return ten_iterations(model, X, **given) / ten_iterations(plain, X)
 
     track_against_plain.unit = "ratio"

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from .workloads import Workload, best_seconds, overlapping, ratio
+from .workloads import Workload, overlapping, ratio, ten_iterations
 
 
 def heavy_tailed(n, d, k):
@@ -14,16 +14,6 @@ def heavy_tailed(n, d, k):
     centres = rng.normal(size=(k, d)) * 8 / np.sqrt(2 * d)
     spread = rng.normal(size=(n, d)) / np.sqrt(rng.chisquare(5, (n, 1)) / 5)
     return centres[rng.integers(k, size=n)] + spread
-
-
-def _ten_iterations(model, X):
-    """Seconds, without what a fit does once."""
-
-    def fit(iterations):
-        model.max_iter = iterations
-        model.fit(X)
-
-    return best_seconds(lambda: fit(12), 7) - best_seconds(lambda: fit(2), 7)
 
 
 class Student:
@@ -48,8 +38,8 @@ class Student:
         return -self.model.score(self.X)
 
     def track_iteration_against_gaussian(self, shape):
-        ours = _ten_iterations(self.stepper, self.overlapping)
-        return ours / _ten_iterations(self.gaussian, self.overlapping)
+        ours = ten_iterations(self.stepper, self.overlapping)
+        return ours / ten_iterations(self.gaussian, self.overlapping)
 
     track_negative_log_likelihood.unit = "nats per row"
     track_iteration_against_gaussian.unit = "ratio"
@@ -69,8 +59,8 @@ class StudentPeer:
     def track_iteration(self, shape):
         self.peer.tol, self.peer.fixed_df = 1e-300, False
         with threadpool_limits(1):
-            ours = _ten_iterations(self.stepper, self.overlapping)
-            return ours / _ten_iterations(self.peer, self.overlapping)
+            ours = ten_iterations(self.stepper, self.overlapping)
+            return ours / ten_iterations(self.peer, self.overlapping)
 
     def track_default_fit(self, shape):
         return ratio(lambda: self.model.fit(self.X), lambda: self.peer.fit(self.X), 1)

@@ -105,3 +105,13 @@ def best_seconds(action, repeats=3):
 def ratio(action, other, repeats=3):
     """Of their times. The action goes first, since a rival's idle threads can keep spinning."""
     return best_seconds(action, repeats) / best_seconds(other, repeats)
+
+
+def ten_iterations(model, X, **given):
+    """Seconds, without what a fit does once."""
+
+    def fit(iterations):
+        model.max_iter = iterations
+        model.fit(X, **given)
+
+    return best_seconds(lambda: fit(12), 7) - best_seconds(lambda: fit(2), 7)

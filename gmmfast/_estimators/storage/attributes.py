@@ -198,7 +198,10 @@ def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
 
 
 def keep(model: Any, mixture: Mixture) -> None:
-    """Spare the next call from building the Gaussian mixture that has just been written."""
+    """Spare the next call from building the Gaussian mixture that has just been written.
+
+    Only streams do this: after a whole fit, it would hold two more copies of large covariances.
+    """
     state = vars(model)
     if state["means_"].dtype == np.float64:  # otherwise the attributes are rounded
         weights = state["weights_"].copy()

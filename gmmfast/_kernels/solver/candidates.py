@@ -297,10 +297,11 @@ def race(job: RaceRecord) -> None:
     if job.best.adjusted == -math.inf:
         return
     misplaced = job.size if job.best.mixture.noise else job.size - 1  # at most
-    for done in range(0 if is_clean or not job.repair else min(job.repairs, misplaced)):
-        job.repair.seeks_clump = job.repair.seeks_clump or not done
-        if not _repair(job):
-            break
+    if job.repair and not is_clean:
+        job.repair.seeks_clump = 1
+        for _ in range(min(job.repairs, misplaced)):
+            if not _repair(job):
+                break
     _go_on(job, job.best, job.final_steps, job.final_tol)
     if job.n_views and job.rival.adjusted > -math.inf and job.best.is_first:
         _label(job, job.best, 0)
