@@ -8,8 +8,7 @@ import sys
 import warnings
 
 import numpy as np
-import statsmodels.datasets as sm
-from sklearn import datasets
+from benchmarks.tables import TABLES
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
@@ -19,29 +18,6 @@ from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict, c
 import gmmfast
 
 FOLDS, STRATIFIED = (kind(5, shuffle=True, random_state=0) for kind in (KFold, StratifiedKFold))
-
-
-def bundled(name):
-    return getattr(datasets, f"load_{name}")(return_X_y=True)
-
-
-def surveyed(name, target, *unused):
-    frame = getattr(sm, name).load_pandas().data.drop(columns=list(unused))
-    frame = frame.sample(min(len(frame), 1500), random_state=0)
-    return frame.drop(columns=target).to_numpy(float), frame[target].to_numpy()
-
-
-def tables():
-    """Rows, and their classes."""
-    found = {name: bundled(name) for name in ("iris", "wine", "breast_cancer", "digits")}
-    for name, (X, y) in {
-        "diabetes": bundled("diabetes"),
-        "fair": surveyed("fair", "affairs"),
-        "randhie": surveyed("randhie", "mdvis"),
-        "star98": surveyed("star98", "NABOVE", "NBELOW"),
-    }.items():
-        found[name] = X, y > np.median(y)
-    return found | {"anes96": surveyed("anes96", "vote", "logpopul")}
 
 
 def log_losses(X, y):
@@ -76,7 +52,8 @@ def main():
     print("| table | log loss (LDA) | R² (least squares) | imputed (iterative, KNN) | alarms |")
     print("|---|--:|--:|--:|--:|")
     found = []
-    for name, (X, y) in tables().items():
+    for name, load in TABLES.items():
+        X, y = load()
         found.append([*log_losses(X, y), *explained(X), *imputed(X), false_alarms(X)])
         line = "| {} | {:.3f} ({:.3f}) | {:.3f} ({:.3f}) | {:.2f} ({:.2f}, {:.2f}) | {:.1%} |"
         print(line.format(name, *found[-1]), flush=True)

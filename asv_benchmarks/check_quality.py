@@ -1,25 +1,28 @@
-"""Fail if the default fit's answers on the quality benchmark are worse than they were."""
+"""Fail if the default fit loses more labels, held-out score or likelihood than it may.
+
+    python check_quality.py [NAME ...]
+"""
 
 import sys
 
-import numpy as np
-from benchmarks.families import FAMILIES
-from benchmarks.quality import SEEDS, measure
+from benchmarks.quality import NAMES, Losses, mean_losses
+from joblib import Parallel, delayed
 
-# The most mean gap to the best known fit, in nats, where it is over one. Each is about a quarter
-# above what the fit reaches, since another CPU's rounding can send one seed to another maximum.
-MOST_GAP = {"overlapping": 1.5, "units": 25, "units_tied": 3}
+USUAL = Losses(labels=0.02, score=0.05, gap=1)
+LIMITS = {}
 
 
-def main():
+def main(names):
     failed = []
-    for name in FAMILIES:
-        gap, missed, loss = np.mean([measure(name, seed) for seed in SEEDS], 0)
-        print(f"{name:12} gap {gap:5.1f}  clusters missed {missed:4.2f}  held-out loss {loss:8.3f}")
-        if not gap <= MOST_GAP.get(name, 1):
-            failed.append(name)
+    found = Parallel(-1)(map(delayed(mean_losses), names))
+    for name, losses in zip(names, found, strict=True):
+        print("{:20} labels {:6.3f}  held-out score {:7.3f}  gap {:5.1f}".format(name, *losses))
+        limits = LIMITS.get(name, USUAL)
+        for figure, loss, limit in zip(Losses._fields, losses, limits, strict=True):
+            if not loss <= limit:
+                failed.append(f"{name} ({figure})")
     return f"Worse than allowed: {', '.join(failed)}" if failed else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:] or NAMES))

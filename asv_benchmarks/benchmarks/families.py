@@ -117,6 +117,12 @@ def clutter(rng):
     return np.r_[X, rng.uniform(-15, 25, (2560, 2))], np.r_[labels, np.full(2560, -1)]
 
 
+def rounded(rng):
+    """Recorded to whole numbers, which lie one sd apart."""
+    X, labels = around(rng, 5 * np.eye(3), [300, 200, 100])
+    return X.round(), labels
+
+
 def wine(rng):
     """Real rows, which have no held-out half: that is the same rows again."""
     X, labels = datasets.load_wine(return_X_y=True)
@@ -140,6 +146,7 @@ FAMILIES = {
         saturated,
         counts,
         clump,
+        rounded,
     )
 } | {
     "flag": Family(beside(lambda rng, n: rng.random(n) < 0.002)),
