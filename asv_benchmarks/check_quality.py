@@ -1,6 +1,6 @@
 """Fail if the default fit loses more labels, held-out score or likelihood than it may.
 
-    python check_quality.py [NAME ...]
+python check_quality.py [NAME ...]
 """
 
 import sys

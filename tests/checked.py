@@ -28,6 +28,7 @@ from gmmfast._kernels.threads import team
 
 SPANS = {}  # for the address of each array, those of its start and its end
 KERNELS = {}  # the plain function for each stand-in address
+RUN_PASS = Kernel(slabs.run_pass)
 _ENTRY, _ADDRESS = records._entry, Kernel.address
 
 
@@ -44,6 +45,9 @@ class Pointer:
     def __init__(self, address, kind, span):
         self.address, self.kind, self.span = address, kind, span
         self.size = 4 if kind is ctypes.c_int32 else 8
+
+    def __bool__(self):
+        return bool(self.address)
 
     def __add__(self, offset):
         return Pointer(self.address + self.size * operator.index(offset), self.kind, self.span)
@@ -191,7 +195,7 @@ _PRIMITIVES = {
         (simd.Cell, lambda value: value),
         (simd.Pointer, Pointer),
         (team.for_each, _for_each),
-        (slabs.run_pass, lambda job, first: _call(slabs.RUN_PASS.address(), job, first)),
+        (slabs.run_pass, lambda job, first: _call(RUN_PASS.address(), job, first)),
         (products.add_product, _add_product),
         (products.inner_with_product, _inner_with_product),
         (elementary.fill, _fill),

@@ -6,9 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gmmfast import GaussianMixture, fit_many, select
-from gmmfast._em import estep
+from gmmfast._em import estep, sweep
 from gmmfast._kernels import threads
-from gmmfast._kernels.passes import sweep
 
 # (n, d, K): around packets of 8 to 64 rows, tiles of 64 to 512, blocks of 3 and 4 features, pairs
 # of components, and several slabs.

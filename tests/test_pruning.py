@@ -9,13 +9,13 @@ from gmmfast import BayesianGaussianMixture, GaussianMixture
 from gmmfast._data.sources import Rows
 from gmmfast._em import estep
 from gmmfast._em.estep import EStep
+from gmmfast._em.sweep import PassCache
 from gmmfast._kernels import threads
 from gmmfast._kernels.compiler import workspace
 from gmmfast._kernels.passes import plan, slabs
-from gmmfast._kernels.passes.sweep import PassCache
 from gmmfast._kernels.solver import iteration
 from gmmfast._model import layout as layouts
-from gmmfast._model.mixture import Mixture
+from gmmfast._model.mixtures import Mixture
 
 pytestmark = pytest.mark.stops_early
 N, D, K = 4100, 9, 70

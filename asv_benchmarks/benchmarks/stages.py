@@ -11,17 +11,24 @@ class Stages:
     timeout = 300
 
     def setup(self, name):
+        from gmmfast import _data
+        from gmmfast._em import sweep
         from gmmfast._kernels import threads
-        from gmmfast._kernels.passes import plan, responsibilities, sweep
+        from gmmfast._kernels.passes import plan, responsibilities
 
         model, self.X = WORKLOADS[name].fitted(3)
         self.mixture, self.sweep, self.threads, self.plan = model._read(), sweep, threads, plan
+        self.block = _data.Block(self.X)
         self.layout, self.stages = self.mixture.layout, (responsibilities.normalise,)
 
     def run(self, *program):
         with self.threads.limit(1):
-            gaussians, program = self.mixture.gaussians(), self.plan.Program(*program)
-            self.sweep.sweep(self.X, None, gaussians, program, shares=self.mixture.weights)
+            task = self.sweep.Pass(self.mixture, self.plan.Program(*program))
+            if task.program.moments:
+                task = task._replace(layout=self.layout.own, shares=self.mixture.weights)
+                self.sweep.take_moments(task, self.block)
+            else:
+                self.sweep.write_answers(task, self.block, {})
 
     def time_1_pack(self, name):
         self.run(None, ())

@@ -10,7 +10,6 @@ from typing import NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
-from .._kernels.passes.sweep import is_readable
 from .lazy import lazy
 
 T = TypeVar("T")
@@ -131,6 +130,12 @@ def _survey(names: Sequence[str] | None, block: Block) -> Survey:
     pairs = float(np.average(np.square(1 - gaps.mean(1)), weights=present)) if rows else 1.0
     empty = float(np.sum(gaps.all(1) * (1 if present is None else present)))
     return Survey(rows, weight, typical, bool(gaps.any()), ~gaps.all(0), pairs, heaviest, empty)
+
+
+def is_readable(X: np.ndarray) -> bool:
+    """Return whether the kernels take this array as it is."""
+    dtype = X.dtype
+    return (dtype.char in "fd" or dtype.kind in "iu") and dtype.isnative and X.flags.aligned
 
 
 def readable(X: np.ndarray) -> np.ndarray:

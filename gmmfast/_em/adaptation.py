@@ -34,7 +34,7 @@ def _merged(first: dict[int, Stats], second: dict[int, Stats]) -> dict[int, Stat
 
 def of_all(data: Source, mixture: Mixture) -> Stats:
     """With a scatter for each component and column."""
-    return EStep.on(data, mixture.noise is not None).accumulate(mixture, mixture.layout.by_column)
+    return EStep.on(data, mixture.noise > 0).accumulate(mixture, mixture.layout.by_column)
 
 
 def by_group(data: Source, mixture: Mixture) -> dict[int, Stats]:
@@ -57,13 +57,13 @@ def adapted(
     noise = mixture.noise
     kept = {"weights": ["weights"], "means": ["means"], "covariances": ["covariances", "factors"]}
     held = {n: getattr(mixture, n) for name in kept.keys() - set(moving) for n in kept[name]}
-    options = ModelOptions(size, noise and noise.bounds, None, fixed._replace(**held))
+    options = ModelOptions(size, mixture.box if noise else None, None, fixed._replace(**held))
     own = Stats.implied_by(mixture._replace(weights=np.ones(size)), relevance)
     objective = Objective(covariance, Floor(np.zeros(layout.width(d))), options=options)
     result = objective.update(own.merge(stats.narrowed(layout)))
     counts = np.append(stats.counts, stats.noise)
-    shares = np.append(mixture.weights, noise.weight if noise else 0)
+    shares = np.append(mixture.weights, noise)
     shares += counts / (counts + relevance) * (counts / stats.weight - shares)
     shares /= shares.sum()
     result = result._replace(weights=shares[:-1], log_weights=logarithms(shares[:-1]))
-    return options.imposed(result._replace(noise=noise and noise._replace(weight=shares[-1])))
+    return options.imposed(result._replace(noise=shares[-1]))

@@ -11,9 +11,9 @@ from .._kernels import Program
 from .._kernels.compiler.jit import Kernel
 from .._kernels.passes import deconvolution, extra_stages, moments, responsibilities, tails
 from .._kernels.passes.gaps import RowWiseStages
-from .._kernels.passes.sweep import PassCache
 from .._model import DIAG, FULL, Layout, Mixture, Stats
-from .passes import OVERFLOW, Pass, exactly, overall
+from .passes import OVERFLOW, exactly, overall
+from .sweep import Pass, PassCache
 
 Stages = tuple[Kernel, ...]
 # Multiply-adds in a pass, below which Python costs more than its shortcuts save.
@@ -89,7 +89,7 @@ class EStep(ABC):
         self, mixture: Mixture, layout: Layout, cache: PassCache | None, real: str = "float64"
     ) -> Stats:
         program, taken = self.program(self.stages, mixture.layout, layout)
-        task = Pass(mixture.gaussians(), program._replace(real=real), taken, cache=cache)
+        task = Pass(mixture, program._replace(real=real), taken, cache=cache)
         return exactly(self.source, task, mixture.weights).narrowed(layout)
 
     def accumulate(
@@ -191,7 +191,7 @@ class Tiled(EStep):
             return None
         program = self.program(self.stages, layout, layout)[0]
         program = program._replace(moments=moments.MEAN_MOMENTS, real=real)
-        task = Pass(mixture.gaussians(), program, None, cache=cache)
+        task = Pass(mixture, program, None, cache=cache)
         if not layout.is_shared:
             program = program._replace(moments=FULL.moments)
             task = task._replace(program=program, layout=FULL, only_counted=left_out)

@@ -10,7 +10,7 @@ from .._data.errors import variances
 from .._data.sources import Output
 from .._kernels import Program
 from .._kernels.passes import responsibilities as stages
-from .._model import Noise, queries
+from .._model import queries
 from .._model.draws import sample
 from . import predictions
 from .estep import deconvolving
@@ -44,9 +44,9 @@ def _of_gaussians(query: Query, block: Block) -> np.ndarray:
     return found
 
 
-def _blend_noise(query: Query, noise: Noise, block: Block, found: np.ndarray) -> None:
+def _blend_noise(query: Query, block: Block, found: np.ndarray) -> None:
     """Noise learns nothing of a gap, and takes an observed value at its word."""
-    (low, high) = noise.bounds
+    (low, high) = query.mixture.box
     is_gap = np.isnan(block.X)
     chance = _chances(query, block)[:, -1:]
     step = np.where(is_gap, (low + high) / 2, block.X) - found[:, 0]
@@ -68,7 +68,7 @@ def _moments(query: Query, block: Block, out: np.ndarray) -> None:
     found = _of_gaussians(query, part := block.rows(rows))
     is_unsure = _is_unsure(part)
     if query.mixture.noise:
-        _blend_noise(query, query.mixture.noise, part, found)
+        _blend_noise(query, part, found)
     out[rows, 0] = np.where(is_unsure, found[:, 0], part.X)
     out[rows, 1:] = np.sqrt(np.maximum(found[:, 1:], 0)) * is_unsure[:, None]
 
@@ -104,7 +104,7 @@ def _draws(query: Query, random: np.random.RandomState, block: Block, out: np.nd
     for k in np.unique(labels).tolist():
         i, j = np.nonzero(labels == k)
         if mixture.noise and k == len(mixture.weights):
-            low, high = mixture.noise.bounds
+            low, high = mixture.box
             uniform = random.uniform(low, high, seen[i, j].shape)
             seen[i, j] = np.where(np.isnan(seen[i, j]), uniform, seen[i, j])
             continue

@@ -10,14 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels import APART, Sizes, new, size_class, threads
-from .._kernels.passes.sweep import PassCache
 from .._kernels.solver import iteration
 from .._model import ILL_DEFINED, IllDefinedError, Mixture, Stats
 from .estep import Tiled
-from .exchange import load_mixture, load_stats, read_stats
 from .objective import Objective
-from .passes import OVERFLOW, fields_of
+from .passes import OVERFLOW
 from .problem import Problem
+from .sweep import PassCache, lend_rows
 
 _ALL_NOISE = (
     "The noise has taken every row from the components. Give noise a lower density, or 'uniform'."
@@ -93,15 +92,15 @@ class _Driver:
         )
         self.state = state = new(iteration.Run, sizes)
         objective.load(state.objective)
-        self.step, self.start_work = iteration.ITERATE, objective.work(size, d, is_cold=True)
+        self.start_work = objective.work(size, d, is_cold=True)
         if isinstance(start, Stats):
-            load_stats(state.kept_stats, start, self.is_in_place)
+            state.given_stats = start
             if self.is_in_place:
                 state.kept = state.mixture.set(covariances=start.scatters)
-                state.in_place.mixture.is_estimate = True
-            self.step = iteration.START
+            self.step = iteration.FROM_STATS
         else:
-            load_mixture(state.mixture, start)
+            state.given_mixture = start
+            self.step = iteration.FROM_MIXTURE
         weight = source.survey.weight
         state.bound_per_nat = objective.bound_per_row(weight) / weight
         state.tol = stopping.tol
@@ -110,7 +109,7 @@ class _Driver:
         state.may_rest = stopping.is_accelerated or stopping.is_frozen
         state.last_bound = stopping.last_bound
         if self.program and (block := source.block):
-            state.rows.point_at(block.X, block.weights, weight).set(**fields_of(block))
+            lend_rows(state.rows, block, weight)
         else:
             state.rows.weight = weight
 
@@ -139,30 +138,27 @@ class _Driver:
         steps = 1 if self.stopping.report else max(1, int(threads.WORK_PER_CALL / self.work / 2))
         while state.status == iteration.RUNNING:
             state.pause = state.n_iter + min(steps, iteration.RING - state.n_iter % iteration.RING)
-            self.take(
-                self.step, self.work + (self.start_work if self.step == iteration.START else 0)
-            )
+            self.take(self.step, self.work + self.start_work)
+            self.start_work = 0
             self.step = iteration.ITERATE
         return self.fit()
 
     def _pass(self, passes: PassCache) -> None:
         state = self.state
-        if self.is_in_place:  # the last pass's are freed first
-            state.stats.scatters = state.kept_stats.scatters = None
-        stats = self.problem.estep.accumulate(
-            self.mixture(False), None, passes, self.state.has_jumped
-        )
-        load_stats(state.stats, stats, self.is_in_place)
-        if self.is_in_place:
-            state.kept_stats.scatters = stats.scatters
+        if self.is_in_place:  # the last pass's scatters are freed first
+            state.set(given_stats=None)
+            state.kept_stats.scatters = state.stats.scatters = None
+        mixture = self.mixture(copies=False)
+        state.given_stats = self.problem.estep.accumulate(mixture, None, passes, state.has_jumped)
 
     def with_passes(self) -> Fit:
         state, passes = self.state, PassCache()
-        if self.step == iteration.START:
-            self.take(self.step, self.start_work)
+        self.take(self.step, self.start_work)
         while state.status == iteration.RUNNING:
             self._pass(passes)
             self.take(iteration.ADVANCE, self.work)
+        if self.is_in_place:
+            state.kept_stats.scatters = state.given_stats.scatters
         return self.fit()
 
     def fit(self) -> Fit:
@@ -173,7 +169,7 @@ class _Driver:
             pairs = [(a, b) for a, b in enumerate(state.partners.tolist()) if a < b]
         return Fit(
             mixture,
-            read_stats(state.kept_stats, mixture.layout),
+            Stats.of(state.kept_stats, mixture.layout),
             self.bounds,
             converged,
             tuple(pairs),

@@ -15,7 +15,6 @@ from .._kernels.solver.regularisation import ObjectiveRecord
 from .._model import ILL_DEFINED, IllDefinedError, Layout, Mixture, Stats
 from .covariance import CovarianceModel
 from .estep import EStep
-from .exchange import load_mixture, load_stats, read_mixture, stats_record
 from .options import Fixed, ModelOptions, n_parameters
 
 _SEARCH_STEPS = 4  # inner steps of a first M step, in a search
@@ -64,7 +63,6 @@ class Objective:
     regulariser: Floor
     _: KW_ONLY
     cold_steps: int = 2000  # inner steps of a first M step, which has taken several hundred
-    is_monotone: bool = True  # see `mstep._keep_no_worse`
     options: ModelOptions | None = None
     tails: Tails | None = None
     # For a regulariser that clamps: see `solver.shrinkage`.
@@ -141,7 +139,6 @@ class Objective:
             cold_steps=_SEARCH_STEPS,
             tails=self.tails and self.tails._replace(kind=dof.FIXED),
             is_tuned=False,
-            is_monotone=False,  # a step that loses ends a short run, which saves a tenth
             borrows_least=borrows_least,
         )
 
@@ -154,7 +151,6 @@ class Objective:
     def load(self, record: ObjectiveRecord) -> None:
         record.floor[:], record.ridge, record.clamps = self.regulariser
         d = record.layout.d
-        record.is_monotone = self.is_monotone
         record.cold_steps = self.cold_steps
         record.is_tuned = self.is_tuned
         record.information = self.information
@@ -175,7 +171,7 @@ class Objective:
 
     def read(self, record: ObjectiveRecord, last: MixtureRecord, copies: bool = True) -> Mixture:
         """What the record's last M step made."""
-        return read_mixture(last, self.layout, self.box, copies)
+        return Mixture.of(last, self.layout, self.box, copies)
 
     def estimate(self, stats: Stats, previous: Mixture | None) -> Mixture | None:
         """The M step; None if a covariance is not positive definite."""
@@ -185,11 +181,8 @@ class Objective:
             mstep.Request, Sizes(d, size, threads.workers_for(size * d, work), self.covariance)
         )
         self.load(job.objective)
-        load_stats(job.stats, stats)
-        if previous:
-            load_mixture(job.previous, previous)
-        job.objective.is_due = True
-        threads.launch(mstep.estimate_once, self.work(size, d, previous is None), job)
+        work = self.work(size, d, previous is None)
+        threads.launch(mstep.estimate_once, work, job, stats, previous or job.nothing)
         return self.read(job.objective, job.out) if job.is_definite else None
 
     def completed(self, stats: Stats) -> Stats:
@@ -224,7 +217,7 @@ class Objective:
         job, work = job or self._ranking(stats), self.work(*stats.means.shape)
         shrinkage = np.zeros(len(stats.counts)) if mixture.shrinkage is None else mixture.shrinkage
         record = MixtureRecord(factors=mixture.factors, shrinkage=shrinkage)
-        threads.launch(rank_once, work, job, record, stats_record(stats))
+        threads.launch(rank_once, work, job, record, stats)
         return job.optimism
 
     def review(self, stats: Stats, mixture: Mixture | None = None) -> tuple[np.ndarray, float]:
@@ -236,7 +229,7 @@ class Objective:
         if has_rows and floored < collapse.FLOORED and not self.has_prior:
             return np.zeros(size, bool), 0.0
         job = self._ranking(stats)
-        records = job.objective, MixtureRecord(floored=floored), stats_record(stats)
+        records = job.objective, MixtureRecord(floored=floored), stats
         threads.launch(collapse.find_collapsed, self.work(size, d), *records)
         collapsed = records[0].scratch.is_collapsed > 0
         if not (mixture and self.is_likelihood and self.regulariser.clamps and collapsed.any()):

@@ -7,7 +7,7 @@ import numpy as np
 from .._kernels import Sizes, new
 from .._kernels.solver import priors
 from .._kernels.solver.regularisation import OptionsRecord
-from .._model import Layout, Mixture, Noise, logarithms
+from .._model import Layout, Mixture, logarithms
 from .covariance import CovarianceModel
 
 # The noise's weight, in a start that says nothing of it. EM can lower it faster than raise it.
@@ -60,7 +60,7 @@ def n_parameters(
 
 class ModelOptions(NamedTuple):
     size: int
-    box: np.ndarray | None = None  # `Noise.bounds`
+    box: np.ndarray | None = None  # see `Mixture.box`
     prior: Conjugate | None = None
     fixed: Fixed | None = None
 
@@ -72,14 +72,14 @@ class ModelOptions(NamedTuple):
         record.after = priors.after.address()
         record.evaluate = priors.evaluate.address()
         if box is not None:
-            record.set(has_noise=1, log_widths=Noise(0.0, box).log_widths)
+            record.set(has_noise=1, log_widths=np.log2(box[1] - box[0]))
         if prior:
             record.set(**prior._asdict())
         return record.set(is_fixed=1, **fixed._asdict()) if fixed else record
 
     def imposed(self, start: Mixture) -> Mixture:
         """A start with the noise and the fixed values that it must have."""
-        noise = 0.0 if self.box is None else start.noise.weight if start.noise else FIRST_NOISE
+        noise = 0.0 if self.box is None else start.noise or FIRST_NOISE
         shares = np.append(start.weights / start.weights.sum() * (1 - noise), noise)
         if fixed := self.fixed:
             if fixed.has_equal_weights:
@@ -91,5 +91,6 @@ class ModelOptions(NamedTuple):
             start = start._replace(
                 **{k: np.where(np.isnan(v), getattr(start, k), v) for k, v in own.items()}
             )
-        box = None if self.box is None else Noise(float(shares[-1]), self.box)
-        return start._replace(weights=shares[:-1], log_weights=logarithms(shares[:-1]), noise=box)
+        start = start._replace(weights=shares[:-1], log_weights=logarithms(shares[:-1]))
+        start.noise = shares[-1]
+        return start if self.box is None else start._replace(box=self.box)

@@ -4,15 +4,14 @@ import math
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data import ERRORS, INIT_LABELS, LABELS, Block, Source
+from .._data import Block, Source
 from .._kernels import Program
 from .._kernels.passes import merging, responsibilities
-from .._kernels.passes.sweep import Gaussians, PassCache, sweep
-from .._model import DIAG, SPHERICAL, Layout, Mixture, Stats
+from .._model import DIAG, Layout, Mixture, Stats
+from .sweep import Pass, take_moments
 
 OVERFLOW = (
     "The densities overflow float64: X has values that are too large, or too far from every "
@@ -20,51 +19,24 @@ OVERFLOW = (
 )
 
 
-class Pass(NamedTuple):
-    gaussians: Gaussians
-    program: Program
-    layout: Layout | None  # of the program's scatters; None if it takes only the means
-    shares: np.ndarray | None = None  # for these three, see `tiles.Sweep`
-    about: np.ndarray | None = None
-    only_counted: int | None = None
-    given: Callable[[Block], np.ndarray] | None = None
-    labels: str = INIT_LABELS  # the extra that `read_labels` reads
-    cache: PassCache | None = None  # only for a source that is one block
+def _on_block(task: Pass, labels: str, block: Block) -> tuple[Stats, bool]:
+    """`labels` names the extra that the stage `read_labels` reads."""
+    return take_moments(task, block, partition=block.extras.get(labels))
 
 
-def fields_of(block: Block) -> dict[str, Any]:
-    """Those of a `RowsRecord`, for the extras that E steps read."""
-    fields: dict[str, Any] = {"known": block.extras[LABELS]} if LABELS in block.extras else {}
-    if ERRORS in block.extras:
-        fields |= {"errors": block.extras[ERRORS], "error_size": block.extras[ERRORS][0].size}
-    return fields
-
-
-def _on_block(task: Pass, block: Block) -> tuple[Stats, bool]:
-    given = fields_of(block)
-    if task.labels in block.extras:
-        given["partition"] = block.extras[task.labels]
-    if task.given:
-        given["responsibilities"] = task.given(block)
-    moments = task.shares, task.about, task.only_counted
-    sums = sweep(
-        block.X, block.weights, task.gaussians, task.program, task.cache, given, None, *moments
-    )
-    scatters = sums.scatters if task.layout else np.zeros((len(sums.counts), 1))
-    layout = task.layout or SPHERICAL
-    totals = sums.log_likelihood, sums.noise, sums.tails
-    return Stats(layout, sums.counts, sums.means, scatters, *totals), sums.inexact
+def _on_drawn(task: Pass, draw: Callable[[Block], np.ndarray], block: Block) -> tuple[Stats, bool]:
+    return take_moments(task, block, responsibilities=draw(block))
 
 
 def _merged(first: tuple[Stats, bool], second: tuple[Stats, bool]) -> tuple[Stats, bool]:
     return first[0].merge(second[0]), first[1] or second[1]
 
 
-def once(data: Source, task: Pass, most_rows: int = sys.maxsize) -> tuple[Stats, bool]:
-    """The statistics, and whether some block may have lost digits."""
-    if data.block and data.n <= most_rows:
-        return _on_block(task, data.block)
-    return data.reduce(partial(_on_block, task), _merged, most_rows)
+def _once(data: Source, task: Pass, labels: str) -> tuple[Stats, bool]:
+    """Return the statistics, and whether some block may have lost digits."""
+    if data.block:
+        return _on_block(task, labels, data.block)
+    return data.reduce(partial(_on_block, task, labels), _merged, sys.maxsize)
 
 
 def _lost_accuracy(stats: Stats, task: Pass, expected: np.ndarray) -> bool:
@@ -72,23 +44,23 @@ def _lost_accuracy(stats: Stats, task: Pass, expected: np.ndarray) -> bool:
     lost = stats.counts < merging.STARVED * expected
     if task.layout:
         shifts = stats.counts[:, None] * task.layout.on_diagonal(
-            (stats.means - task.gaussians.means) ** 2
+            (stats.means - task.mixture.means) ** 2
         )
         least = merging.LEAST_KEPT_32 if task.program.real == "float32" else merging.LEAST_KEPT_64
         lost |= (task.layout.diagonals(stats.scatters) < least * shifts).any(1)
     return bool(lost[np.arange(len(lost)) != task.only_counted].any())
 
 
-def exactly(data: Source, task: Pass, weights: np.ndarray) -> Stats:
+def exactly(data: Source, task: Pass, weights: np.ndarray, labels: str = "") -> Stats:
     """One pass; and a second, about the means and masses that it found, if it lost digits.
 
     `weights` are the components' expected shares of the rows.
     """
     weight, in_double = data.survey.weight, task.program._replace(real="float64")
     shares = weights if weight == data.n else weights * (weight / data.n)
-    stats, is_inexact = once(data, task._replace(shares=shares))
+    stats, is_inexact = _once(data, task._replace(shares=shares), labels)
     if task.program != in_double and not math.isfinite(stats.log_likelihood + stats.scatters.sum()):
-        return exactly(data, task._replace(program=in_double), weights)
+        return exactly(data, task._replace(program=in_double), weights, labels)
     if not (is_inexact and _lost_accuracy(stats, task, shares * data.n)):
         return stats
     again = task._replace(
@@ -96,15 +68,15 @@ def exactly(data: Source, task: Pass, weights: np.ndarray) -> Stats:
     )
     if task.layout and task.layout.is_round:  # the E step's distances are from the old means
         again = again._replace(program=in_double._replace(moments=DIAG.moments), layout=DIAG)
-    return once(data, again)[0].narrowed(stats.layout)
+    return _once(data, again, labels)[0].narrowed(stats.layout)
 
 
 def _hard_stats(
-    data: Source, gaussians: Gaussians, label: Program, layout: Layout, **more: Any
+    data: Source, centres: Mixture, label: Program, layout: Layout, labels: str = ""
 ) -> Stats:
     wide = layout.by_column
     program = Program(label.density, (*label.stages, responsibilities.harden), wide.moments)
-    stats = exactly(data, Pass(gaussians, program, wide, **more), np.zeros(len(gaussians.means)))
+    stats = exactly(data, Pass(centres, program, wide), np.zeros(centres.size), labels)
     if not np.isfinite(stats.scatters).all():
         raise ValueError(OVERFLOW)
     return stats.narrowed(layout)
@@ -115,16 +87,16 @@ def label_stats(
 ) -> Stats:
     """Of the partition by one of the source's extras. Rows labelled -1 are left out. A point in the
     `middle` of the rows saves a pass."""
-    about = Gaussians(np.tile(overall(data, DIAG).means if middle is None else middle, (size, 1)))
-    return _hard_stats(
-        data, about, Program(None, (responsibilities.read_labels,)), layout, labels=name
+    about = Mixture.around(
+        np.tile(overall(data, DIAG).means if middle is None else middle, (size, 1))
     )
+    return _hard_stats(data, about, Program(None, (responsibilities.read_labels,)), layout, name)
 
 
 def nearest_stats(data: Source, centres: Mixture, layout: Layout) -> Stats:
     """Of the partition that gives each row to the nearest of `Mixture.around` some centres."""
     label = Program(centres.layout.density, (responsibilities.classify,))
-    return _hard_stats(data, centres.gaussians(False), label, layout)
+    return _hard_stats(data, centres, label, layout)
 
 
 def given_stats(
@@ -133,8 +105,8 @@ def given_stats(
     """Of the (rows, K) responsibilities that `draw` returns for each block, 8 MiB at a time."""
     wide = layout.by_column
     program = Program(None, (responsibilities.read_responsibilities,), wide.moments)
-    task = Pass(Gaussians(about), program, wide, given=draw)
-    return once(data, task, max(64, (1 << 20) // len(about)))[0].narrowed(layout)
+    function = partial(_on_drawn, Pass(Mixture.around(about), program, wide), draw)
+    return data.reduce(function, _merged, max(64, (1 << 20) // len(about)))[0].narrowed(layout)
 
 
 def _first_row(block: Block) -> np.ndarray:

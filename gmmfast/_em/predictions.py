@@ -19,11 +19,11 @@ from .._data.sources import Output, column_name
 from .._kernels import Program
 from .._kernels.compiler.jit import Kernel
 from .._kernels.passes import responsibilities as stages
-from .._kernels.passes.sweep import Packings, sweep
 from .._kernels.solver import criteria
 from .._model import Mixture, univariate
 from .estep import deconvolving, real_for, stages_for
-from .passes import OVERFLOW, fields_of
+from .passes import OVERFLOW
+from .sweep import Packings, Pass, write_answers
 
 
 class Answer(NamedTuple):
@@ -50,7 +50,6 @@ class Query(NamedTuple):
     answer: Answer
     names: Sequence[str] | None = None
     refuses_gaps: str | None = None  # the name of what does
-    normalised: bool = True
     packings: Packings | None = None
 
 
@@ -61,8 +60,8 @@ def refuse_gaps(who: str, X: np.ndarray | None = None, names: Sequence[str] | No
 
 def _programs(query: Query, block: Block, is_single: bool) -> Iterator[Program]:
     """The quickest first. Each is tried only if the one before gave no finite likelihood."""
-    layout, has_noise = query.mixture.layout, query.mixture.noise is not None
-    has_tails = query.mixture.dof is not None and query.normalised
+    layout, has_noise = query.mixture.layout, query.mixture.noise > 0
+    has_tails = query.mixture.dof is not None and not query.mixture.gives_distances
     steps = stages_for(has_noise, KNOWN in block.extras, query.answer.stages, has_tails)
     # With noise or errors, a bad value can have a finite likelihood.
     has_gaps = (has_noise or ERRORS in block.extras) and check_values(block.X, query.names)
@@ -85,11 +84,8 @@ def _programs(query: Query, block: Block, is_single: bool) -> Iterator[Program]:
 
 def run(query: Query, program: Program, block: Block, out: np.ndarray | None) -> float:
     """As `on_block`, with this program alone."""
-    gaussians = query.mixture.gaussians(query.normalised)._replace(packings=query.packings)
-    into = None if out is None else {query.answer.output: out}
-    return sweep(
-        block.X, block.weights, gaussians, program, None, fields_of(block), into
-    ).log_likelihood
+    task = Pass(query.mixture, program, packings=query.packings)
+    return write_answers(task, block, {} if out is None else {query.answer.output: out})
 
 
 def on_block(query: Query, block: Block, out: np.ndarray | None = None) -> float:
@@ -110,7 +106,7 @@ def on_block(query: Query, block: Block, out: np.ndarray | None = None) -> float
 
 def per_row(data: Source, query: Query, dtype: str = "float64") -> np.ndarray:
     """Of shape (n,), or (n, K) for an answer for each component; any noise comes last."""
-    size = len(query.mixture.weights) + (query.mixture.noise is not None)
+    size = len(query.mixture.weights) + (query.mixture.noise > 0)
     shape = (size,) if query.answer.output == "by_component" else ()
     output = Output(shape, "int64" if query.answer.is_label else dtype)
     return data.transform(partial(on_block, query), output, sys.maxsize)

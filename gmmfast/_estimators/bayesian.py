@@ -64,6 +64,9 @@ covariance_prior_
     _sklearn_class = sklearn_module.BayesianGaussianMixture
     _refuses_gaps = "BayesianGaussianMixture"
     _bound_name = "lower bound"
+    weight_concentration_: Any
+    mean_precision_: Any
+    degrees_of_freedom_: Any
     _parameter_constraints = _sklearn_class._parameter_constraints | CONSTRAINTS
 
     def __init__(

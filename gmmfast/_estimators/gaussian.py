@@ -187,7 +187,7 @@ class GaussianMixture(
         return float(np.exp(-np.log(np.diff(self.noise_bounds_, axis=0)).sum()))
 
     def _unfitted_part(self, mixture: Mixture) -> Self:
-        options = {"noise": mixture.noise and "uniform", "prior": None, "fixed": None}
+        options = {"noise": "uniform" if mixture.noise else None, "prior": None, "fixed": None}
         model = clone(self).set_params(**self._settings_of_part(mixture))
         vars(model).update(options)
         return model

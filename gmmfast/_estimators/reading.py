@@ -39,7 +39,7 @@ class ReadingMixture(MixtureEstimator):
         if not (getattr(self, "n_iter_", 0) and hasattr(self, "n_samples_seen_")):
             return None, {}
         weight = self.n_samples_seen_ / row_weight(memory.typical)
-        rows = weight * np.append(mixture.weights, mixture.noise.weight if mixture.noise else 0)
+        rows = weight * np.append(mixture.weights, mixture.noise)
         total = memory.log_likelihood
         return rows, {} if total is None else self._criteria(total, weight)
 

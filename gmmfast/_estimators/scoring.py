@@ -183,8 +183,10 @@ class ScoringMixture(StoredMixture):
         check_is_fitted(self)
         data = as_source(self, X, None, {ERRORS: error_covariances})
         query = self._query(data, predictions.JOINTS)
-        unweighted = query.mixture._replace(log_weights=np.zeros(len(self.means_)), noise=None)
-        query = query._replace(mixture=unweighted, refuses_gaps="mahalanobis", normalised=False)
+        distances = query.mixture._replace(
+            log_weights=np.zeros(len(self.means_)), noise=0.0, gives_distances=True
+        )
+        query = query._replace(mixture=distances, refuses_gaps="mahalanobis")
         with threads.limit(self.n_jobs):
             joints = answer_like(X, data, partial(predictions.per_row, query=query))
         joints *= -2 * LN2

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from .._kernels import threads
-from .mixture import Mixture
+from .mixtures import Mixture
 
 _BLOCK_ELEMENTS = 1 << 17  # which stay in the cache
 _ROWS_PER_PRODUCT = 256  # that pay for a call
@@ -19,7 +19,7 @@ def sample(
     """Independent rows (n, d) and their components (n,), with -1 for noise."""
     size, d = mixture.means.shape
     X, labels = np.empty((n, d)), np.empty(n, int)
-    shares = np.append(mixture.weights, mixture.noise.weight if mixture.noise else [])
+    shares = np.append(mixture.weights, mixture.noise if mixture.noise else [])
     is_square, seed = mixture.layout.is_square, random.randint(2**32, size=4, dtype="u4").tolist()
     step = max(_BLOCK_ELEMENTS // d, _ROWS_PER_PRODUCT * len(mixture.factors) * is_square, size)
     sds = None if is_square else np.ones((size, d)) / mixture.factors
@@ -45,7 +45,7 @@ def sample(
             np.matmul(z[part], root(k % len(mixture.factors)), rows[part])
         gaussian += mixture.means.take(own, 0, z, "clip")  # any other mode copies
         if mixture.noise:
-            low, high = mixture.noise.bounds
+            low, high = mixture.box
             rows[len(own) :] = rng.uniform(low, high, (counts[size], d))
             own = np.append(own, np.full(counts[size], -1))
         order = rng.permutation(len(out))

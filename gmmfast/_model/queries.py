@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._kernels import product
-from .mixture import Mixture, Noise
+from .mixtures import Mixture
 
 
 def marginal(mixture: Mixture, columns: np.ndarray) -> Mixture:
@@ -12,16 +12,16 @@ def marginal(mixture: Mixture, columns: np.ndarray) -> Mixture:
     part = Mixture.build(
         layout, mixture.weights, means, layout.columns(mixture.covariances, columns)
     )
-    noise = mixture.noise
-    noise = noise and noise._replace(bounds=noise.bounds[:, columns])
-    return part._replace(noise=noise, dof=mixture.dof)
+    if mixture.noise:
+        part = part._replace(noise=mixture.noise, box=mixture.box[:, columns])
+    return part._replace(dof=mixture.dof)
 
 
 def centred_component(mixture: Mixture, k: int) -> Mixture:
     """Component k alone, moved to the origin."""
     own, origin = [k % len(mixture.factors)], np.zeros((1, mixture.means.shape[1]))
     matrices = mixture.covariances[own], mixture.factors[own]
-    return Mixture(mixture.layout, np.ones(1), origin, *matrices, np.zeros(1))
+    return Mixture(mixture.layout, np.ones(1), origin, *matrices)
 
 
 def conditional(
@@ -38,9 +38,9 @@ def conditional(
         means = means + (slopes * whitened[:, None]).sum(2)
         covariances = covariances - product(slopes, slopes.mT)
     part = Mixture.build(layout, weights[: len(means)], np.ascontiguousarray(means), covariances)
-    return part._replace(
-        noise=mixture.noise and Noise(max(weights[-1], 1e-300), mixture.noise.bounds[:, rest])
-    )
+    if mixture.noise:
+        return part._replace(noise=max(weights[-1], 1e-300), box=mixture.box[:, rest])
+    return part
 
 
 def correlated(z: np.ndarray, covariances: np.ndarray) -> np.ndarray:

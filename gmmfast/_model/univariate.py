@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri
 
-from .mixture import Mixture
+from .mixtures import Mixture
 
 _ROUNDING = 1e-6  # of a log density, with room to spare
 
@@ -19,9 +19,9 @@ def _tail(mixture: Mixture, x: np.ndarray, sign: np.ndarray | int) -> np.ndarray
     ):
         total += share * ndtr(sign * (x - mean) / sd)
     if noise := mixture.noise:
-        low, high = noise.bounds[:, 0]
-        total += noise.weight * np.clip(0.5 + sign * (x - (low + high) / 2) / (high - low), 0, 1)
-        weight += noise.weight
+        low, high = mixture.box[:, 0]
+        total += noise * np.clip(0.5 + sign * (x - (low + high) / 2) / (high - low), 0, 1)
+        weight += noise
     return np.minimum(total / weight, 1)
 
 
@@ -35,7 +35,7 @@ def ppf(mixture: Mixture, q: np.ndarray) -> np.ndarray:
     q = q[is_inner]
     sds = mixture.deviations()
     reach = np.abs(x[is_inner]) + 1
-    edges = np.append(mixture.means, mixture.noise.bounds if mixture.noise else [])
+    edges = np.append(mixture.means, mixture.box if mixture.noise else [])
     x[is_inner] = find_root(
         lambda x, sign, tail: _tail(mixture, x, sign) / tail - 1,
         (edges.min() - reach * sds.max(), edges.max() + reach * sds.max()),
@@ -50,7 +50,7 @@ def crossings(mixture: Mixture) -> np.ndarray:
     means, precisions = mixture.means[:, 0], mixture.deviations()[:, 0] ** -2
     peaks = mixture.log_weights + np.log(precisions / (2 * math.pi)) / 2
     if noise := mixture.noise:
-        level = math.log(noise.weight) - math.log(2) * noise.log_widths[0]
+        level = math.log(noise) - math.log(2) * mixture.log_widths[0]
         means = np.append(means, 0)
         precisions = np.append(precisions, 0)
         peaks = np.append(peaks, level)

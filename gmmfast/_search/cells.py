@@ -142,7 +142,6 @@ class CellFitter:
 
     def _fitted(self, model: CovarianceModel, start: Mixture, is_screened: bool) -> GridCell:
         problem = self.problems[model]
-        start = start._replace(is_estimate=problem.objective.regulariser.clamps)
         if is_screened:
             return self._finished(problem, partial(loop.run, problem, start, SHORT_RUN), True)
         settings = Settings(len(start.weights), max_iter=self.max_iter)

@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -138,7 +137,7 @@ def _begin(problem: Problem, settings: Settings, random: np.random.RandomState) 
         shares = stats.counts / stats.counts.sum()
         found = Mixture.build(objective.layout, shares, stats.means, covariances)
     if weights is not None:
-        found = found._replace(weights=weights, log_weights=logarithms(weights), axes=None)
+        found = found._replace(weights=weights, log_weights=logarithms(weights), has_axes=False)
     found = found if means is None else found._replace(means=means)
     return Fit(objective.imposed(found), stats, [], False)
 
@@ -150,8 +149,6 @@ def converge(
     data, objective, max_iter = problem.source, problem.objective, settings.max_iter
     report = settings.listener.report
     if settings.tol is not None:
-        if not objective.regulariser.clamps:  # scikit-learn's own steps
-            problem = problem._replace(objective=replace(objective, is_monotone=False))
         return loop.run(problem, start, Stopping(settings.tol, max_iter, False, last_bound, report))
     size, d = start.means.shape
     unshared = objective.n_parameters(size, d) - objective.covariance.n_parameters(0, d)

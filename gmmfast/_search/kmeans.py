@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._data import Source, sampling
+from .._data import Block, Source, sampling
 from .._em import passes
+from .._em.sweep import Pass, write_answers
 from .._kernels import Program, Sizes, new, size_class, threads
-from .._kernels.passes.sweep import sweep
 from .._kernels.solver import lloyd
 from .._model import Mixture
 
@@ -33,5 +33,5 @@ def assign(centres: Mixture, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest centre, and its squared distance times a constant."""
     labels, peaks = np.empty(len(X), np.int64), np.empty(len(X))
     program = Program(centres.layout.density, lloyd.ASSIGN)
-    sweep(X, None, centres.gaussians(False), program, out={"labels": labels, "peaks": peaks})
+    write_answers(Pass(centres, program), Block(X), {"labels": labels, "peaks": peaks})
     return labels, np.negative(peaks, out=peaks)

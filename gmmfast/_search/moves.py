@@ -7,10 +7,9 @@ import numpy as np
 from .._data import Rows, sampling
 from .._em import EStep, Fit, Objective, Problem
 from .._em.estep import PLAIN
-from .._em.exchange import load_stats, read_stats, stats_record
-from .._kernels import MixtureRecord, Sizes, StatsRecord, new, size_class, threads
+from .._kernels import Sizes, StatsRecord, new, size_class, threads
 from .._kernels.solver import merges, splits
-from .._model import Mixture, Stats
+from .._model import Stats
 from . import ranking
 
 _MERGES = 3  # that the Bayesian class tries before it rests
@@ -19,23 +18,21 @@ _LEAST_SHARED = 0.02
 _SAMPLE_ROWS = 4096
 
 
-def _record(mixture: Mixture) -> MixtureRecord:
-    arrays = {
-        name: getattr(mixture, name) for name in ("log_weights", "means", "covariances", "factors")
-    }
-    return MixtureRecord(size=len(mixture.means), **arrays)
-
-
 def halved(objective: Objective, stats: Stats) -> Stats:
     """Of an unconstrained model. The second halves follow all the first."""
     size, d = stats.means.shape
     sizes = Sizes(d, 2 * size, 1, objective.covariance)
-    load_stats(halves := new(StatsRecord, sizes), stats)
-    mixture = _record(objective.update(stats))
+    halves = new(StatsRecord, sizes).set(size=size)
+    halves.counts[:size], halves.means[:size], halves.scatters[:size] = (
+        stats.counts,
+        stats.means,
+        stats.scatters,
+    )
+    mixture = objective.update(stats)
     threads.launch(
         splits.split_all, objective.work(size, d), new(splits.Splitter, sizes), mixture, halves
     )
-    return read_stats(halves, stats.layout)
+    return Stats.of(halves, stats.layout)
 
 
 def cheapest_merges(problem: Problem, rows: Rows, stats: Stats) -> list[tuple[int, int, float]]:
@@ -49,7 +46,7 @@ def cheapest_merges(problem: Problem, rows: Rows, stats: Stats) -> list[tuple[in
         rows.X, rows.whole.counts() * (stats.weight / rows.survey.weight)
     )
     objective.load(job.ranking.objective)
-    records = _record(objective.update(stats)), stats_record(stats)
+    records = objective.update(stats), stats
     threads.launch(merges.price_pairs, objective.work(size, d), job, *records)
     order = np.argsort(-job.savings[: job.pairs.size], kind="stable")
     keys, entropies = job.pairs.keys[order].tolist(), job.pairs.values[order].tolist()

@@ -24,7 +24,6 @@ from .._em import (
     regulariser,
 )
 from .._em.estep import Stages
-from .._em.exchange import read_mixture, read_stats, stats_record
 from .._kernels import Sizes, StatsRecord, new, size_class, threads
 from .._kernels.solver import candidates
 from .._kernels.solver.candidates import CLOSE_NATS, SETTLING_STEPS, CandidateRecord, RaceRecord
@@ -109,7 +108,7 @@ class Race:
         load(job, self.objective, draws, draws is None and rows.size <= ALL_ROWS_UP_TO)
 
     def stats(self, record: StatsRecord) -> Stats:
-        stats = read_stats(record, self.objective.layout)
+        stats = Stats.of(record, self.objective.layout)
         return stats._replace(scatters=stats.scatters.copy())  # the race may run again
 
     def partitions(self) -> list[Stats]:
@@ -126,7 +125,7 @@ class Race:
         job = self.job.set(n_given=len(starts), **schedule._asdict())
         if starts:
             sizes = Sizes(starts[0].means.shape[1], model=TYPES[starts[0].layout.name])
-            job.set(given=list(map(stats_record, starts)), given_layout=new(LayoutRecord, sizes))
+            job.set(given=list(starts), given_layout=new(LayoutRecord, sizes))
         threads.launch(candidates.search, self.work, job, candidates.RACE)
         if not (best := job.best).adjusted > -math.inf:
             raise ValueError(passes.OVERFLOW)
@@ -134,7 +133,7 @@ class Race:
 
     def read(self, record: CandidateRecord) -> Candidate:
         mixture = copy.deepcopy(
-            read_mixture(record.mixture, self.objective.layout, self.objective.box)
+            Mixture.of(record.mixture, self.objective.layout, self.objective.box)
         )
         fit = Fit(mixture, self.stats(record.stats), [record.bound], bool(record.converged))
         return Candidate(fit, record.adjusted)

@@ -7,8 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from .._data import Rows, sampling
 from .._em import Problem, Stopping, loop, predictions
-from .._em.exchange import load_mixture
-from .._em.passes import fields_of
+from .._em.sweep import lend_rows
 from .._kernels import Program, Sizes, new, size_class, threads
 from .._kernels.solver import iteration, refits
 from .._model import Mixture
@@ -51,9 +50,9 @@ def _refit(
     job = new(refits.Refits, Sizes(d, size, workers, covariance, size_class(rows.n), program))
     for run in job.runs:
         objective.load(run.objective)
-        run.rows.point_at(rows.X, None, rows.survey.weight).set(**fields_of(rows.whole))
+        lend_rows(run.rows, rows.whole, rows.survey.weight)
     job.set(counts=counts, tol=stopping.tol, max_iter=stopping.max_iter, **out._asdict())
-    load_mixture(job.start, start)
+    job.start = start
     threads.run(refits.refit, job, len(counts), work * stopping.max_iter / 10)  # for Ctrl-C
 
 

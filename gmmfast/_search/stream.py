@@ -78,7 +78,7 @@ class Learner(NamedTuple):
                 stats = rebirth.with_births(problem, old, Rows(X, weights, extras)) or stats
             if self.half_life and not objective.empties_components:
                 stats = rebirth.with_forgotten_reused(stats, objective, seen.typical / seen.unit)
-        updated = objective.update(stats, mixture._replace(is_estimate=False))
+        updated = objective.update(stats, mixture)
         stream = Stream(stats.scaled(seen.unit), seen, objective.regulariser, stream.warm_up)
         return stream, Fit(updated, stats, [new.log_likelihood / survey.weight], False)
 

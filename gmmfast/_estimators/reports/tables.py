@@ -40,7 +40,7 @@ def _html(part: str | Cells) -> str:
 def components_of(mixture: Mixture) -> dict[str, Any]:
     """What a report shows, as plain values."""
     shown = {"weights": mixture.weights, "means": mixture.means, "deviations": mixture.deviations()}
-    return shown | {"noise": mixture.noise and mixture.noise.weight, "dof": mixture.dof}
+    return shown | {"noise": mixture.noise or None, "dof": mixture.dof}
 
 
 class Printed(Pickled):

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._em import TYPES
+from ..._em.sweep import Packings
 from ..._kernels.digest import digest
-from ..._kernels.passes.sweep import Packings
-from ..._model import IllDefinedError, Layout, Mixture, Noise, groups, logarithms
+from ..._model import IllDefinedError, Layout, Mixture, groups
 from ..inputs import parameters
 
 FORMS = ("covariances_", "precisions_cholesky_")
@@ -143,10 +143,10 @@ def _mixture(model: Any, layout: Layout, newer: str | None) -> Mixture:
         if (dof := _array(model, "dof_", weights.shape)).min() <= 0:
             raise ValueError(f"dof_ must be positive: {dof}.")
         scales = parameters.matrices(model.scales_, layout, means.shape, "scales_")
-        return Mixture(layout, weights, means, *scales, logarithms(weights), dof=dof)
+        return Mixture(layout, weights, means, *scales, dof=dof)
     if newer is None:
         covariances, factors = (_array(model, form, public).reshape(shape) for form in FORMS)
-        return Mixture(layout, weights, means, covariances, factors, logarithms(weights))
+        return Mixture(layout, weights, means, covariances, factors)
     given = _array(model, newer, public).reshape(shape)
     if newer == FORMS[0] and not layout.is_symmetric(given):
         raise ValueError("covariances_ is not symmetric.")
@@ -165,7 +165,7 @@ def _with_noise(model: Any, mixture: Mixture) -> Mixture:
     bounds = _array(model, "noise_bounds_", (2, mixture.means.shape[1]))
     if not (0 <= weight <= 1 and (bounds[0] < bounds[1]).all()):
         raise ValueError("noise_weight_ must be from 0 to 1, and noise_bounds_ must enclose a box.")
-    return mixture._replace(noise=Noise(max(weight, 1e-300), bounds))
+    return mixture._replace(noise=max(weight, 1e-300), box=bounds)
 
 
 def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
@@ -192,8 +192,8 @@ def write(model: Any, mixture: Mixture, dtype: Any = np.float64) -> None:
         )
     for name in NOISE:
         vars(model).pop(name, None)
-    if noise := mixture.noise:
-        vars(model).update(noise_weight_=float(noise.weight), noise_bounds_=noise.bounds.copy())
+    if mixture.noise:
+        vars(model).update(noise_weight_=mixture.noise, noise_bounds_=mixture.box.copy())
     note_assignment(model, None)
 
 
@@ -206,7 +206,7 @@ def keep(model: Any, mixture: Mixture) -> None:
     if state["means_"].dtype == np.float64:  # otherwise the attributes are rounded
         weights = state["weights_"].copy()
         matrices = mixture.covariances, mixture.factors
-        plain = Mixture(mixture.layout, weights, mixture.means, *matrices, logarithms(weights))
+        plain = Mixture(mixture.layout, weights, mixture.means, *matrices)
         watch = _watch(state)
         watch.reading = watch.reading._replace(mixture=plain, packings={})
 

@@ -5,4 +5,4 @@ from .jit import Kernel
 from .records import Doubles, Indices, Integers, Reals, Record, Singles, Stored
 from .routines import routine
 from .simd import call, micro
-from .workspace import APART, new, taken
+from .workspace import APART, aligned, new, taken

@@ -44,6 +44,8 @@ class _Link:
         self.finder = "record" if isinstance(kind, _Slotted) else "records" if is_list else "array"
 
     def __get__(self, record: "Record", owner: type | None = None) -> Any:
+        if record.space is None:
+            return vars(record).get(self.name)
         address = self.slot.__get__(record)
         return getattr(record.space, self.finder)(self.kind, address) if address else None
 
@@ -95,10 +97,29 @@ class Record(ctypes.Structure, metaclass=_Slotted):
             setattr(self, name, value)
         return self
 
+    def _replace(self, **values: object) -> Self:
+        """Return a copy of a record outside any workspace. It shares the arrays that stay."""
+        other = type(self).from_buffer_copy(self)
+        vars(other).update(vars(self))
+        for name, value in values.items():
+            setattr(other, name, value)
+        return other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle and copy the values, since an address means nothing in another process."""
+        return _rebuilt, (
+            type(self),
+            {name: getattr(self, name) for name in self.kinds} | vars(self),
+        )
+
     def copy_from(self, other: Self, first: str, count: int) -> None:
         """Some adjacent fields. The caller keeps the other record alive."""
         at = vars(type(self))[first].slot.offset
         ctypes.memmove(ctypes.addressof(self) + at, ctypes.addressof(other) + at, 8 * count)
+
+
+def _rebuilt(kind: type[Record], values: dict[str, Any]) -> Record:
+    return kind.__new__(kind)._replace(**values)
 
 
 Address = int | Record  # in a routine, any record passes as an integer

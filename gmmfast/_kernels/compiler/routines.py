@@ -99,7 +99,9 @@ def _integer(value: Any) -> Value:
 
 
 def _truth(value: Any) -> Value:
-    """A record is false if the field that gave it is None."""
+    """An array or a record is false if the field that gave it is None."""
+    if isinstance(value, Pointer):
+        value = value.address
     number = Value(value.llvm) if isinstance(value, RecordSymbol) else value
     return _operate(ast.NotEq(), number, widened(0))
 

@@ -13,7 +13,6 @@ from .sums import SLAB_HEADER
 from .tiles import Sweep, Tile
 
 ONCE, EACH_COMPONENT, EACH_SLAB = range(3)
-PACKING_STEPS = 2  # the first steps, which depend on the mixture alone
 
 
 @routine
@@ -26,9 +25,6 @@ def run_pass(job: Sweep, first_step: int) -> None:
             share(job.team, kernel, job, items, job.steps[at + 2])
     if not job.team.is_busy:
         job.team.passes += 1
-
-
-RUN_PASS = Kernel(run_pass)
 
 
 @routine

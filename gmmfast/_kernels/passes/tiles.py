@@ -13,7 +13,8 @@ from ..threads.team import Team
 from .pruning_state import CHUNK, Pruning
 from .sums import SLAB_HEADER
 
-N_PACKED = 6
+N_PACKED = 6  # fields of a `Sweep` that hold the packed mixture
+PACKING_STEPS = 2  # the first steps of a pass, which fill those fields
 
 
 class RowsRecord(Record):
@@ -129,6 +130,7 @@ class Sweep(Record):
     log_widths: Doubles  # (d,): of its box, in bits
     dof: Doubles  # (K,): only `tails` reads them
     about: Doubles  # (K, d): the points that moments are taken about
+    centred_on: Doubles  # the same, if they are not the means
     shares: Doubles = array("K")  # each component's expected weight per row
     only_counted: int  # one more than a component whose moments are not wanted, or zero
     normalised: int  # 0 leaves out the log weights and normalising constants
@@ -150,6 +152,7 @@ class Sweep(Record):
     panels: Reals = array("packs", "panels_size")  # parameters, as the density stage reads them
     # Kernels and working memory.
     steps: Integers = constant()  # (n_steps, 3): see `slabs.run_pass`
+    first_step: int = constant(lambda p: 0 if p.packs else PACKING_STEPS)
     n_steps: int = constant(lambda p: len(p.steps) // 3)
     stages: Integers = constant()  # from `pack` up to the moments
     n_stages: int = constant(lambda p: len(p.stages))

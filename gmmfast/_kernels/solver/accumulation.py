@@ -1,6 +1,6 @@
-"""An E step on rows in memory: one pass, and a second if the first lost digits."""
+"""The driver of a pass, and the E step on rows in memory."""
 
-from ..compiler import Doubles, Record, routine
+from ..compiler import Doubles, Kernel, Record, routine
 from ..compiler.workspace import array, part
 from ..passes.slabs import run_pass
 from ..passes.sums import FULL
@@ -11,7 +11,7 @@ from .sizes import Sizes
 
 
 def _taken(sizes: Sizes) -> Sizes:
-    """With the layout of the scatters that the pass takes."""
+    """Return the sizes with the layout of the scatters that the pass takes."""
     return sizes._replace(model=sizes.model.by_column(sizes.of_pass().order == FULL))
 
 
@@ -23,48 +23,61 @@ class EStepRecord(Record):
 
 
 @routine
-def use_mixture(job: Sweep, layout: LayoutRecord, mixture: MixtureRecord) -> None:
+def take_pass(job: Sweep, mixture: MixtureRecord, out: StatsRecord) -> None:
+    """Run one pass under a mixture. Its moments, if it takes any, go into `out`.
+
+    They are taken about `job.centred_on` if that is set, and otherwise about the mixture's means.
+    """
     job.n_components = mixture.size
     job.log_weights = mixture.log_weights
-    job.means = job.about = mixture.means
+    job.means = mixture.means
+    job.about = job.centred_on if job.centred_on else mixture.means
     job.dof = mixture.dof
     job.factors = mixture.factors
     job.covariances = mixture.covariances
     job.noise = mixture.noise
     job.log_widths = mixture.log_widths
-    job.factor_stride = layout.stride
-    job.diagonal_stride = layout.column_step
-    job.normalised = 1
+    job.factor_stride = mixture.stride
+    job.diagonal_stride = mixture.column_step
+    job.normalised = not mixture.gives_distances
+    if job.moments:
+        job.counts = out.counts
+        job.new_means = out.means
+        job.scatters = out.scatters
+        job.tails = out.tails
+    run_pass(job, job.first_step)
+    if job.moments:
+        out.size = mixture.size
+        out.log_likelihood = job.log_likelihood
+        out.noise = job.noise_count
+
+
+TAKE_PASS = Kernel(take_pass)
 
 
 @routine
 def accumulate(
-    estep: EStepRecord,
-    layout: LayoutRecord,
-    mixture: MixtureRecord,
-    wanted: LayoutRecord,
-    out: StatsRecord,
+    estep: EStepRecord, mixture: MixtureRecord, wanted: LayoutRecord, out: StatsRecord
 ) -> None:
-    """Of a mixture in one layout, with scatters in another."""
-    job, size = estep.sweep, mixture.size
-    is_direct = wanted.stride == estep.taken.stride
-    use_mixture(job, layout, mixture)
-    job.counts = out.counts
-    job.tails = out.tails
-    job.new_means = out.means
-    job.scatters = out.scatters if is_direct else estep.scatters
+    """Find a mixture's statistics, with scatters in the `wanted` layout.
+
+    If the pass loses digits, it is taken again about the means and masses that it found.
+    """
+    job, size, scatters = estep.sweep, mixture.size, out.scatters
+    is_narrowed = wanted.stride != estep.taken.stride
+    if is_narrowed:
+        out.scatters = estep.scatters
     job.near = job.usual_near
+    job.centred_on = mixture.means
     scale(job.shares, mixture.weights, job.rows.weight / job.rows.n, size)
-    run_pass(job, 0)
-    if job.inexact:  # again, about the means and masses that it found
-        copy(estep.about, out.means, size * layout.d)
-        job.about = estep.about
+    take_pass(job, mixture, out)
+    if job.inexact:
+        copy(estep.about, out.means, size * wanted.d)
+        job.centred_on = estep.about
         job.near = 0.0
         for k in range(size):
             job.shares[k] = min(job.shares[k], out.counts[k] / job.rows.n)
-        run_pass(job, 0)
-    out.size = size
-    out.log_likelihood = job.log_likelihood
-    out.noise = job.noise_count
-    if not is_direct:
-        narrow(wanted, out.scatters, estep.taken, estep.scatters, size)
+        take_pass(job, mixture, out)
+    if is_narrowed:
+        out.scatters = scatters
+        narrow(wanted, scatters, estep.taken, estep.scatters, size)

@@ -4,18 +4,17 @@ import math
 
 from ..compiler import Doubles, Integers, Kernel, Record, call, routine
 from ..compiler.workspace import constant, part, parts, shared
-from ..passes.slabs import run_pass
 from ..passes.tiles import RowsRecord, Sweep
 from ..threads.team import Team
 from ..vectors import copy, total
-from .accumulation import use_mixture
+from .accumulation import take_pass
 from .candidates import RACE, RaceRecord, search
 from .collapse import find_collapsed
 from .criteria import ICL, criterion, has_rows, penalty
-from .iteration import CONVERGED, EXHAUSTED, SCORE, START, restart, take_step, tolerance
+from .iteration import CONVERGED, EXHAUSTED, FROM_STATS, SCORE, restart, take_step, tolerance
 from .lloyd import n_uniforms, reseed
 from .merges import label_rows
-from .model import LayoutRecord, MixtureRecord, copy_stats, matrices
+from .model import LayoutRecord, MixtureRecord, StatsRecord, matrices
 from .optimism import rank_once
 from .regularisation import ObjectiveRecord, Scratch, n_parameters
 from .scales import ColumnsRecord, Measurement, is_in_range, least_floor, measure
@@ -131,16 +130,16 @@ def _fit(job: Batch, fitter: Fitter, size: int) -> int:
     if race.best.adjusted == -math.inf:
         return 0
     run.objective = fitter.objective
-    copy_stats(searched.layout, run.kept_stats, race.best.stats)
+    run.given_stats = race.best.stats
     restart(run, 1, tolerance(max(rows.weight, rows.n), n_parameters(searched, size)), job.max_iter)
-    call(job.take_step, run, START)
+    call(job.take_step, run, FROM_STATS)
     run.objective = searched
     return run.status == CONVERGED or run.status == EXHAUSTED
 
 
 @routine
 def _labelled_likelihood(race: RaceRecord) -> float:
-    label_rows(race.top_two, race.objective.layout, race.run.mixture, race.ranking)
+    label_rows(race.top_two, race.run.mixture, race.ranking)
     return race.top_two.sweep.log_likelihood
 
 
@@ -229,6 +228,8 @@ class Labelling(Record):
     stack: Stack
     layout: LayoutRecord = part()
     sweeps: list[Sweep] = parts("workers", lambda s: s.alone.of_pass())
+    mixtures: list[MixtureRecord] = parts("workers", lambda s: s._replace(K=0))  # views
+    no_stats: StatsRecord
     sets: Integers
     labels: Integers  # for all the rows
 
@@ -240,9 +241,10 @@ def label_set(job: Labelling, item: int, worker: int) -> None:
     job.team.is_busy = 1
     stack, layout, first = job.stack, job.layout, i * job.stack.room
     _select_rows(sweep.rows, stack, i, layout.d)
-    use_mixture(sweep, layout, stack.mixtures)
-    sweep.n_components, sweep.log_weights = stack.sizes[i], sweep.log_weights + first
-    sweep.means = sweep.about = sweep.means + first * layout.d
-    sweep.factors += i * matrices(layout, stack.room) * layout.cell
+    mixture, every = job.mixtures[worker], stack.mixtures
+    mixture.size = stack.sizes[i]
+    mixture.log_weights = every.log_weights + first
+    mixture.means = every.means + first * layout.d
+    mixture.factors = every.factors + i * matrices(layout, stack.room) * layout.cell
     sweep.out.labels = job.labels + stack.starts[i]
-    run_pass(sweep, 0)
+    take_pass(sweep, mixture, job.no_stats)

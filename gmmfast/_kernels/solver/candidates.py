@@ -122,7 +122,7 @@ def _run(job: RaceRecord, candidate: CandidateRecord, steps: int, tol: float) ->
         copy_mixture(layout, candidate.mixture, run.mixture)
         copy_stats(layout, candidate.stats, run.kept_stats)
         if job.ranking.is_sample:
-            label_rows(job.top_two, layout, run.mixture, job.ranking)
+            label_rows(job.top_two, run.mixture, job.ranking)
         nats = total_optimism(job.ranking, run.mixture, run.kept_stats)
         candidate.bound = run.last_bound
         candidate.adjusted = run.last_bound - nats / job.rows.weight
@@ -164,7 +164,7 @@ def _go_on(job: RaceRecord, candidate: CandidateRecord, steps: int, tol: float) 
 @routine
 def _label(job: RaceRecord, candidate: CandidateRecord, place: int) -> Integers:
     n = job.rows.n
-    label_rows(job.top_two, job.objective.layout, candidate.mixture, job.ranking)
+    label_rows(job.top_two, candidate.mixture, job.ranking)
     for i in range(n):
         job.labels[place * n + i] = job.top_two.pairs[i] // job.size
     return job.labels + place * n
@@ -219,10 +219,10 @@ def _repair(job: RaceRecord) -> int:
     repair, best, layout = job.repair, job.best, job.objective.layout
     own = repair.objective.layout
     if layout.is_shared:
-        accumulate(job.run.estep, layout, best.mixture, own, repair.halves)
+        accumulate(job.run.estep, best.mixture, own, repair.halves)
     else:
         copy_stats(layout, repair.halves, best.stats)
-    label_rows(job.top_two, layout, best.mixture, job.ranking)
+    label_rows(job.top_two, best.mixture, job.ranking)
     if not job.ranking.is_sample:
         total_optimism(job.ranking, best.mixture, best.stats)  # it counts the rows
     if not split_and_merge(repair, layout, best.mixture, job.ranking.rows):

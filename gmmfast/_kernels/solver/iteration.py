@@ -10,7 +10,7 @@ from ..vectors import copy
 from .accumulation import EStepRecord, accumulate
 from .dof import go_back
 from .extrapolation import History, aim, learn, point_of, stats_at
-from .model import LayoutRecord, MixtureRecord, StatsRecord, count_behind
+from .model import LayoutRecord, MixtureRecord, StatsRecord, copy_mixture, copy_stats, count_behind
 from .mstep import InPlace, estimate, estimate_in_place
 from .regularisation import ObjectiveRecord, log_prior
 
@@ -25,6 +25,9 @@ _LEAST_KEPT, _MOST_KEPT = 0.1, 0.5  # of its length, after a lower bound
 _SHORTENING, _MOST_SHORTENINGS = 0.3, 3  # after an indefinite covariance
 # Components coincide within this many sd, if they have rows enough to show it.
 _COINCIDENT, _LEAST_ROWS = 0.2, 4
+# The rows to borrow are chosen again, if EM has since gained this many nats for each value in X.
+_STALE_TUNING = 0.01
+_HARMLESS = 1e-6  # of trace(precision @ what the floor added): too little to cost a step its gain
 RUNNING, CONVERGED, EXHAUSTED, ILL_DEFINED, OVERFLOWED = range(5)
 
 
@@ -39,6 +42,8 @@ class Run(Record):
     max_iter: int
     bound_per_nat: float
     pause: int  # `iterate` returns at this iteration
+    given_stats: StatsRecord  # to start from; or those of a pass that Python has made
+    given_mixture: MixtureRecord  # to start from
     status: int
     n_iter: int
     bound: float  # of the mixture under trial
@@ -54,6 +59,9 @@ class Run(Record):
     jump: StatsRecord = part(lambda s: s if s.is_accelerated else None)
     may_rest: int
     has_start: int  # `kept_stats` are those that the first mixture is from
+    has_given_start: int  # the first mixture is not an M step's, so the first step may lose
+    tuned_at: float  # the bound when the rows to borrow were last chosen
+    is_retuned: int  # they were, for the mixture under trial
     has_jumped: int
     refusals: int  # of jumps since the last step on the record, for a lower bound
     shortenings: int  # of this jump, for an indefinite covariance
@@ -95,9 +103,22 @@ def restart(run: Run, is_accelerated: int, tol: float, max_iter: int) -> None:
     run.may_rest = is_accelerated
     run.is_accelerated, run.tol, run.max_iter, run.pause = is_accelerated, tol, max_iter, max_iter
     run.status, run.last_bound, run.bound_per_nat = RUNNING, -math.inf, 1 / run.rows.weight
-    run.n_iter = run.has_jumped = run.refusals = run.at_peak = 0
+    run.n_iter = run.has_given_start = run.has_jumped = run.refusals = run.at_peak = 0
     history = run.history
     history.pairs = history.has_point = history.has_trial = 0
+
+
+@routine
+def _has_peaked(run: Run, loss: float) -> int:
+    """Return whether a plain step that loses should end the run.
+
+    A regularised covariance is not the likeliest, so EM's own step can lose, as it can by rounding.
+    scikit-learn's rule goes on, and so does a given start, which may be likelier than any step.
+    """
+    if run.has_given_start and run.n_iter == 1 and loss >= run.tol:
+        return 0
+    is_regularised = run.objective.scratch.borrows or run.mixture.floored > _HARMLESS
+    return run.is_accelerated or (run.objective.clamps and is_regularised)
 
 
 @routine
@@ -112,8 +133,7 @@ def accept(run: Run) -> None:
         history.length *= min(_MOST_KEPT, max(_LEAST_KEPT, rise / (2 * (rise - gain))))
         run.refusals += 1
         return
-    # Rounding, or the regulariser, can make EM's own step lose.
-    if gain < 0 and run.is_accelerated and run.n_iter and (run.kept.is_estimate or -gain < run.tol):
+    if gain < 0 and run.n_iter and _has_peaked(run, -gain):
         run.status, run.at_peak = CONVERGED, 1
         return
     run.kept, run.mixture = run.mixture, run.kept
@@ -173,6 +193,35 @@ def _is_at_rest(run: Run) -> int:
     return nats / 2 < _FLAT * run.tol * run.rows.weight
 
 
+
+
+
+
+@routine
+def _retune_if_stale(run: Run) -> None:
+    """Have the rows to borrow follow the partition, so that the start leaves no trace on them."""
+    objective = run.objective
+    if run.n_iter == 1:
+        run.tuned_at = run.last_bound
+    is_stale = run.last_bound - run.tuned_at > _STALE_TUNING * objective.layout.d
+    run.is_retuned = is_stale and objective.is_tuned and objective.scratch.borrows
+    if run.is_retuned:
+        run.tuned_at = run.last_bound
+        objective.has_chosen = 0
+        run.history.pairs = run.history.has_point = 0  # the M step is now another map
+
+
+@routine
+def _step_to_next(run: Run) -> None:
+    """Make the M step, from a jump if that gives a valid mixture."""
+    propose(run)
+    while not _estimate(run, run.proposal):
+        if not run.has_jumped:
+            run.status = ILL_DEFINED
+            return
+        propose(run)
+
+
 @routine
 def advance(run: Run) -> None:
     """All that follows a pass."""
@@ -198,19 +247,13 @@ def advance(run: Run) -> None:
     if run.has_start and not run.objective.constrain and _is_at_rest(run):
         run.status = CONVERGED
         run.at_peak = 1
-    # At powers of four, so that EM settles. A start from statistics has just chosen.
-    is_power = not run.n_iter & (run.n_iter - 1) and run.n_iter % 3 == 1
-    run.objective.is_due = is_power and not run.has_start
     run.has_start = 0
     if run.at_peak and not variational:  # whose bound is that of the next mixture
-        run.kept, run.mixture = run.mixture, run.kept
+        if not run.is_retuned:
+            run.kept, run.mixture = run.mixture, run.kept
         return
-    propose(run)
-    while not _estimate(run, run.proposal):
-        if not run.has_jumped:
-            run.status = ILL_DEFINED
-            return
-        propose(run)
+    _retune_if_stale(run)
+    _step_to_next(run)
     if run.objective.take_in:
         copy(run.mixture.dof, run.kept_stats.tails, run.mixture.size)
 
@@ -219,7 +262,7 @@ def advance(run: Run) -> None:
 def iterate(run: Run) -> None:
     layout = run.objective.layout
     while run.status == RUNNING and run.n_iter < run.pause and not run.team.is_stopped:
-        accumulate(run.estep, layout, run.mixture, layout, run.stats)
+        accumulate(run.estep, run.mixture, layout, run.stats)
         advance(run)
 
 
@@ -251,22 +294,46 @@ def _pair_coincident(run: Run) -> None:
                 partners[b] = a
 
 
-ITERATE, ADVANCE, START, SCORE = range(4)
+FROM_STATS, FROM_MIXTURE, ITERATE, ADVANCE, SCORE = range(5)
+
+
+@routine
+def _take_given(run: Run, out: StatsRecord) -> None:
+    """Scatters that a run in place has no room for stay where they are."""
+    given, layout = run.given_stats, run.objective.layout
+    if run.in_place:
+        out.scatters = run.kept_stats.scatters = given.scatters
+    copy_stats(layout, out, given)
+
+
+@routine
+def _begin(run: Run, step: int) -> None:
+    run.n_iter = run.is_retuned = run.objective.has_chosen = 0
+    run.has_given_start = step == FROM_MIXTURE
+    run.has_start = step == FROM_STATS and run.may_rest
+    if step == FROM_MIXTURE:
+        copy_mixture(run.objective.layout, run.mixture, run.given_mixture)
+        run.status = RUNNING
+    else:
+        _take_given(run, run.kept_stats)
+        run.status = RUNNING if start_from(run, run.kept_stats) else ILL_DEFINED
 
 
 @Kernel
 def take_step(run: Run, step: int) -> None:
-    """One kernel for them all, since they share most of their code."""
-    if step == START:  # from `run.kept_stats`; to the end, if it makes the passes
-        run.status = RUNNING if start_from(run, run.kept_stats) else ILL_DEFINED
-        run.has_start = run.may_rest
-        if run.estep:
-            iterate(run)
-    elif step == ITERATE:
-        iterate(run)
-    elif step == SCORE:
-        accumulate(run.estep, run.objective.layout, run.mixture, run.objective.layout, run.stats)
-    else:
+    """Begin a run, or go on with it. These are one kernel because they share most of their code.
+
+    A run that has its rows iterates until `run.pause`. Any other is given the statistics of each
+    pass, and then told to `ADVANCE`.
+    """
+    if step <= FROM_MIXTURE:
+        _begin(run, step)
+    if step == ADVANCE:
+        _take_given(run, run.stats)
         advance(run)
+    elif step == SCORE:
+        accumulate(run.estep, run.mixture, run.objective.layout, run.stats)
+    elif run.estep:
+        iterate(run)
     if run.status == CONVERGED and run.is_accelerated:
         _pair_coincident(run)

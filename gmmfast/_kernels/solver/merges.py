@@ -10,13 +10,12 @@ from ..compiler.workspace import array, part, shared
 from ..passes import responsibilities
 from ..passes.plan import PassSizes
 from ..passes.responsibilities import NOISE_ROW
-from ..passes.slabs import run_pass
 from ..passes.tiles import Sweep
 from ..threads.team import Team
 from ..vectors import SumsByKey, add, clear, copy, largest, put, scale, tally
-from .accumulation import use_mixture
+from .accumulation import take_pass
 from .algebra import add_outer, log_det, misfit
-from .model import LEAST_SHARE, LayoutRecord, MixtureRecord, StatsRecord, copy_component
+from .model import LEAST_SHARE, MixtureRecord, StatsRecord, copy_component
 from .optimism import Ranking, grid_gain, optimism
 from .regularisation import factorise_one, use_floor, use_resolution
 from .shrinkage import pool, shrink_one
@@ -40,6 +39,7 @@ class TopTwo(Record):
     sweep: Sweep = part(_top_two)
     pairs: Integers = array("n")
     entropies: Doubles = array("n")
+    no_stats: StatsRecord  # the pass takes no moments
 
 
 class Merger(Record):
@@ -64,12 +64,11 @@ class Merger(Record):
 
 
 @routine
-def label_rows(job: TopTwo, layout: LayoutRecord, mixture: MixtureRecord, ranking: Ranking) -> None:
+def label_rows(job: TopTwo, mixture: MixtureRecord, ranking: Ranking) -> None:
     """Find each row's two likeliest components; on a sample, count the observations in each."""
-    use_mixture(job.sweep, layout, mixture)
     job.sweep.out.pairs = job.pairs
     job.sweep.out.entropies = job.entropies
-    run_pass(job.sweep, 0)
+    take_pass(job.sweep, mixture, job.no_stats)
     if ranking.is_sample:
         put(ranking.rows, 0.0, mixture.size)
         for i in range(job.sweep.rows.n):
@@ -134,8 +133,8 @@ def _list_pairs(job: Merger, size: int) -> None:
 def _start(job: Merger, mixture: MixtureRecord, stats: StatsRecord) -> None:
     """From a mixture, and its statistics."""
     ranking, top_two = job.ranking, job.top_two
-    rows, layout = top_two.sweep.rows, ranking.objective.layout
-    label_rows(top_two, layout, mixture, ranking)
+    rows = top_two.sweep.rows
+    label_rows(top_two, mixture, ranking)
     if not ranking.is_sample:
         scale(ranking.rows, stats.counts, 1 / ranking.objective.columns.repeats, stats.size)
     clear(job.by_rows)
@@ -143,7 +142,7 @@ def _start(job: Merger, mixture: MixtureRecord, stats: StatsRecord) -> None:
         weight = rows.weights[i] if rows.weighted else 1.0
         if top_two.entropies[i] != NOISE_ROW:
             tally(job.by_rows, top_two.pairs[i], weight, weight * top_two.entropies[i])
-    job.borrows = pool(ranking.objective, stats, mixture, 0)
+    job.borrows = pool(ranking.objective, stats, mixture)
     for k in range(stats.size):
         job.homes[k] = k
         job.worths[k] = _worth(job, stats, k, ranking.rows[k])

@@ -1,4 +1,8 @@
-"""The compiled forms of `Layout`, `Stats` and `Mixture`."""
+"""The records of a layout, of sufficient statistics and of a mixture.
+
+`Stats` and `Mixture` are these same records, with methods for Python. So a kernel takes them as
+they are.
+"""
 
 from ..compiler import Doubles, Record, routine
 from ..compiler.workspace import array, constant, shared
@@ -24,30 +28,37 @@ class LayoutRecord(Record):
 
 
 class StatsRecord(Record):
-    size: int
-    log_likelihood: float
-    noise: float  # its count
-    counts: Doubles = array("K")
+    """Weighted moments of each component's rows, each about its own mean."""
+
+    size: int  # K
+    log_likelihood: float  # sum of w_i log p(x_i)
+    noise: float  # the count of a noise component
+    counts: Doubles = array("K")  # sum of w_i r_ik
     means: Doubles = array("K", "d")
-    tails: Doubles = array("K", 2)  # see `dof.take_in`
+    # Sum of w_i r_ik (x_i - mean_k)(x_i - mean_k)', in the layout's shape.
     scatters: Doubles = array("own_matrices", is_zeroed=False)
+    tails: Doubles = array("K", 2)  # for Student's t: see `dof.take_in`
 
 
 class MixtureRecord(Record):
-    size: int
-    is_estimate: int
+    """p(x) = noise / volume + sum over k of weights[k] N(x | means[k], covariances[k])."""
+
+    size: int  # K
+    stride: int = constant(lambda s: s.layout.strides(s.d)[0])  # as in `LayoutRecord`
+    column_step: int = constant(lambda s: s.layout.strides(s.d)[1])
+    gives_distances: int  # the E step then leaves out the weights and the normalising constants
     has_axes: int
-    floored: float  # the most of any component: see `cholesky.Update`
-    noise: float  # its weight
-    log_widths: Doubles  # see `Sweep`
+    floored: float  # how much the floor mattered to any component: see `cholesky.Update`
+    noise: float  # the weight of a uniform component, or zero
+    log_widths: Doubles  # (d,): of that component's box, in bits
     weights: Doubles = array("K")
-    log_weights: Doubles = array("K")
-    shrinkage: Doubles = array("K")  # the share of each matrix that is borrowed
-    dof: Doubles = array("K")  # of Student's t, where the passes read them
+    log_weights: Doubles = array("K")  # the E step's constants, which differ for variational Bayes
+    shrinkage: Doubles = array("K")  # the share of each covariance that is borrowed
+    dof: Doubles = array("K")  # for Student's t, whose scale matrices `covariances` then holds
     means: Doubles = array("K", "d")
     covariances: Doubles = array("own_matrices", is_zeroed=False)
-    factors: Doubles = array("matrices", is_zeroed=False)
-    axes: Doubles = array(lambda s: s.matrices if s.model.has_axes else 0)
+    factors: Doubles = array("matrices", is_zeroed=False)  # upper triangular U: precision = U U'
+    axes: Doubles = array(lambda s: s.matrices if s.model.has_axes else 0)  # for the next M step
 
 
 @routine
@@ -67,6 +78,8 @@ def copy_stats(layout: LayoutRecord, out: StatsRecord, source: StatsRecord) -> N
     copy(out.counts, source.counts, source.size)
     copy(out.means, source.means, source.size * layout.d)
     copy(out.scatters, source.scatters, matrices(layout, source.size) * layout.cell)
+    if source.tails:
+        copy(out.tails, source.tails, 2 * source.size)
 
 
 @routine
@@ -83,16 +96,19 @@ def copy_component(
 @routine
 def copy_mixture(layout: LayoutRecord, out: MixtureRecord, source: MixtureRecord) -> None:
     size, elements = source.size, matrices(layout, source.size) * layout.cell
-    out.size, out.is_estimate, out.has_axes = size, source.is_estimate, source.has_axes
+    out.size, out.has_axes = size, source.has_axes
     out.floored, out.noise, out.log_widths = source.floored, source.noise, source.log_widths
     copy(out.weights, source.weights, size)
     copy(out.log_weights, source.log_weights, size)
-    copy(out.dof, source.dof, size)
-    copy(out.shrinkage, source.shrinkage, size)
     copy(out.means, source.means, size * layout.d)
     copy(out.covariances, source.covariances, elements)
     copy(out.factors, source.factors, elements)
-    copy(out.axes, source.axes, elements if source.has_axes else 0)
+    if source.shrinkage:
+        copy(out.shrinkage, source.shrinkage, size)
+    if source.dof:
+        copy(out.dof, source.dof, size)
+    if source.has_axes:
+        copy(out.axes, source.axes, elements)
 
 
 @routine

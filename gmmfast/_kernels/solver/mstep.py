@@ -4,16 +4,14 @@ import math
 
 from ..compiler import Doubles, Kernel, Record, call, routine
 from ..compiler.workspace import constant, part, shared
-from ..threads.team import Team, for_each
-from ..vectors import SHORT, add, copy, largest, put, scale, total
-from .algebra import misfit
+from ..threads.team import Team
+from ..vectors import add, copy, largest, put, scale, total
 from .model import LEAST_SHARE, MixtureRecord, StatsRecord, copy_mixture, count_behind, matrices
 from .regularisation import ObjectiveRecord, factorise, use_floor, use_resolution
 from .shrinkage import most_tried, pool, shrink, widen
 from .sizes import Sizes
 
 _MEMORY = 2e-15  # of the previous covariance, as scikit-learn's counts gain ten epsilons
-_HARMLESS = 1e-6  # of trace(precision @ what was added): a row loses a quarter of its square
 
 
 @routine
@@ -57,48 +55,9 @@ def _factorise(
 
 
 @routine
-def _find_loss(
-    objective: ObjectiveRecord,
-    stats: StatsRecord,
-    previous: MixtureRecord,
-    out: MixtureRecord,
-    k: int,
-) -> None:
-    layout, scratch = objective.layout, objective.scratch
-    at, count = k * layout.cell, scratch.counts[k]
-    scratch.results[k] = 0.0
-    if objective.constrain or out.shrinkage[k] or scratch.update.floored[k] > _HARMLESS:
-        new = misfit(layout, out.factors + at, stats.scatters + at, count)
-        old = misfit(layout, previous.factors + at, stats.scatters + at, count)
-        scratch.results[k] = count * (new - old)
-
-
-@routine
-def _keep_no_worse(
-    objective: ObjectiveRecord, stats: StatsRecord, previous: MixtureRecord, out: MixtureRecord
-) -> None:
-    """A regularised covariance is not quite the best one, and may fit the rows worse than the one
-    before. Keeping that one makes this generalised EM, which never loses likelihood."""
-    layout, team, losses = objective.layout, objective.team, objective.scratch.results
-    size, cell = matrices(layout, stats.size), layout.cell
-    for_each(team, size, size * cell > SHORT, _find_loss, objective, stats, previous, out)
-    together = total(losses, size)  # constrained covariances go together
-    for k in range(size):
-        if (together if objective.constrain else losses[k]) > 0:
-            copy(out.covariances + k * cell, previous.covariances + k * cell, cell)
-            copy(out.factors + k * cell, previous.factors + k * cell, cell)
-            out.shrinkage[k] = previous.shrinkage[k]
-            out.has_axes = previous.has_axes
-            copy(out.axes + k * cell, previous.axes + k * cell, cell if out.has_axes else 0)
-
-
-@routine
-def _prepare(
-    objective: ObjectiveRecord, stats: StatsRecord, has_previous: int, room: MixtureRecord
-) -> None:
+def _prepare(objective: ObjectiveRecord, stats: StatsRecord, room: MixtureRecord) -> None:
     """What needs all the components."""
-    chooses = objective.is_tuned and (objective.is_due or not has_previous)
-    objective.scratch.borrows = objective.clamps and pool(objective, stats, room, chooses)
+    objective.scratch.borrows = objective.clamps and pool(objective, stats, room)
     objective.scratch.weight = max(total(stats.counts, stats.size), LEAST_SHARE * stats.noise)
 
 
@@ -111,7 +70,6 @@ def _maximise(
     weight = scratch.weight
     size = matrices(layout, stats.size)
     out.size = stats.size
-    out.is_estimate = 1
     out.has_axes = 0
     out.floored = math.inf
     for k in range(stats.size):
@@ -129,10 +87,6 @@ def _maximise(
         use_floor(objective, 0)
         call(objective.constrain, objective, previous, out)
         is_definite = factorise(objective, W, scratch.ones, size, out.covariances, out.factors)
-    has_predecessor = previous.size and previous.is_estimate and objective.is_monotone
-    is_regularised = out.floored > _HARMLESS or total(out.shrinkage, size) > 0
-    if is_definite and has_predecessor and objective.floor[0] and is_regularised:
-        _keep_no_worse(objective, stats, previous, out)
     return is_definite
 
 
@@ -148,7 +102,7 @@ def estimate(
     if options:
         call(options.before, objective, stats)
     counted = options.stats if options else stats
-    _prepare(objective, counted, previous.size, out)
+    _prepare(objective, counted, out)
     is_definite = _maximise(objective, counted, previous, out)
     if options:
         call(options.after, objective, stats, out)
@@ -174,7 +128,7 @@ def estimate_in_place(
     where the scatters do."""
     layout, some, old = objective.layout, job.stats, job.mixture
     is_definite, floored = 1, 0.0
-    _prepare(objective, stats, mixture.size, job.room)
+    _prepare(objective, stats, job.room)
     for first in range(0, stats.size, job.group):
         some.size = min(stats.size - first, job.group)
         some.counts = stats.counts + first
@@ -192,7 +146,6 @@ def estimate_in_place(
         copy_mixture(layout, old, job.room)
         floored = max(floored, job.room.floored)
     mixture.size = stats.size
-    mixture.is_estimate = 1
     mixture.floored = floored
     return is_definite
 
@@ -200,12 +153,11 @@ def estimate_in_place(
 class Request(Record):
     team: Team = shared()
     objective: ObjectiveRecord = part()
-    stats: StatsRecord = part()
-    previous: MixtureRecord = part()
+    nothing: MixtureRecord = part(lambda s: s._replace(K=0))  # in place of a previous mixture
     out: MixtureRecord = part()
     is_definite: int
 
 
 @Kernel
-def estimate_once(job: Request) -> None:
-    job.is_definite = estimate(job.objective, job.stats, job.previous, job.out)
+def estimate_once(job: Request, stats: StatsRecord, previous: MixtureRecord) -> None:
+    job.is_definite = estimate(job.objective, stats, previous, job.out)

@@ -158,5 +158,5 @@ def partition(
         copy_row(job.members.means + k * layout.d, rows, int(places[k]), layout.d)
     rows.partition = labels
     job.labelled.sweep.rows = rows
-    accumulate(job.labelled, layout, job.members, layout, out)
+    accumulate(job.labelled, job.members, layout, out)
     return 1

@@ -1,18 +1,18 @@
 """EM on the same rows under many weightings, each run whole by one worker."""
 
 from ..compiler import Doubles, Integers, Kernel, Record, call
-from ..compiler.workspace import constant, part, parts, shared
+from ..compiler.workspace import constant, parts, shared
 from ..threads.team import Team
 from ..vectors import copy
-from .iteration import CONVERGED, ITERATE, Run, restart, take_step
-from .model import MixtureRecord, copy_mixture, matrices
+from .iteration import CONVERGED, FROM_MIXTURE, Run, restart, take_step
+from .model import MixtureRecord, matrices
 
 
 class Refits(Record):
     team: Team = shared()
     runs: list[Run] = parts("workers", "alone")
     take_step: int = constant(lambda s: take_step.address())
-    start: MixtureRecord = part()
+    start: MixtureRecord
     tol: float
     max_iter: int
     counts: Doubles  # (m, n): each weighting
@@ -32,9 +32,9 @@ def refit(job: Refits, item: int, worker: int) -> None:
     layout = run.objective.layout
     run.rows.weights = job.counts + item * run.rows.n
     run.rows.weighted = 1
-    copy_mixture(layout, run.mixture, job.start)
+    run.given_mixture = job.start
     restart(run, 1, job.tol, job.max_iter)
-    call(job.take_step, run, ITERATE)
+    call(job.take_step, run, FROM_MIXTURE)
     found, elements = run.mixture, matrices(layout, size) * layout.cell
     job.converged[item] = run.status == CONVERGED
     job.noise[item] = found.noise

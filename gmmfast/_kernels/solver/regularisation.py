@@ -100,10 +100,9 @@ class ObjectiveRecord(Record):
     plentiful: float  # rows, from which a component borrows none
     pooled_plentiful: float
     is_tuned: int  # otherwise each level borrows d rows
-    is_due: int  # the next M step chooses those numbers anew
+    has_chosen: int  # those numbers. Otherwise the next M step that borrows does
     from_pooled: float = constant("d")
     from_diagonal: float = constant("d")
-    is_monotone: int
     cold_steps: int
     # For Student's t: see `dof`.
     take_in: int  # that kernel, or zero

@@ -62,7 +62,7 @@ def split_and_merge(job: Repair, model: LayoutRecord, mixture: MixtureRecord, ro
     if not _grow(job, model, mixture, rows):
         return 0
     size = stats.size
-    accumulate(job.run.estep, layout, job.run.mixture, layout, stats)
+    accumulate(job.run.estep, job.run.mixture, layout, stats)
     merge_down(job.merger, job.run.mixture, stats, wanted)
     for k in range(size):
         if job.merger.homes[k] != job.parents[k]:

@@ -307,12 +307,12 @@ def _choose_tried(objective: ObjectiveRecord, stats: StatsRecord) -> None:
 
 
 @routine
-def pool(objective: ObjectiveRecord, stats: StatsRecord, room: MixtureRecord, chooses: int) -> int:
-    """Find the targets, if any component borrows, and return whether one does. If it `chooses` the
-    numbers of rows anew, that takes the room of a mixture."""
+def pool(objective: ObjectiveRecord, stats: StatsRecord, room: MixtureRecord) -> int:
+    """Find the targets, if any component borrows, and return whether one does.
+
+    Choosing the numbers of rows to borrow overwrites `room`.
+    """
     layout, scratch = objective.layout, objective.scratch
-    if chooses:
-        objective.from_pooled = objective.from_diagonal = layout.d
     scratch.n_matrices = matrices(layout, stats.size)
     scratch.degrees = _all_degrees(objective, stats)
     scratch.pooled_need = need = _need(scratch.degrees + 1, objective.pooled_plentiful)
@@ -333,7 +333,10 @@ def pool(objective: ObjectiveRecord, stats: StatsRecord, room: MixtureRecord, ch
         varying += 1 if scratch.pooled[at] > 0 else 0
     scratch.varying = max(varying, 1)
     scratch.for_variances = _rows_for_variances(objective, stats)
-    chooses = chooses and layout.is_square
+    chooses = objective.is_tuned and layout.is_square and not objective.has_chosen
+    objective.has_chosen = 1
+    if chooses:
+        objective.from_pooled = objective.from_diagonal = layout.d
     scratch.n_tried = 0
     if chooses and scratch.pooled_need:
         objective.from_diagonal = _best_rows(objective, stats, room)
@@ -359,6 +362,8 @@ def shrink(objective: ObjectiveRecord, stats: StatsRecord, out: MixtureRecord) -
     size = matrices(objective.layout, stats.size)
     is_large = size * objective.layout.cell > SHORT
     for_each(objective.team, size, is_large, _shrink, objective, stats, out)
+    if objective.layout.is_shared:
+        put(out.shrinkage, out.shrinkage[0], stats.size)
 
 
 @routine

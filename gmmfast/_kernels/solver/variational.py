@@ -40,7 +40,6 @@ def _update(objective: ObjectiveRecord, stats: StatsRecord, out: MixtureRecord) 
     weight = total(stats.counts, size)
     share = 1 / size if layout.is_shared else 1.0
     out.size = size
-    out.is_estimate = 1
     out.floored = math.inf
     _update_counts(job, stats, layout.is_shared, out.weights)
     copy(out.log_weights, posterior.log_weights, size)

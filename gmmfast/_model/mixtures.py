@@ -1,12 +1,11 @@
 """A mixture's parameters, as the kernels take them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from .._kernels import Sizes, new, threads
-from .._kernels.passes.sweep import Gaussians
+from .._kernels import MixtureRecord, Sizes, new, taken, threads
 from .._kernels.solver.posterior import PosteriorRecord, log_weights_once
 from .layout import DIAG, SPHERICAL, Layout
 
@@ -43,57 +42,68 @@ class Posterior(NamedTuple):
         return record.log_weights
 
 
-class Noise(NamedTuple):
-    """A component of constant density: one over the volume of a box, inside it and outside."""
+class Mixture(MixtureRecord):
+    """A mixture that Python holds. `MixtureRecord` describes its fields."""
 
-    weight: float
-    bounds: np.ndarray  # (2, d): the box's corners
+    posterior = cast(Posterior | None, None)  # of a variational mixture
+    _box = np.empty((2, 0))
 
-    @property
-    def log_widths(self) -> np.ndarray:
-        """In bits."""
-        return np.log2(self.bounds[1] - self.bounds[0])
+    def __init__(
+        self,
+        layout: Layout,
+        weights: np.ndarray,
+        means: np.ndarray,
+        covariances: np.ndarray,
+        factors: np.ndarray,
+        log_weights: np.ndarray | None = None,
+        **fields: Any,
+    ) -> None:
+        super().__init__(len(weights), *layout.strides(means.shape[1]), floored=math.inf)
+        self.layout = layout
+        self.weights = weights
+        self.log_weights = logarithms(weights) if log_weights is None else log_weights
+        self.means = means
+        self.covariances = covariances
+        self.factors = factors
+        self.set(**fields)
 
-
-class Mixture(NamedTuple):
-    """p(x) = sum over k of weights[k] N(x | means[k], covariances[k]), with any noise."""
-
-    layout: Layout
-    weights: np.ndarray  # (K,)
-    means: np.ndarray  # (K, d)
-    covariances: np.ndarray  # in the layout's shape
-    factors: np.ndarray  # upper triangular U, with U U' = inverse(covariance)
-    log_weights: np.ndarray  # (K,): the E step's constants; log(weights), except for Bayes
-    is_estimate: bool = False  # an M step made these covariances, so they are regularised
-    floored: float = math.inf  # how much it mattered, at most: trace(precision @ what was added)
-    axes: np.ndarray | None = None  # of a model with constrained ones, for the next M step
-    posterior: Posterior | None = None
-    noise: Noise | None = None  # its weight and the others sum to one
-    shrinkage: np.ndarray | None = None  # (K,): the share of each covariance that is borrowed
-    dof: np.ndarray | None = None  # (K,): the components are Student's t, and `covariances` scales
+    @classmethod
+    def of(
+        cls, record: MixtureRecord, layout: Layout, box: np.ndarray | None, copies: bool = True
+    ) -> "Mixture":
+        """Take one out of a workspace, with any noise in this box."""
+        arrays = record.weights, record.means, record.covariances, record.factors
+        owned = map(taken if copies else np.asarray, (*arrays, record.log_weights))
+        mixture = cls(layout, *owned, floored=record.floored, shrinkage=record.shrinkage.copy())
+        if record.dof[0]:
+            mixture.dof = record.dof.copy()
+        if record.has_axes:
+            mixture.set(has_axes=True, axes=taken(record.axes))
+        return mixture if box is None else mixture._replace(noise=record.noise, box=box)
 
     @classmethod
     def build(
         cls, layout: Layout, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray
     ) -> "Mixture":
-        factors = layout.inverse_factors(covariances)
-        return cls(layout, weights, means, covariances, factors, logarithms(weights))
+        return cls(layout, weights, means, covariances, layout.inverse_factors(covariances))
 
     @classmethod
     def around(cls, centres: np.ndarray, scales: np.ndarray | None = None) -> "Mixture":
-        """Its joints, not normalised, are in proportion to minus squared distances in `scales`."""
+        """Return one whose joints are in proportion to minus the squared distances, in `scales`."""
         ones = np.ones(len(centres))
         layout = SPHERICAL if scales is None else DIAG
         factors = ones[:, None] if scales is None else np.ones(centres.shape) / scales
-        return cls(layout, ones, centres, factors**-2, factors, np.zeros(len(centres)))
+        return cls(layout, ones, centres, factors**-2, factors, gives_distances=True)
 
-    def gaussians(self, normalised: bool = True) -> Gaussians:
-        strides = self.layout.strides(self.means.shape[1])
-        noise, log_widths = (
-            (self.noise.weight, self.noise.log_widths) if self.noise else (0.0, None)
-        )
-        parts = self.means, self.factors, strides, self.log_weights, normalised
-        return Gaussians(*parts, self.covariances, noise, log_widths, self.dof)
+    @property
+    def box(self) -> np.ndarray:
+        """The corners (2, d) of a box. The noise's density is one over its volume, everywhere."""
+        return self._box
+
+    @box.setter
+    def box(self, corners: np.ndarray) -> None:
+        self._box = corners
+        self.log_widths = np.log2(corners[1] - corners[0])
 
     def variances(self) -> np.ndarray:
         return self.layout.diagonals(self.covariances)

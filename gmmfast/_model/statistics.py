@@ -1,32 +1,49 @@
 """Sufficient statistics: what a pass yields, what merges, and all that an update needs."""
 
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 
-from .._kernels import product
+from .._kernels import StatsRecord, product, taken
 from .layout import Layout
-from .mixture import Mixture
+from .mixtures import Mixture
 
 
-class Stats(NamedTuple):
-    """Weighted moments of each component's rows, each about its own mean."""
+class Stats(StatsRecord):
+    """Statistics that Python holds. `StatsRecord` describes their fields."""
 
-    layout: Layout
-    counts: np.ndarray  # (K,): sum of w_i r_ik
-    means: np.ndarray  # (K, d)
-    scatters: np.ndarray  # sum of w_i r_ik (x_i - mean_k)(x_i - mean_k)', in the layout's shape
-    log_likelihood: float = 0.0  # sum of w_i log p(x_i)
-    noise: float = 0.0  # the count of a noise component
-    tails: np.ndarray | None = None  # (K, 2): see `passes.tails`. The counts are then of w r u
+    def __init__(
+        self,
+        layout: Layout,
+        counts: np.ndarray,
+        means: np.ndarray,
+        scatters: np.ndarray,
+        log_likelihood: float = 0.0,
+        noise: float = 0.0,
+    ) -> None:
+        super().__init__(len(counts), log_likelihood, noise, counts, means, scatters)
+        self.layout = layout
+
+    def _replace(self, **values: object) -> Self:
+        other = super()._replace(**values)
+        other.size = len(other.counts)
+        return other
+
+    @classmethod
+    def of(cls, record: StatsRecord, layout: Layout) -> "Stats":
+        """Take them out of a workspace. Large scatters are not copied."""
+        used = slice(record.size)
+        arrays = record.counts[used].copy(), record.means[used].copy(), taken(record.scatters[used])
+        return cls(layout, *arrays, record.log_likelihood, record.noise)
 
     @classmethod
     def implied_by(cls, mixture: Mixture, weight: float) -> "Stats":
         """Of rows of this total weight whose moments are exactly the mixture's."""
         layout, counts = mixture.layout, mixture.weights * weight
         scale = layout.rows_behind(counts)
-        noise = mixture.noise.weight * weight if mixture.noise else 0.0
-        return cls(layout, counts, mixture.means, mixture.covariances * scale, 0.0, noise)
+        return cls(
+            layout, counts, mixture.means, mixture.covariances * scale, 0.0, mixture.noise * weight
+        )
 
     @property
     def weight(self) -> float:
@@ -44,9 +61,10 @@ class Stats(NamedTuple):
         means = np.where(lighter, other.means, self.means) + (share[:, None] - lighter) * step
         scatters = self.scatters + other.scatters + between
         log_likelihood = self.log_likelihood + other.log_likelihood
-        tails = None if self.tails is None or other.tails is None else self.tails + other.tails
-        noise = self.noise + other.noise
-        return Stats(layout, counts, means, scatters, log_likelihood, noise, tails)
+        merged = Stats(layout, counts, means, scatters, log_likelihood, self.noise + other.noise)
+        if self.tails is not None and other.tails is not None:
+            merged.tails = self.tails + other.tails
+        return merged
 
     def scatters_about(self, means: np.ndarray) -> np.ndarray:
         layout = self.layout
