@@ -50,7 +50,14 @@ def test_each_set_gets_its_own_number_of_components(criterion):
     data = [naive.blobs(k, [80] * k, 2, 9.0)[0] for k in (3, 1, 2)]
     result = fit_many(data, [3, 1, 2], criterion=criterion, random_state=0)
     assert result.sizes_.tolist() == [1, 2, 3] and result.means_.shape == (3, 3, 2)
-    assert criterion == "aic" or result.n_components_.tolist() == [3, 1, 2]
+    plain = [[GaussianMixture(k, random_state=0).fit(X) for k in (1, 2, 3)] for X in data]
+    want = [
+        [getattr(model, criterion)(X) for model in row] for X, row in zip(data, plain, strict=True)
+    ]
+    assert_allclose(result.criteria_, want)
+    assert_array_equal(result.n_components_, np.argmin(want, 1) + 1)
+    spare = result.n_components_ - [3, 1, 2]
+    assert spare.min() == 0 and spare.max() <= (2 if criterion == "aic" else 0)  # AIC can overfit
     for i, (X, size) in enumerate(zip(data, result.n_components_, strict=True)):
         assert_allclose(result.criteria_[i, size - 1], getattr(result[i], criterion)(X))
         assert_allclose(result.weights_[i, :size].sum(), 1)

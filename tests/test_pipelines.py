@@ -62,8 +62,18 @@ def test_with_many_rows_it_is_quadratic_discriminant_analysis():
     X, y = naive.blobs(sizes=(9000, 3000), gap=2.0)
     X[y == 1] *= [1, 2]
     want = QuadraticDiscriminantAnalysis().fit(X, y).predict_proba(X)
-    got = MixtureClassifier(random_state=0).fit(X, y).predict_proba(X)
-    assert np.abs(got - want).mean() < 3e-3
+    assert_allclose(MixtureClassifier(random_state=0).fit(X, y).predict_proba(X), want, atol=2e-3)
+
+
+@pytest.mark.parametrize("kind", ["full", "VEI", ["tied", "diag"]])
+def test_the_classifier_finds_each_classs_clusters(kind):
+    """The classes alternate along a line, so that no fewer components tell them apart."""
+    clusters = np.repeat(range(6), [90] * 5 + [1])
+    X = np.random.default_rng(0).normal(size=(451, 2)) + np.outer(clusters, [6, 0])
+    y = np.array(list("ababac"))[clusters]
+    model = MixtureClassifier(covariance_type=kind, random_state=0).fit(X, y)
+    assert [len(m.weights_) for m in model.mixtures_] == [3, 3, 1] and model.score(X, y) > 0.99
+    assert_allclose(np.sort(model.mixtures_[0].means_[:, 0]), [0, 12, 24], atol=0.3)
 
 
 @pytest.mark.parametrize("kind", ["full", "VEI", ["tied", "diag"]])

@@ -209,7 +209,7 @@ def test_a_small_grid_is_converged_whole_and_a_large_one_hides_what_is_not(monke
     for row in table:
         settings = {name: row[name] for name in ("n_components", "covariance_type")}
         assert row["bic"] < GaussianMixture(random_state=0, **settings).fit(IRIS).bic(IRIS) + 10
-    monkeypatch.setattr(grid, "_WHOLE_GRID_WORK", 0)
+    monkeypatch.setattr(grid, "_CHEAP_WORK", 0)
     screened = [row["bic"] for row in select(*given).table_ if row["screened"]]
     assert screened and np.isnan(screened).all()
 
@@ -245,7 +245,7 @@ def test_cells_that_a_sample_rules_out_would_not_have_won(criterion, monkeypatch
     X = naive.blobs(sizes=(12_000, 8000, 400), gap=4.0)[0]
     given, fitted = (X, range(1, 5), ["EII", "VVI", "EEE", "VVV"], criterion, 0), []
     fit = grid.Grid._fitted
-    monkeypatch.setattr(grid, "_WHOLE_GRID_WORK", 0)
+    monkeypatch.setattr(grid, "_CHEAP_WORK", 0)
     monkeypatch.setattr(grid.Grid, "_fitted", lambda *each: fitted.append(1) or fit(*each))
     quick, count = select(*given).table_[0], len(fitted)
     monkeypatch.setattr(grid, "_RULED_OUT", np.inf)

@@ -38,6 +38,23 @@ def test_the_wines_get_their_cultivars(seed):
     assert adjusted_rand_score(y, fit(X, 3, seed).predict(X)) > 0.97
 
 
+def test_clusters_beside_huge_columns_reach_the_likelihood_of_the_true_ones():
+    """Both partitions are judged without shrinkage, so the regulariser cannot hide a gap."""
+    gaps = []
+    for seed in range(20):
+        rng, labels = np.random.default_rng(seed), np.repeat(range(5), 150)
+        X = np.c_[rng.normal(0, 5, (5, 2))[labels], np.zeros((750, 10))] + rng.normal(
+            size=(750, 12)
+        )
+        X[:, 2:] *= 10 ** rng.uniform(1, 4, 10)
+        known, found = (
+            fit(X, 5, 0, {"init_labels": each}, reg_covar=1e-9).score(X)
+            for each in (labels, fit(X, 5, seed).predict(X))
+        )
+        gaps.append(max(known - found, 0) * len(X))
+    assert np.mean(gaps) < 8
+
+
 @pytest.mark.parametrize("init", ["auto", "kmeans"])
 def test_a_placeholder_with_a_huge_error_is_a_gap(init):
     X, labels = naive.blobs(d=4, gap=12.0)

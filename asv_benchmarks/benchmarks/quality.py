@@ -19,7 +19,7 @@ class Losses(NamedTuple):
 
     labels: float  # in the adjusted Rand index
     score: float  # in nats for each held-out row
-    gap: float = 0.0  # in nats on all its own rows, against EM from the true labels
+    gap: float = 0.0  # in nats on all the rows, against EM from the true labels
 
 
 def on_family(name, seed):
@@ -41,7 +41,10 @@ def on_family(name, seed):
         for each in (reference, Gaussians.of(model))
     )
     score = reference.score(new, steps) - Gaussians.of(model).score(new, steps)
-    return Losses(theirs - ours, score, max(known.score(rows) - model.score(rows), 0) * len(rows))
+    # A shrunk covariance gives up likelihood on its own rows, for that of new ones.
+    judged = new if getattr(model, "shrinkage_", np.zeros(1)).any() else rows
+    gap = max(known.score(judged) - model.score(judged), 0) * len(rows)
+    return Losses(theirs - ours, score, gap)
 
 
 def on_table(name, seed):

@@ -69,7 +69,7 @@ def draw(data: Source, size: int, seed: int) -> Rows:
 
     The sample does not depend on how the rows are cut into blocks.
     """
-    if data.size <= size:
+    if data.survey.rows <= size:
         return everything(data)
     rate, before = size / data.survey.weight, {}
     if data.is_weighted:

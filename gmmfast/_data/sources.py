@@ -65,8 +65,6 @@ class Survey(NamedTuple):
     typical: float  # sum of w^2 over sum of w: the weight of a row drawn by weight
     has_gaps: bool
     observed: np.ndarray | bool  # by column: whether some row of positive weight has a value
-    pairs: float = 1.0  # the share of the pairs of values that are observed, by weight
-    heaviest: float = 0.0  # of the weights that are not whole numbers
     empty: float = 0.0  # the weight of the rows that have no value
 
     @property
@@ -83,8 +81,6 @@ class Survey(NamedTuple):
             (1 - share) * self.typical + share * other.typical,
             self.has_gaps or other.has_gaps,
             self.observed | other.observed,
-            (1 - share) * self.pairs + share * other.pairs,
-            max(self.heaviest, other.heaviest),
             self.empty + other.empty,
         )
 
@@ -106,30 +102,22 @@ def check_values(X: np.ndarray, names: Sequence[str] | None) -> bool:
     return bool(np.isnan(X).any())
 
 
-def fractional(weights: np.ndarray) -> np.ndarray:
-    """With zeros for those that may be numbers of repeats."""
-    return weights * (weights != np.rint(weights))
-
-
 def _survey(names: Sequence[str] | None, block: Block) -> Survey:
     X, weights = block.X, block.weights
     rows = len(X)
     weight = float(len(X))
     typical = 1.0
-    heaviest = 0.0
     if weights is not None:
         rows, weight = int(np.count_nonzero(weights)), float(weights.sum())
         if not (weights.min() >= 0 and math.isfinite(weight)):
             raise ValueError("sample_weight must be finite and not negative.")
         typical = float(np.einsum("i,i->", weights / weight, weights)) if rows else 0.0
-        heaviest = float(fractional(weights).max())
     if not check_values(X, names):
-        return Survey(rows, weight, typical, False, rows > 0, 1.0, heaviest)
+        return Survey(rows, weight, typical, False, rows > 0)
     gaps = np.isnan(X if weights is None else X[weights > 0])
     present = None if weights is None else weights[weights > 0]
-    pairs = float(np.average(np.square(1 - gaps.mean(1)), weights=present)) if rows else 1.0
     empty = float(np.sum(gaps.all(1) * (1 if present is None else present)))
-    return Survey(rows, weight, typical, bool(gaps.any()), ~gaps.all(0), pairs, heaviest, empty)
+    return Survey(rows, weight, typical, bool(gaps.any()), ~gaps.all(0), empty)
 
 
 def is_readable(X: np.ndarray) -> bool:

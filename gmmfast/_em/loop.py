@@ -33,6 +33,7 @@ class Stopping(NamedTuple):
     # Plain steps where rows can hardly move. They end at once if the first pass moves none, and
     # they use up a start that is large statistics.
     is_frozen: bool = False
+    done: int = 0  # iterations before this run, which the report numbers on from
 
 
 class Fit(NamedTuple):
@@ -40,7 +41,6 @@ class Fit(NamedTuple):
     stats: Stats  # that the mixture was estimated from
     bounds: list[float]
     converged: bool
-    coincident: tuple[tuple[int, int], ...] = ()  # pairs of components, after accelerated EM
     collapsed: np.ndarray | None = None  # these two: see `reviewed`
     optimism: float = 0.0
 
@@ -128,7 +128,7 @@ class _Driver:
             before = bounds[-1] if bounds else self.stopping.last_bound
             bounds += state.bounds[done % iteration.RING :][: state.n_iter - done].tolist()
             if report := self.stopping.report:
-                report(len(bounds), bounds[-1], bounds[-1] - before)
+                report(self.stopping.done + len(bounds), bounds[-1], bounds[-1] - before)
 
     def mixture(self, copies: bool = True) -> Mixture:
         return self.problem.objective.read(self.state.objective, self.state.mixture, copies)
@@ -163,17 +163,8 @@ class _Driver:
 
     def fit(self) -> Fit:
         mixture = self.mixture()
-        state, pairs = self.state, list[tuple[int, int]]()
-        converged = state.status == iteration.CONVERGED
-        if state.is_accelerated and converged:
-            pairs = [(a, b) for a, b in enumerate(state.partners.tolist()) if a < b]
-        return Fit(
-            mixture,
-            Stats.of(state.kept_stats, mixture.layout),
-            self.bounds,
-            converged,
-            tuple(pairs),
-        )
+        stats = Stats.of(self.state.kept_stats, mixture.layout)
+        return Fit(mixture, stats, self.bounds, self.state.status == iteration.CONVERGED)
 
 
 def run(problem: Problem, start: Mixture | Stats, stopping: Stopping) -> Fit:

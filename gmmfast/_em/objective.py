@@ -6,8 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from .._data import Source
-from .._data.columns import Columns
+from .._data import Columns, Source
 from .._kernels import Floor, MixtureRecord, Sizes, new, threads
 from .._kernels.solver import collapse, dof, mstep, rotations
 from .._kernels.solver.optimism import Ranking, rank_once
@@ -68,8 +67,6 @@ class Objective:
     # For a regulariser that clamps: see `solver.shrinkage`.
     is_tuned: bool = True
     borrows_least: bool = False  # only as far as a covariance is undetermined
-    information: float = 1.0  # the rows that a weight of one is worth
-    heavy: float = 0.0  # see `shrinkage.heavy_rows`
     columns: Columns | None = None
     errors: np.ndarray | None = None  # see `cholesky.Update`
 
@@ -153,10 +150,8 @@ class Objective:
         d = record.layout.d
         record.cold_steps = self.cold_steps
         record.is_tuned = self.is_tuned
-        record.information = self.information
-        record.heavy = self.heavy
-        if self.columns and not (columns := record.columns).repeats:  # a race loads them once
-            self.columns.load(columns)
+        if self.columns:
+            self.columns.lend_to(record.columns)
         if not self.has_prior:  # which takes the place of borrowed rows
             record.plentiful, record.pooled_plentiful = _plentiful(
                 self.covariance, d, self.borrows_least

@@ -9,7 +9,7 @@ import operator
 import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from .._data.sources import Output, column_name
 from .._kernels import Program
 from .._kernels.compiler.jit import Kernel
 from .._kernels.passes import responsibilities as stages
-from .._kernels.solver import criteria
 from .._model import Mixture, univariate
 from .estep import deconvolving, real_for, stages_for
 from .passes import OVERFLOW
@@ -132,9 +131,12 @@ def thresholds(mixture: Mixture) -> np.ndarray:
     return points[np.diff(of_rows(between[:, None], mixture, LABELS)) != 0]
 
 
-def criterion(name: str, log_likelihood: float, weight: float, n_parameters: int) -> float:
-    """AIC or BIC; or ICL, from the log-likelihood of the rows with their labels."""
-    return criteria.criterion(criteria.CRITERIA.index(name), log_likelihood, weight, n_parameters)
+CRITERIA = "aic", "bic", "icl"
+
+
+def criterion(name: str, log_likelihood: Any, weight: Any, n_parameters: int) -> Any:
+    """Return AIC or BIC; or ICL, from the log-likelihood of the rows with their labels."""
+    return -2 * log_likelihood + n_parameters * (2.0 if name == "aic" else np.log(weight))
 
 
 def answer_for(criterion: str) -> Answer:

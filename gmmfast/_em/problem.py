@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from .._data import ERRORS, LABELS, Source, Summary
 from .._data.sources import bare
-from .._kernels.solver.shrinkage import heavy_rows
 from . import regulariser
+from .covariance import CovarianceModel
 from .estep import EStep, stages_for
 from .objective import Objective
 
@@ -21,19 +21,21 @@ class Problem(NamedTuple):
         problem = cls(objective.estep_on(summary.source), objective, summary)
         return problem.on_its_rows() if objective.regulariser.clamps else problem
 
+    @classmethod
+    def default(
+        cls, summary: Summary, model: CovarianceModel, reg_covar: float | None = None
+    ) -> "Problem":
+        """Return the problem of a Gaussian fit with no options."""
+        return cls.of(
+            summary, Objective(model, regulariser.choose(reg_covar, summary, model.layout))
+        )
+
     def on_its_rows(self) -> "Problem":
         """With a regulariser that knows how much rounding, gaps, weights and errors hide."""
         source, objective = self.source, self.objective
         if ERRORS in source.extras:
             objective = replace(objective, errors=regulariser.unresolved(source, objective.layout))
-        columns = self.summary.columns
-        if objective.columns is not columns:
-            objective = objective.changed(
-                columns=columns,
-                information=source.survey.pairs / columns.repeats,
-                heavy=heavy_rows(source.survey.heaviest, columns.repeats, columns.is_grid),
-            )
-        return Problem(self.estep, objective, self.summary)
+        return Problem(self.estep, objective.changed(columns=self.summary.columns), self.summary)
 
     @property
     def source(self) -> Source:

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._data import Source, Summary, columns, errors, sampling
 from .._kernels import Floor
-from .._kernels.solver.scales import LARGEST, SMALLEST, guessed_floor, is_in_range, least_floor
+from .._kernels.solver.scales import LARGEST, SMALLEST, guessed_floor, is_in_range
 from .._model import Layout, Mixture
 
 _PRECISE = 0.25  # the quantile of the errors: the precise rows hold most of the information
@@ -35,9 +35,8 @@ def ridge_for(d: int, is_single: bool) -> float:
 
 
 def automatic(summary: Summary, layout: Layout) -> Floor:
-    floor, source = summary.columns.floors, summary.source
-    if layout.is_round:
-        floor = np.array([least_floor(summary.columns.scales.tolist(), floor.tolist(), source.d)])
+    source = summary.source
+    floor = (summary.columns.round_floor if layout.is_round else summary.columns.floors).copy()
     return Floor(floor, ridge_for(source.d, source.is_single), True)
 
 

@@ -20,7 +20,7 @@ from .._em import TYPES, Fit, Objective, Problem, Seen, predictions, regulariser
 from .._kernels import Floor, threads
 from .._model import Mixture
 from .._search import fit, memory
-from .._search.fit import Settings, Start
+from .._search.settings import Settings, Start
 from .._search.stream import Learner
 from . import hooks
 from .inputs.arguments import as_source
@@ -159,10 +159,9 @@ class MixtureEstimator(ScoringMixture):
         with self._settings(given.d, has_labels) as settings:
             problem = Problem.of(summary, self._objective_for(summary))
             if self.warm_start and hasattr(self, "converged_") and not has_labels:
-                start = self._continued(given.d)
-                found = fit.continued(problem, settings, start, float(self.lower_bound_))
-            else:
-                found = fit.best_fit(problem, settings, generator(self.random_state))
+                start = Start.at(self._continued(given.d))
+                settings = settings._replace(start=start, last_bound=float(self.lower_bound_))
+            found = fit.fit(problem, settings, generator(self.random_state))
         if not found.converged and self.max_iter > 0:
             warnings.warn(
                 "Best performing initialization did not converge. Try different init parameters, "
@@ -170,7 +169,7 @@ class MixtureEstimator(ScoringMixture):
                 ConvergenceWarning,
                 stacklevel=4,
             )
-        found = found.reviewed(problem.objective)
+        found = found.reviewed(problem.objective)  # which frees the scatters
         self._store_fit(found, problem.objective, given)
 
     def fit(

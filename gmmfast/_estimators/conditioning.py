@@ -14,8 +14,9 @@ from .._data.sources import row_weight
 from .._em import Problem, Query, imputation, predictions
 from .._kernels import threads
 from .._model import Mixture, draws, logarithms, queries
-from .._search import resampling
+from .._search import fit, resampling
 from .._search.memory import check_room
+from .._search.settings import Settings, Start
 from . import hooks
 from .base import MixtureEstimator
 from .inputs import parameters
@@ -157,7 +158,8 @@ class ConditioningMixture(MarginalMixture):
             else Rows(draws.sample(mixture, n, random)[0])
             for _ in range(count)
         )
-        fits = (resampling.refitted(problem, self._read(), each) for each in sets)
+        settings = Settings(mixture.size, Start.at(self._read()))
+        fits = (fit.fit(problem.on(each), settings, random).mixture for each in sets)
         return [each._replace(log_weights=logarithms(each.weights)) for each in fits]
 
     def _drawn(self, X: Any, data: Source, n_draws: int, random_state: Any) -> Any:

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._em import TYPES, predictions
 from .._em.options import n_parameters
 from .._model import Mixture
-from .._search.fit import Start
+from .._search.settings import Start
 from . import hooks
 from .inputs import parameters, settings
 from .inputs.arguments import column_positions
@@ -58,7 +58,8 @@ class LikelihoodMixture(ReadingMixture):
         count = self._n_parameters()
         adjusted = log_likelihood - weight * self._remembered().optimism
         found = {
-            name: predictions.criterion(name, adjusted, weight, count) for name in ("bic", "aic")
+            name: float(predictions.criterion(name, adjusted, weight, count))
+            for name in ("bic", "aic")
         }
         return {"n_parameters": count, "log_likelihood": log_likelihood, **found}
 
@@ -75,7 +76,7 @@ class LikelihoodMixture(ReadingMixture):
                 CollapseWarning,
                 stacklevel=3,
             )
-        return predictions.criterion(name, total, weight, self._n_parameters())
+        return float(predictions.criterion(name, total, weight, self._n_parameters()))
 
     def aic(self, X: Any, sample_weight: Any = None, *, error_covariances: Any = None) -> float:
         """Akaike's criterion, -2 log L + 2 p. Lower is better. Warns if `collapsed_`.

@@ -280,5 +280,5 @@ def fit_many(
             raise ValueError("sample_weight must be finite and not negative.")
         sets = sets._replace(weights=weights)
     with threads.limit(n_jobs):
-        fits = many.fit(sets, task, check_random_state(random_state))
+        fits = many.fit_all(sets, task, check_random_state(random_state))
     return Mixtures(fits, template, given.groups)

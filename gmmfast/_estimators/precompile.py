@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels.passes import plan
-from .._kernels.solver import merges, splits
+from .._kernels.solver import merges
 from .._kernels.threads import team
 from .bayesian import BayesianGaussianMixture
 from .gaussian import GaussianMixture
@@ -28,7 +28,7 @@ def precompile(dtypes: Iterable[Any] = ("float64", "float32", "int64", "uint8"))
     """
     # What threads need, though this machine may have one core.
     team.take.address(), team.assist.address(), team.share_items.address()
-    merges.price_pairs.address(), splits.split_all.address()  # few fits make these moves
+    merges.price_pairs.address()  # few fits make this move
     random = np.random.RandomState(0)
     rows = random.uniform(0, 50, (12_000, 3)) + 50 * random.randint(2, size=(12_000, 1))
     with warnings.catch_warnings(action="ignore"):

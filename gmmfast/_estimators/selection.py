@@ -4,21 +4,19 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._data import ERRORS, LABELS, Block, Source, Summary, counted
-from .._em import MODELS, TYPES, CovarianceModel, ModelOptions, Query, predictions
-from .._em.objective import Tails
+from .._em import MODELS, TYPES, CovarianceModel, Problem, Query, predictions, regulariser
+from .._em.predictions import CRITERIA
 from .._em.separation import separation
 from .._kernels import threads
-from .._kernels.solver.criteria import CRITERIA
-from .._search.cells import Choice, GridCell
 from .._search.fit import check_enough
-from .._search.grid import Grid
+from .._search.grid import Cell, Choice, Grid
 from .._search.memory import check_memory
 from .base import generator, number_or_none
 from .gaussian import GaussianMixture
@@ -128,24 +126,28 @@ def _highest_label(block: Block) -> int:
     return int(block.extras[LABELS].max())
 
 
-def _grid(template: GaussianMixture, summary: Summary, choice: Choice) -> Grid:
-    data, random = summary.source, generator(template.random_state)
-    if isinstance(template, StudentMixture):
-        choice = choice._replace(tails=Tails.of(template.dof))
-    if not (data.extras or any(in_use(template).values()) or choice.tails):
-        return Grid(summary, choice, random)
-    options = OptionMaker(template, summary)
+def _problems(
+    template: GaussianMixture, summary: Summary, models: list[CovarianceModel]
+) -> Callable[[CovarianceModel, int], Problem]:
+    """Return the function that gives each cell's problem, under the template's settings."""
+    data, options = summary.source, OptionMaker(template, summary)
     highest = max(data.map(_highest_label)) if LABELS in data.extras else -1
+    plain = {}
+    for model in models:
+        floor = regulariser.choose(number_or_none(template.reg_covar), summary, model.layout)
+        plain[model] = Problem.of(summary, replace(template._objective(floor), covariance=model))
 
-    def options_for(model: CovarianceModel, size: int) -> ModelOptions | None:
+    def problem_for(model: CovarianceModel, size: int) -> Problem:
         if size <= highest:
             raise ValueError(f"labels name component {highest}.")
-        return options.make(model, size)
+        if chosen := options.make(model, size):
+            return Problem.of(summary, replace(plain[model].objective, options=chosen))
+        return plain[model]
 
-    return Grid(summary, choice._replace(options_for=options_for), random)
+    return problem_for
 
 
-def _separation(data: Source, cell: GridCell) -> dict[str, Any]:
+def _separation(data: Source, cell: Cell) -> dict[str, Any]:
     if cell.fit is None or cell.is_screened:
         return {"entropy": math.nan, "smallest_class": math.nan, "mean_posteriors": ()}
     found = separation(data, Query(cell.fit.mixture, predictions.PROBABILITIES))
@@ -166,8 +168,12 @@ def _choose(
         for model in models:
             check_memory(model.layout, min(sizes[-1], data.n), data.d)
         check_enough(data, sizes[0])
-        choice = Choice(models, sizes, criterion, number_or_none(best.reg_covar), best.max_iter)
-        grid = _grid(best, Summary(data), choice)
+        summary = Summary(data)
+        is_student = isinstance(best, StudentMixture)
+        has_options = bool(data.extras) or any(in_use(best).values()) or is_student
+        problem_for = _problems(best, summary, models)
+        choice = Choice(models, sizes, criterion, best.max_iter, problem_for, has_options)
+        grid = Grid(summary, choice, generator(best.random_state))
         with ExitStack() as stack:
             report: Callable[[int], Any] = int
             if best.progress:
@@ -196,7 +202,7 @@ def _choose(
         if winner.reason or winner.fit is None:
             raise ValueError(f"No model can be chosen, as every cell is excluded:\n{table!r}")
         best.set_params(n_components=size, covariance_type=table[0]["covariance_type"])
-        best._store_fit(winner.fit, grid.objective(model, size), given)
+        best._store_fit(winner.fit, problem_for(model, size).objective, given)
     return table
 
 

@@ -13,16 +13,16 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from .._data import Rows, Summary, sampling
-from .._em import CovarianceModel, Objective, predictions
+from .._em import CovarianceModel, Objective, Problem, predictions
 from .._kernels import Floor
 from .._kernels.elementary import LN2
 from .._model import Mixture, Stats, logarithms
 from . import fit, ranking, validation
+from .settings import Settings
 
-_SHARINGS = (1.0, 0.8, 0.5, 0.2, 0.05, 0.0)
+_SHARINGS = (1.0, 0.0, 0.8, 0.5, 0.2, 0.05)  # a blend must beat both linear and quadratic analysis
 _SMOOTHINGS = (0.0, 0.01, 0.1, 0.3, 0.7)
 _HOTTEST = 1000.0  # where the columns say nothing, this leaves the classes' shares
-_LEAST_OF_CLASS = 500  # rows in its sample
 
 
 class Design(NamedTuple):
@@ -43,8 +43,8 @@ def _class_stats(
     rows: Rows, covariance: CovarianceModel, size: int, random: np.random.RandomState
 ) -> Stats:
     summary = Summary(rows := validation.distinct(rows) if rows.n <= validation.MOST_ROWS else rows)
-    problem = ranking.searched(validation.problem_for(summary, covariance))
-    return fit.best_fit(problem, fit.Settings(min(size, rows.n)), random).stats.shared_out()
+    problem = ranking.searched(Problem.default(summary, covariance))
+    return fit.fit(problem, Settings(min(size, rows.n)), random).stats.shared_out()
 
 
 class Components:
@@ -58,11 +58,11 @@ class Components:
         self.edges = np.cumsum([0, *(len(stats.counts) for stats in each)])
         self.stats = stats = reduce(Stats.joined, each)
         self.weights = np.concatenate([own.counts / own.weight for own in each])
-        objective = validation.problem_for(whole, self.covariance.unconstrained).objective
+        objective = Problem.default(whole, self.covariance.unconstrained).objective
         self.floor = objective.regulariser
         self.own = objective.update(stats).covariances
         # One component that holds the scatter within all of them, less the rows of their means.
-        rows = np.maximum(stats.counts - (one := 1 / objective.information), 0).sum() + one
+        rows = np.maximum(stats.counts - (one := 1 / whole.columns.information), 0).sum() + one
         within = Stats(layout, np.array([rows]), stats.means[:1], stats.scatters.sum(0)[None])
         self.pooled = objective.update(within).covariances
         # Each column's variance is what it would be if it filled its range as the others do. By
@@ -104,24 +104,15 @@ class Components:
         ]
 
 
-class _Validation:
+class _Trials:
+    """The losses of designs on the rows that each fold leaves out."""
+
     def __init__(self, classes: list[Rows], whole: Summary, random: np.random.RandomState) -> None:
         self.whole, self.random = whole, random
         weights = np.array([rows.survey.weight for rows in classes])
-        self.priors = shares = weights / weights.sum()
-        count = validation.folds_for(min(whole.source.size, validation.MOST_ROWS))
-        most = np.maximum(shares * validation.MOST_ROWS, _LEAST_OF_CLASS).astype(int)
-        by_class = [validation.folds(rows, count, n) for rows, n in zip(classes, most, strict=True)]
-        self.kept, self.left_out, labels, counts = [], [], [], []
-        for fold in zip(*by_class, strict=True):
-            tests = {c: part.left_out for c, part in enumerate(fold) if part.left_out}
-            if tests:
-                self.kept.append([part.kept for part in fold])
-                self.left_out.append(np.concatenate([rows.X for rows in tests.values()]))
-                labels += [np.full(rows.n, c) for c, rows in tests.items()]
-                counts += [rows.whole.counts() for rows in tests.values()]
-        self.labels = np.concatenate(labels) if labels else np.empty(0, int)
-        self.counts = np.concatenate(counts) if counts else np.empty(0)
+        self.priors = weights / weights.sum()
+        found = validation.Validation(classes)
+        self.folds, self.labels, self.counts = found.folds, found.groups, found.weights
 
     def _losses(self, logs: np.ndarray, temperature: float) -> np.ndarray:
         """From log densities (classes, n) whose largest for each row is zero."""
@@ -142,12 +133,15 @@ class _Validation:
 
     def search(self, contest: validation.Contest[Design], design: Design) -> float:
         """Over each blend in turn. Returns the least loss."""
-        fitted = [Components(kept, self.whole, design, self.random) for kept in self.kept]
+        fitted = [Components(kept, self.whole, design, self.random) for kept, _ in self.folds]
 
         @cache
         def loss(trial: Design) -> float:
-            each = map(Components.log_densities, fitted, [trial] * len(fitted), self.left_out)
-            logs = np.concatenate(list(each)).T.copy()
+            each = [
+                components.log_densities(trial, fold.left_out)
+                for components, fold in zip(fitted, self.folds, strict=True)
+            ]
+            logs = np.concatenate(each).T.copy()
             logs -= logs.max(0)
             trial = trial._replace(temperature=self._temperature(logs))
             return contest.enter(trial, self._losses(logs, trial.temperature))
@@ -166,8 +160,8 @@ def choose(
     random: np.random.RandomState,
 ) -> Design:
     """The first model at the first size, with complete sharing, unless another clearly beats it."""
-    first, trials = Design(models[0], sizes[0]), _Validation(classes, whole, random)
-    if len(classes) < 2 or not trials.kept:
+    first, trials = Design(models[0], sizes[0]), _Trials(classes, whole, random)
+    if len(classes) < 2 or not trials.folds:
         return first
     contest = validation.Contest(first, trials.counts)
     validation.grow(models, sizes, lambda model, size: trials.search(contest, Design(model, size)))

@@ -1,286 +1,254 @@
-"""Fit a grid of covariance models and component counts, and rank the cells.
+"""Fit a grid of covariance models and sizes, by successive halving (Jamieson and Talwalkar, 2016).
 
-Every cell is screened by a short run from starts that it shares with the other models of its size.
-Where the whole grid takes seconds, every cell then gets a search and EM to the end. The cells at
-the top, and those beside the winner, get a thorough fit, until all have had one.
-Options can tell twin models apart and tie components to their numbers, so with any of them every
-cell gets a whole fit of its own instead.
+Every cell gets a first fit. The cells that can still win get a better one, until none is left.
+
+| effort | fit |
+|---|---|
+| `SAMPLED` | a rough fit of a sample, from the best solution of its size |
+| `ROUGH` | the same on all the rows |
+| `DEFAULT` | the default fit, which also tries that solution. A cheap grid begins here |
+| `RESTARTED` | the same, with restarts |
 """
 
+import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from .._data import Summary
-from .._em import TYPES, CovarianceModel, Problem, predictions, regulariser
+from .._em import TYPES, CovarianceModel, Fit, Problem, Query, predictions
 from .._kernels import threads
-from .._kernels.solver.candidates import SETTLING_STEPS
-from .._model import DIAG, FULL, Stats
-from . import moves, ranking
-from .cells import SHORT_RUN, CellFitter, Choice, GridCell, Key
-from .race import PASSES, Candidate, Race, Schedule, partitions_of
+from .._model import DIAG, FULL, IllDefinedError, Stats
+from . import automatic, choosing, fit, ranking
+from .settings import Settings, Start
 from .subsample import subsample
 
 T = TypeVar("T")
 U = TypeVar("U")
-# One step from each start, and a short run from the best: the leaders then rank as they end.
-_SCREENING = Schedule(
-    n_views=0,
-    trial_steps=1,
-    settling_steps=0,
-    repairs=0,
-    final_steps=SHORT_RUN.max_iter,
-    final_tol=SHORT_RUN.tol,
-)
-_RESTART = Schedule(final_steps=SETTLING_STEPS)
-_FROM_STARTS = _RESTART._replace(n_views=0)
-_BORROWED = 2  # solutions of other models that screening also tries
-_LEADERS, _ROUNDS = 4, 3  # cells that get a thorough fit together; most times that happens
-_RESTARTS = 2  # one search finds the stamps data's best four components 3 times in 4
-_LAST_RESTARTS = 8  # for the leaders of a grid that is fitted whole
-_OUT_OF_REACH = 10.0  # behind the leader, after a search: decisive, by Kass and Raftery (1995)
+Key = tuple[CovarianceModel, int]
+
+SAMPLED, ROUGH, DEFAULT, RESTARTED = range(4)
+_OUT_OF_REACH = 10.0  # behind the leader: decisive, by Kass and Raftery (1995)
 # Nats on the sample. A gap of g there has a standard error of about sqrt(2 g), so this is five.
 _RULED_OUT = 50.0
+_RESTARTS = 8  # one search finds the best four components of the stamps data 3 times in 4
+_CHEAP_WORK = 3e10  # multiply-adds: three seconds on two cores
 _SLOW_AXES = 64  # columns, from which a cell that must find axes takes ten times as long as VVV
 _THREADED_FROM = 400  # values in X. With fewer a cell is mostly Python, which threads cannot share
-_WHOLE_GRID_WORK = 3e10  # multiply-adds: three seconds on two cores
-_TIE, _RANK_TIE = 1e-4, 0.01  # the race's finest tolerance per row; the last digit of the table
+
+SINGULAR = "failed: a covariance is singular"
 COLLAPSED = "collapsed: it leads only by components on few rows, or narrower than the rounding"
 HOPELESS = "out of reach: by VVV's likelihood, it cannot pay for its parameters"
 
 
-def _best(runs: Race, schedule: Schedule, starts: list[Stats], restarts: int) -> Candidate:
-    best = runs.read(runs.run(schedule, starts))
-    for _ in range(restarts):
-        if (record := runs.run(_RESTART)).adjusted > best.adjusted + _TIE:
-            best = runs.read(record)
-    return best
+class Cell(NamedTuple):
+    fit: Fit | None
+    reason: str = ""  # why it cannot win
+    log_likelihood: float = math.nan
+    value: float = math.inf  # of the criterion
+    rank: float = math.inf  # see `choosing.rank`
+    effort: int = RESTARTED
+
+    @property
+    def is_screened(self) -> bool:
+        return self.effort < DEFAULT
 
 
-class Grid(CellFitter):
+class Choice(NamedTuple):
+    """What to choose among, and how."""
+
+    models: list[CovarianceModel]
+    sizes: list[int]
+    criterion: str
+    max_iter: int
+    # A cell for which this raises ValueError has the message as its reason.
+    problem_for: Callable[[CovarianceModel, int], Problem]
+    # Options tell twin models apart and tie components to their numbers, so cells share nothing.
+    has_options: bool = False
+
+
+class Grid:
     def __init__(self, summary: Summary, choice: Choice, random: np.random.RandomState) -> None:
-        super().__init__(summary, choice)
-        self.layout = FULL if any(m.layout.is_square for m in self.models) else DIAG
-        self.sample = subsample(summary, max(self.possible, default=1), self.layout, random)
+        self.summary, self.choice, self.data = summary, choice, summary.source
+        self.sizes = [size for size in choice.sizes if size <= self.data.size]
+        self.twins = {size: self._twins(size) for size in choice.sizes}
+        self.layout = FULL if any(model.layout.is_square for model in choice.models) else DIAG
         self.seed = int(random.randint(2**31))
-        self.searched = {m: ranking.searched(problem) for m, problem in self.problems.items()}
-        self.cells: dict[Key, GridCell] = {}
-        self.solutions: dict[Key, Stats] = {}  # on the sample, in the widest layout
-        self.is_whole = self._takes_seconds()
-        # A number for reg_covar is not the search's, and a sample leaves ICL's entropy unsure.
-        is_sure = self.sample.draws is None or self.criterion != "icl"
-        self.ranks_on_sample = choice.reg_covar is None and is_sure
+        self.problems: dict[Key, Problem] = {}
+        self.cells: dict[Key, Cell] = {}
+        self.is_cheap = self._work() < _CHEAP_WORK
+        self.sample = summary
+        if not (self.is_cheap or choice.has_options):
+            self.sample = subsample(summary, self.sizes[-1], self.layout, random)
 
-    def _searches_at_once(self, size: int) -> bool:
-        """Screening picks two models for a search, so it would spare neither of two."""
-        return size == 1 or len(set(self.equivalents[size].values())) <= 2
+    def _twins(self, size: int) -> dict[CovarianceModel, CovarianceModel]:
+        """Map each model to the first that is the same model at this size."""
+        firsts: dict[str, CovarianceModel] = {}
+        twins = {}
+        for model in self.choice.models:
+            name = model.name.replace("V", "E") if size == 1 else model.name
+            name = name[0] if self.data.d == 1 else name
+            twins[model] = model if self.choice.has_options else firsts.setdefault(name, model)
+        return twins
 
-    def _uniforms(self, *key: int) -> np.ndarray:
-        """They follow from the key alone, whichever thread asks."""
-        return np.array([hash((self.seed, *key)) % 2**53 / 2**53])
+    def _work(self) -> float:
+        """Return the rough multiply-adds of a default fit of every cell."""
+        n, d = self.data.n, self.data.d
+        keys = {(model, size) for size in self.sizes for model in self.twins[size].values()}
+        by_row = sum(size * (d * d * m.layout.is_square + 4 * d + 24) for m, size in keys)
+        return automatic.PASSES * (n * by_row + sum(m.work(size, d) for m, size in keys))
 
-    def _race(self, problem: Problem, size: int, *key: int) -> Race:
-        return Race(problem, self.sample, size, self._uniforms(size, *key))
+    def n_parameters(self, model: CovarianceModel, size: int) -> int:
+        problem = self.problems.get((model, size))
+        return (problem.objective if problem else model).n_parameters(size, self.data.d)
 
-    def _is_slow(self, key: Key) -> bool:
-        return key[0].has_axes and self.data.d >= _SLOW_AXES
+    def _obstacle(self, key: Key, row: dict[Key, Cell]) -> str:
+        """Return why a cell is not worth fitting, if it is not."""
+        (model, size), rows, d = key, self.data.survey.evidence, self.data.d
+        try:
+            self.problems[key] = self.choice.problem_for(model, size)
+        except ValueError as error:
+            return f"refused: {error}"
+        least = min(each.n_parameters(self.choice.sizes[0], d) for each in self.choice.models)
+        is_simplest = model.n_parameters(size, d) == least
+        if not (is_simplest or choosing.has_values(self.n_parameters(*key), rows, d)):
+            return choosing.TOO_FEW_VALUES
+        has_rows = choosing.has_rows(model, size, self.data.size, d)
+        if not (has_rows or self.problems[key].objective.has_prior):
+            return choosing.TOO_FEW_ROWS
+        return (
+            HOPELESS if model.has_axes and d >= _SLOW_AXES and self._is_hopeless(key, row) else ""
+        )
 
-    def _is_hopeless(self, key: Key, row: dict[Key, GridCell]) -> bool:
+    def _is_hopeless(self, key: Key, row: dict[Key, Cell]) -> bool:
         """VVV holds every model. So a cell is less likely than VVV's by at least what chance gives
-        the parameters that it lacks: one each on the criterion's scale, by Wilks's theorem."""
-        (model, size) = key
-        d = self.data.d
-        free = TYPES["VVV"]
-        if (known := row.get((free, size))) is None or known.fit is None:
+        the parameters that it lacks: half a nat each, by Wilks's theorem."""
+        free = TYPES["VVV"], key[1]
+        if not (known := row.get(free)) or not known.fit:
             return False
-        lacking = free.n_parameters(size, d) - model.n_parameters(size, d)
-        saved = (
-            predictions.criterion(self.criterion, 0, self.data.survey.evidence, lacking) - lacking
+        count, rows = self.n_parameters(*key), self.data.survey.evidence
+        total = known.log_likelihood - (self.n_parameters(*free) - count) / 2
+        value = predictions.criterion(self.choice.criterion, total, rows, count)
+        least = choosing.rank(value, 0.0, count, rows, self.data.d)
+        return bool(least > min(cell.rank for cell in row.values()) + _OUT_OF_REACH)
+
+    def _scored(self, key: Key, problem: Problem, found: Fit, effort: int) -> Cell:
+        data, name, count = problem.source, self.choice.criterion, self.n_parameters(*key)
+        total = found.bound * data.survey.weight
+        if effort >= DEFAULT:
+            total = predictions.total(data, Query(found.mixture, predictions.LIKELIHOOD))
+        scored, optimism = total, ranking.optimism_of(problem, found)
+        if name == "icl":
+            scored = predictions.total(data, Query(found.mixture, predictions.LABELLED_LIKELIHOOD))
+        # Each parameter gains half a nat by chance. On a sample, that gain must not be scaled up.
+        factor = self.data.survey.weight / data.survey.weight
+        total, scored = (factor * each - (factor - 1) * count / 2 for each in (total, scored))
+        rows = self.data.survey.evidence
+        value = float(predictions.criterion(name, scored, rows, count))
+        rank = float(choosing.rank(value, factor * optimism, count, rows, data.d))
+        return Cell(found, "", total, value, rank, effort)
+
+    def _fitted(self, key: Key, effort: int, solutions: list[Stats], searches: bool) -> Cell:
+        """Fit a cell from the first of some solutions of its size, or search and try them all."""
+        model, size = key
+        problem = self.problems[key]
+        if effort == SAMPLED:
+            problem = Problem.of(self.sample, problem.objective)
+        weight = problem.source.survey.weight
+        solutions = [each.widened(self.layout).scaled(weight / each.weight) for each in solutions]
+        start = (
+            Start(rivals=solutions) if searches else Start.at(solutions[0].narrowed(model.layout))
         )
-        least = known.rank - saved - self._penalty(free, size) + self._penalty(model, size)
-        return least > min(cell.rank for cell in row.values()) + _OUT_OF_REACH
+        settings = Settings(size, start, max_iter=self.choice.max_iter, is_rough=effort < DEFAULT)
+        if effort == RESTARTED and self.is_cheap:
+            settings = settings._replace(n_init=_RESTARTS)
+        try:
+            found = fit.fit(problem, settings, np.random.RandomState([self.seed, size, effort]))
+        except IllDefinedError:
+            return Cell(None, SINGULAR)
+        return self._scored(key, problem, found, effort)
 
-    def _screened(self, model: CovarianceModel, candidate: Candidate) -> GridCell:
-        (fit, adjusted) = candidate
-        weight = self.data.survey.weight
-        if not self.ranks_on_sample:
-            return self._fitted(model, fit.mixture, True)
-        cell = self._cell(model, fit, fit.bound * weight, (fit.bound - adjusted) * weight)
-        return cell._replace(is_screened=True, is_thorough=False)
+    def _best_solution(self, cells: dict[Key, Cell], size: int) -> list[Stats]:
+        fitted = [cell for key, cell in cells.items() if key[1] == size and cell.fit]
+        best = min(fitted, key=lambda cell: cell.rank, default=None)
+        return [best.fit.stats] if best and best.fit and not self.choice.has_options else []
 
-    def _screen_row(self, size: int) -> tuple[dict[Key, GridCell], dict[Key, Stats]]:
-        """Every model at one size, each also trying the best solutions of the models before it.
-        The leader and the freest model then get the search of a plain fit."""
-        keys = [(model, size) for model in dict.fromkeys(self.equivalents[size].values())]
-        if self.options_for:
-            return {key: self._with_options(*key, self.seed) for key in keys}, {}
-        cells = {
-            key: GridCell(None, reason) for key in keys if (reason := self._undetermined(*key))
-        }
-        keys = sorted((key for key in keys if key not in cells), key=self._is_slow)
-        found: dict[Key, Candidate] = {}
-        solutions: dict[Key, Stats] = {}
-
-        def enter(key: Key, schedule: Schedule, tried: list[Stats], restarts: int = 0) -> None:
-            runs = self._race(self.searched[key[0]], size, 0)
-            candidate = _best(runs, schedule, tried, restarts)
-            if key not in found or candidate.adjusted > found[key].adjusted:
-                cells[key] = self._screened(key[0], candidate)
-                found[key] = candidate
-                solutions[key] = candidate.fit.stats.widened(self.layout)
-            cells[key] = cells[key]._replace(is_searched=schedule is not _SCREENING)
-
-        if self._searches_at_once(size):
-            for key in keys:
-                restarts = _RESTARTS if size > 1 and self.is_whole else 0
-                enter(key, _RESTART, list(solutions.values()), restarts)
-            return cells, solutions
-        if not keys:
-            return cells, solutions
-        starts = partitions_of(self.summary, self.layout, self.sample, size, self._uniforms(size))
-        for key in keys:
-            if self._is_slow(key) and self._is_hopeless(key, cells):
-                cells[key] = GridCell(None, HOPELESS)
+    def _first_fits(self, size: int) -> dict[Key, Cell]:
+        """Fit every model of one size. The simplest and the freest search first, for the rest."""
+        models = sorted(set(self.twins[size].values()), key=self.choice.models.index)
+        by_count = sorted(models, key=lambda model: model.n_parameters(size, self.data.d))
+        effort = ROUGH if self.sample.draws is None else SAMPLED
+        if self.is_cheap or self.choice.has_options:
+            effort = DEFAULT
+        row: dict[Key, Cell] = {}
+        n_searched = 0
+        for model in dict.fromkeys([by_count[0], *by_count[::-1]]):
+            if reason := self._obstacle((model, size), row):
+                row[model, size] = Cell(None, reason)
                 continue
-            leaders = sorted(found, key=lambda k: cells[k].rank)[:_BORROWED]
-            enter(key, _SCREENING, starts + [solutions[k] for k in leaders])
-        leader = min(found, key=lambda k: cells[k].rank)
-        freest = max(found, key=lambda k: k[0].n_parameters(size, self.data.d))
-        for key in dict.fromkeys([leader, freest]):
-            enter(key, _FROM_STARTS, starts)
-        return cells, solutions
+            solutions = self._best_solution(row, size)
+            searches = effort == DEFAULT or n_searched < 2 or not solutions
+            row[model, size] = self._fitted((model, size), effort, solutions, searches)
+            n_searched += 1
+        return {(model, size): row[model, size] for model in models}
 
-    def _confirm(self) -> None:
-        """All the rows rank the cells that the sample cannot rule out."""
-        cells = {key: cell for key, cell in self.cells.items() if cell.is_screened}
-        if not (cells and self.ranks_on_sample and self.sample.draws is not None):
-            return
-        leader = min(cells, key=lambda k: cells[k].rank)
-        reach = cells[leader].rank + 2 * _RULED_OUT * self.data.survey.weight / self.sample.rows.n
-        # The fit of all the rows lies halfway between the sample's, with and without its optimism.
-        close = [key for key, cell in cells.items() if (cell.value + cell.rank) / 2 <= reach]
-        for key in close:
-            fit = cells[key].fit
-            assert fit is not None
-            found = self._fitted(key[0], fit.mixture, True)
-            self.cells[key] = found._replace(is_searched=cells[key].is_searched)
-        offset = self.cells[leader].rank - cells[leader].rank  # the sample's luck
-        for key in cells.keys() - close:
-            cell = cells[key]
-            self.cells[key] = cell._replace(value=cell.value + offset, rank=cell.rank + offset)
+    def _refitted(self, key: Key) -> Cell:
+        """Return a cell's fit at the next effort, or its present one if that stays the better."""
+        cell = self.cells[key]
+        assert cell.fit
+        if cell.effort == SAMPLED:
+            return self._fitted(key, ROUGH, [cell.fit.stats], False)
+        others = [
+            each for each in self._best_solution(self.cells, key[1]) if each is not cell.fit.stats
+        ]
+        better = self._fitted(key, RESTARTED, [cell.fit.stats, *others], True)
+        is_kept = cell.effort == DEFAULT and cell.rank < better.rank
+        return cell._replace(effort=RESTARTED) if is_kept else better
 
-    def _grown(self, key: Key) -> list[Stats]:
-        """The solution with one component fewer, with its heaviest split."""
-        if (smaller := self.solutions.get((key[0], key[1] - 1))) is None:
+    def _contenders(self) -> list[Key]:
+        """Return the cells that more effort could make the winner."""
+        leader, best = min(self.cells.items(), key=lambda item: (item[1].rank, item[1].value))
+        factor = self.data.survey.weight / self.sample.source.survey.weight
+        close = best.rank + 2 * _RULED_OUT * factor
+        if keys := [k for k, c in self.cells.items() if c.effort == SAMPLED and c.rank <= close]:
+            return keys
+        if self.choice.has_options:
             return []
-        objective = replace(self.searched[key[0]].objective, covariance=TYPES[self.layout.name])
-        floor = regulariser.automatic(self.summary, self.layout)
-        order = np.argsort(smaller.counts)
-        halves = moves.halved(
-            replace(objective, regulariser=floor, errors=None), smaller.take(order[-1:])
-        )
-        return [smaller.take(order[:-1]).joined(halves)]
-
-    def _is_restarted(self, size: int) -> bool:
-        """Whether screening has done all the searching that this size can use."""
-        return size == 1 or (self._searches_at_once(size) and self.is_whole)
-
-    def _thorough(self, restarts: int, key: Key) -> tuple[GridCell, Stats]:
-        """Restarts, the solutions of the cells around it, repairs, and EM to the end."""
-        (model, size) = key
-        own = self.cells[key].fit
-        assert own is not None
-        if self._is_restarted(size):
-            return self._fitted(model, own.mixture, False), self.solutions[key]
-        others = sorted(
-            (k for k in self.solutions if k[1] == size and k != key),
-            key=lambda k: self.cells[k].rank,
-        )
-        starts = [self.solutions[k] for k in [key, *others[:_LEADERS]]] + self._grown(key)
-        runs = self._race(self.searched[model], size, 1 + self.models.index(model), restarts)
-        best = _best(runs, _FROM_STARTS, starts, restarts)
-        cell = self._fitted(model, best.fit.mixture, False)
-        is_worse = cell.rank > self.cells[key].rank + _RANK_TIE  # as a sample can make it
-        if is_worse and (kept := self._fitted(model, own.mixture, False)).rank < cell.rank:
-            return kept, self.solutions[key]
-        return cell, best.fit.stats.widened(self.layout)
+        # One search may have missed a maximum altogether, so those beside the leader count too.
+        beside = [(self.twins[k][leader[0]], k) for k in self.sizes if abs(k - leader[1]) == 1]
+        return [
+            key
+            for key, cell in self.cells.items()
+            if cell.effort < RESTARTED and (cell.rank <= best.rank + _OUT_OF_REACH or key in beside)
+        ]
 
     def _each(self, function: Callable[[T], U], items: list[T]) -> Iterable[U]:
-        """On small data, cells share the cores; on large data, each pass does."""
+        """On small data, cells share the cores. On large data, each pass does."""
         is_small = self.sample.draws is None and self.data.n * self.data.d > _THREADED_FROM
-        workers = min(threads.available(), len(items)) if is_small else 1
-        return threads.each(function, items, workers)
+        return threads.each(
+            function, items, min(threads.available(), len(items)) if is_small else 1
+        )
 
-    def _refit(self, keys: list[Key], restarts: int, is_last: bool) -> None:
-        results = list(self._each(partial(self._thorough, restarts), keys))
-        for key, (cell, solution) in zip(keys, results, strict=True):
-            self.cells[key] = cell._replace(is_searched=True, is_thorough=is_last or not cell.fit)
-            self.solutions[key] = solution
+    def fit(self, report: Callable[[int], None]) -> dict[Key, Cell]:
+        """Return every cell, best first. `report` hears how many more have been fitted."""
+        for row in self._each(self._first_fits, self.sizes[::-1]):
+            self.cells = row | self.cells
+            report(len(self.choice.models))
+        while keys := self._contenders():
+            self.cells |= dict(zip(keys, list(self._each(self._refitted, keys)), strict=True))
+        return self._table()
 
-    def _simplify(self, winner: Key) -> bool:
-        """The best simpler model of its size starts from the winner's maximum, which a sample may
-        not show. Returns whether that gained."""
-        size, fit = winner[1], self.cells[winner].fit
-        simpler = [
-            key
-            for key in self.solutions
-            if key[1] == size and self.n_parameters(*key) < self.n_parameters(*winner)
-        ]
-        if not (simpler and fit):
-            return False
-        key = min(simpler, key=lambda k: self.cells[k].rank)
-        stats = fit.stats.widened(self.layout).narrowed(key[0].layout)
-        start = self.searched[key[0]].objective.estimate(stats, None)
-        cell = start and self._fitted(key[0], start, False)
-        if not (cell and cell.rank < self.cells[key].rank - _RANK_TIE):
-            return False
-        self.cells[key] = cell
-        return True
-
-    def _takes_seconds(self) -> bool:
-        work = 0
-        for model, size in {(m, k) for k in self.possible for m in self.equivalents[k].values()}:
-            estep, objective, _ = self.problems[model]
-            program = estep.program(estep.stages, model.layout, model.layout.by_column)[0]
-            work += self.data.n * program.row_work(size, self.data.d)
-            work += objective.work(size, self.data.d)
-        return PASSES * work < _WHOLE_GRID_WORK
-
-    def fit(self, report: Callable[[int], None]) -> dict[Key, GridCell]:
-        """Every cell, best first. `report` hears how many more have been fitted."""
-        for row, solutions in self._each(self._screen_row, self.possible[::-1]):
-            self.cells |= row
-            self.solutions |= solutions
-            report(len(self.models))
-        self._confirm()
-        for size in self.possible if self.is_whole else []:
-            row_keys = [key for key in self.solutions if key[1] == size]
-            self._refit(row_keys, _RESTARTS, self._is_restarted(size))
-        for attempt in range(len(self.cells)):
-            ranked = sorted(self.cells, key=lambda k: (self.cells[k].rank, self.cells[k].value))
-            top = ranked[: _LEADERS if attempt < _ROUNDS else 1]
-            model, size = top[0]
-            top += [
-                (self.equivalents[k][model], k) for k in (size - 1, size + 1) if k in self.possible
-            ]
-            reach = self.cells[top[0]].rank + _OUT_OF_REACH
-            cells = {k: self.cells[k] for k in top if not self.cells[k].is_thorough}
-            if leaders := [k for k, c in cells.items() if c.rank <= reach or not c.is_searched]:
-                self._refit(leaders, _LAST_RESTARTS if self.is_whole else _RESTARTS, True)
-            elif not self._simplify(top[0]):
-                break
+    def _table(self) -> dict[Key, Cell]:
         for key, cell in self.cells.items():
             if cell.fit and not cell.is_screened:
-                fit = cell.fit.reviewed(self.objective(*key))
-                self.cells[key] = cell._replace(fit=fit, value=cell.value + 2 * fit.optimism)
-        missing = GridCell(None, "failed: more components than rows")
+                found = cell.fit.reviewed(self.problems[key].objective)
+                self.cells[key] = cell._replace(fit=found, value=cell.value + 2 * found.optimism)
+        missing = Cell(None, "failed: more components than rows")
         table = {
-            (model, size): self.cells.get((self.equivalents[size][model], size), missing)
-            for size in self.sizes
-            for model in self.models
+            (model, size): self.cells.get((twin, size), missing)
+            for size in self.choice.sizes
+            for model, twin in self.twins[size].items()
         }
         winner = min(table.values(), key=lambda cell: (cell.rank, cell.value))
         for key, cell in table.items():

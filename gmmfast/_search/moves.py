@@ -1,38 +1,24 @@
-"""Moves that EM cannot make: part components that coincide, and merge those that share rows."""
+"""Moves for a fit that has come to rest: the search's own, and merges for the Bayesian class."""
 
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from .._data import Rows, sampling
-from .._em import EStep, Fit, Objective, Problem
+from .._em import EStep, Fit, Problem
 from .._em.estep import PLAIN
-from .._kernels import Sizes, StatsRecord, new, size_class, threads
-from .._kernels.solver import merges, splits
-from .._model import Stats
-from . import ranking
+from .._kernels import Sizes, new, size_class, threads
+from .._kernels.solver import merges
+from .._model import Mixture, Stats
+from . import automatic, ranking
+from .subsample import subsample
 
+_COINCIDENT = 0.2  # sd, within which two components' means and spreads agree in every column
 _MERGES = 3  # that the Bayesian class tries before it rests
 # The entropy between two components, for each row of the lesser, under which they share no rows.
 _LEAST_SHARED = 0.02
 _SAMPLE_ROWS = 4096
-
-
-def halved(objective: Objective, stats: Stats) -> Stats:
-    """Of an unconstrained model. The second halves follow all the first."""
-    size, d = stats.means.shape
-    sizes = Sizes(d, 2 * size, 1, objective.covariance)
-    halves = new(StatsRecord, sizes).set(size=size)
-    halves.counts[:size], halves.means[:size], halves.scatters[:size] = (
-        stats.counts,
-        stats.means,
-        stats.scatters,
-    )
-    mixture = objective.update(stats)
-    threads.launch(
-        splits.split_all, objective.work(size, d), new(splits.Splitter, sizes), mixture, halves
-    )
-    return Stats.of(halves, stats.layout)
 
 
 def cheapest_merges(problem: Problem, rows: Rows, stats: Stats) -> list[tuple[int, int, float]]:
@@ -58,22 +44,26 @@ def unconstrained(problem: Problem) -> Problem:
     return problem._replace(objective=ranking.searched(problem).objective.unconstrained)
 
 
-def _parted(problem: Problem, fit: Fit) -> Stats:
-    """Components that coincide are a saddle, which EM leaves slowly or never: push them apart."""
-    stats, layout = fit.stats, fit.mixture.layout
-    if layout.own is not layout:
-        stats = problem.estep.accumulate(fit.mixture, layout.own)
-    firsts, seconds = np.transpose(fit.coincident)
-    halves = halved(unconstrained(problem).objective, stats.take(firsts).merge(stats.take(seconds)))
-    order = np.arange(len(stats.counts))
-    order[np.append(firsts, seconds)] = len(order) + np.arange(len(halves.counts))
-    return stats.joined(halves).take(order).narrowed(layout)
+def _is_at_saddle(mixture: Mixture) -> bool:
+    """Return whether two components coincide. EM parts them slowly, or never."""
+    deviations = mixture.deviations()
+    points = np.hstack([mixture.means, deviations]) / np.tile(np.median(deviations, 0), 2)
+    return bool(KDTree(points).query(points, [2], p=np.inf)[0].min() < _COINCIDENT)
 
 
-def escapes(problem: Problem, fit: Fit) -> Iterator[Stats]:
-    """Statistics to try once EM has come to rest."""
-    if fit.coincident:
-        yield _parted(problem, fit)
+def _split_and_merged(problem: Problem, stats: Stats) -> Stats:
+    problem, layout = ranking.searched(problem.plain()), stats.layout
+    random = np.random.RandomState(0)  # a given start draws nothing from the user's generator
+    sample = subsample(problem.summary, stats.size, layout, random)
+    start = stats.widened(layout.by_column).scaled(sample.source.survey.weight / stats.weight)
+    job = automatic.searched(problem, sample, stats.size, random.rand(1), [start], n_views=0)
+    return Stats.implied_by(
+        Mixture.of(job.best.mixture, layout, problem.objective.box), stats.weight
+    )
+
+
+def proposals(problem: Problem, fit: Fit, was_searched: bool) -> Iterator[Stats]:
+    """Yield statistics to try once EM has come to rest."""
     if problem.objective.empties_components:
         sample, counts = sampling.draw(problem.source, _SAMPLE_ROWS, 0), fit.stats.counts
         pairs = [
@@ -84,3 +74,5 @@ def escapes(problem: Problem, fit: Fit) -> Iterator[Stats]:
             if 0.5 < min(counts[a], counts[b]) < entropy / _LEAST_SHARED
         ]
         yield from (fit.stats.emptied(*pair) for pair in pairs[:_MERGES])
+    if not (was_searched or problem.is_anchored) and _is_at_saddle(fit.mixture):
+        yield _split_and_merged(problem, fit.stats)

@@ -11,7 +11,7 @@ import numpy as np
 from .._data import Rows, Summary, errors, sampling
 from .._em import Problem
 from .._model import Stats
-from . import race
+from . import automatic
 from .subsample import ALL_ROWS_UP_TO
 
 _SHARES = 0.9, 0.5, 0.15  # of the rows. Each is tried if it quarters the largest variance
@@ -29,5 +29,5 @@ def starts(
             rows, largest = Rows(part.X, part.weights), limit
             if not np.all(rows.survey.observed):
                 return
-            stats = race.automatic(Problem.of(Summary(rows), objective), size, random, stops_early)
+            stats = automatic.start(Problem.of(Summary(rows), objective), size, random, stops_early)
             yield stats.scaled(problem.source.survey.weight / stats.weight)

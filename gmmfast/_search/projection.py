@@ -15,23 +15,29 @@ from .._kernels.solver import principal
 
 FROZEN = 2  # parameters for each row, which is about the nats that a row gains by staying
 _LEAST_AXES = 8
+FROM_COLUMNS = 2 * _LEAST_AXES
 # Columns count as they are given, up to this many times the usual range and down to as few. With 1,
 # the adjusted Rand index on MNIST's principal components falls from 0.45 to 0.33.
 _MOST_EMPHASIS = 4
 
 
+def _complete_rows(problem: Problem) -> float:
+    return problem.source.survey.weight * problem.summary.columns.information
+
+
 def crowding(problem: Problem, n_parameters: int) -> float:
     """Parameters for each row, if they freeze the rows and there are many columns; or zero."""
-    ratio = n_parameters / (problem.source.size * problem.objective.information)
-    return ratio if ratio > FROZEN and problem.source.d >= 2 * _LEAST_AXES else 0.0
+    if problem.source.d < FROM_COLUMNS:
+        return 0.0
+    ratio = n_parameters / _complete_rows(problem)
+    return ratio if ratio > FROZEN else 0.0
 
 
 def axes_and_model(problem: Problem, size: int) -> tuple[int, CovarianceModel]:
     """K means span K - 1 axes. Along them, full covariances see most, if rows can move under them.
     Otherwise k-means' model serves: on sentence embeddings, variances of their own mislead."""
     count = min(max(size, _LEAST_AXES), problem.source.d)
-    rows = problem.source.size * problem.objective.information
-    can_move = TYPES["VVV"].n_parameters(size, count) <= FROZEN * rows
+    can_move = TYPES["VVV"].n_parameters(size, count) <= FROZEN * _complete_rows(problem)
     return count, TYPES["VVV" if can_move and problem.objective.layout.is_square else "EII"]
 
 

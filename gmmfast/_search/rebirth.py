@@ -15,7 +15,6 @@ _STEPS = 4  # for a newborn to take its rows, which lie far from the rest
 _PAIRS = 6  # of the cheapest, whose loss is measured
 _SURPRISE_SDS, _SURPRISE_MARGIN = 5, 10  # see `is_surprising`
 _MOST_LOG_RATIO = 5  # so that one draw in a tail cannot decide a loss
-_FORGOTTEN = 0.01  # of one row's weight
 _DRAWS = 64  # from each component, to stand for its earlier rows
 
 
@@ -117,16 +116,3 @@ def _cheapest_merge(problem: Problem, stats: Stats, mixture: Mixture) -> tuple[f
         logs = np.minimum(_densities(Rows(X), merged) - densities, _MOST_LOG_RATIO)
         costs.append((float((weights * (np.expm1(logs) - logs)).sum()), a, b))
     return min(costs)
-
-
-def with_forgotten_reused(stats: Stats, objective: Objective, row: float) -> Stats:
-    """A component whose rows have all been forgotten takes half of the heaviest one, since EM alone
-    would never revive it."""
-    forgotten, heaviest = stats.counts.argmin(), np.array([stats.counts.argmax()])
-    if stats.counts[forgotten] > _FORGOTTEN * row or forgotten == heaviest:
-        return stats
-    own, order = stats.shared_out(), np.arange(len(stats.counts))
-    order[[*heaviest, forgotten]] = len(order), len(order) + 1
-    with suppress(IllDefinedError):  # unregularised, on few rows
-        stats = own.joined(moves.halved(_free(objective), own.take(heaviest))).take(order)
-    return stats.narrowed(objective.layout)

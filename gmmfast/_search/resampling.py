@@ -9,12 +9,12 @@ from .._data import Rows, sampling
 from .._em import Problem, Stopping, loop, predictions
 from .._em.sweep import lend_rows
 from .._kernels import Program, Sizes, new, size_class, threads
-from .._kernels.solver import iteration, refits
+from .._kernels.solver import refits
 from .._model import Mixture
-from . import memory
+from . import fit, memory
+from .settings import Settings
 
 _BATCH_ELEMENTS = 1 << 20  # of the counts, or of the alignment's terms
-_MOST_STEPS = 1000
 _MISSABLE_ROWS = 20  # a resample misses them all with chance e^-20
 
 
@@ -52,7 +52,7 @@ def _refit(
         objective.load(run.objective)
         lend_rows(run.rows, rows.whole, rows.survey.weight)
     job.set(counts=counts, tol=stopping.tol, max_iter=stopping.max_iter, **out._asdict())
-    job.start = start
+    job.set(start=start, is_accelerated=stopping.is_accelerated)
     threads.run(refits.refit, job, len(counts), work * stopping.max_iter / 10)  # for Ctrl-C
 
 
@@ -99,8 +99,8 @@ def resampled(
     memory.check_room(8 * rows.n * d, "bootstrap, which holds the rows in memory,")
     rows = sampling.everything(rows)
     # A fit that stops early stays near its start, which would understate every error.
-    tol = iteration.tolerance(rows.size, problem.objective.n_parameters(size, d)) / 10
-    stopping = Stopping(tol, min(max_iter, 1 << 62))
+    stopping = fit.stopping_for(problem, Settings(size, max_iter=min(max_iter, 1 << 62)))
+    stopping = stopping._replace(tol=stopping.tol / 10)
     start = loop.run(problem, problem.objective.imposed(fitted), stopping).mixture
     draws, total = Draws.like(start, m), min(round(weight), 1 << 62)
     shares = rows.whole.counts() / weight
@@ -115,13 +115,6 @@ def resampled(
         if not problem.is_anchored:
             _align(batch, start)
     return start, draws.take(draws.converged > 0)
-
-
-def refitted(problem: Problem, fitted: Mixture, rows: Rows) -> Mixture:
-    """To convergence, on other rows."""
-    tol = iteration.tolerance(rows.size, problem.objective.n_parameters(*fitted.means.shape))
-    stopping = Stopping(tol * problem.objective.bound_per_row(rows.survey.weight), _MOST_STEPS)
-    return loop.run(problem.on(rows), problem.objective.imposed(fitted), stopping).mixture
 
 
 def resample(rows: Rows, random: np.random.RandomState) -> Rows:

@@ -1,4 +1,4 @@
-"""scikit-learn's four starts, and starts from given labels or means. Each yields `Stats`."""
+"""Finding the start that the settings ask for: scikit-learn's four, given ones, or the search's."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,8 +7,10 @@ import numpy as np
 
 from .._data import ERRORS, INIT_LABELS, Block, Source, sampling
 from .._em import Problem, passes
-from .._model import DIAG, Layout, Mixture, Stats
-from . import kmeans
+from .._em.options import FIRST_NOISE
+from .._model import DIAG, Layout, Mixture, Stats, logarithms
+from . import anchors, automatic, kmeans, precise
+from .settings import Settings
 
 Random = np.random.RandomState
 _MOST_REPEATS = 1 << 22  # integer weights draw as repeated rows would, up to this total
@@ -79,7 +81,7 @@ NAMED: dict[str, Callable[[Source, int, Layout, Random], Stats]] = {
 }
 
 
-def from_labels(data: Source, n_components: int, layout: Layout) -> Stats:
+def _from_labels(data: Source, n_components: int, layout: Layout) -> Stats:
     """From the source's `INIT_LABELS`, where -1 is noise."""
     stats = passes.label_stats(data, INIT_LABELS, n_components, layout)
     if not stats.counts.all():
@@ -88,7 +90,7 @@ def from_labels(data: Source, n_components: int, layout: Layout) -> Stats:
     return stats._replace(noise=left * (left > 1e-9 * stats.weight))
 
 
-def named(problem: Problem, method: str, size: int, random: Random) -> Stats:
+def _named(problem: Problem, method: str, size: int, random: Random) -> Stats:
     """scikit-learn starts some components on one row each. They would lose every row to noise, or
     never grow out of the measurement errors; so there they get the rows nearest to them."""
     data, layout = problem.summary.complete, problem.objective.layout
@@ -98,25 +100,64 @@ def named(problem: Problem, method: str, size: int, random: Random) -> Stats:
     return passes.nearest_stats(data, Mixture.around(stats.means), layout)
 
 
-def around_means(problem: Problem, means: np.ndarray) -> Stats:
-    """From the rows nearest each mean, in raw or standardised units: whichever is more likely.
+def _around_means(problem: Problem, means: np.ndarray) -> Stats:
+    """Start from the rows nearest each mean, in standardised units.
 
     Every component also gets a row's worth of the pooled scatter, so that a mean with few rows
     near it can still gain some.
     """
-    (estep, objective, summary) = problem
-    data = problem.source
-    options = []
-    for scales in None, summary.columns.units:
-        stats = passes.nearest_stats(
-            summary.complete, Mixture.around(means, scales), objective.layout
-        )
-        row = data.survey.weight / data.size
-        pooled = stats.scatters.sum(0) / data.survey.weight
-        options.append(
-            stats._replace(counts=stats.counts + row, scatters=stats.scatters + row * pooled)
-        )
-    if np.array_equal(options[0].means, options[1].means):
-        return options[0]
-    starts = (objective.update(stats)._replace(means=means) for stats in options)
-    return options[np.argmax([estep.accumulate(start).log_likelihood for start in starts])]
+    summary, weight = problem.summary, problem.source.survey.weight
+    centres = Mixture.around(means, summary.columns.units)
+    stats = passes.nearest_stats(summary.complete, centres, problem.objective.layout)
+    row, pooled = summary.columns.repeats, stats.scatters.sum(0) / weight
+    return stats._replace(counts=stats.counts + row, scatters=stats.scatters + row * pooled)
+
+
+def _free_stats(problem: Problem, settings: Settings, random: Random, size: int) -> Stats:
+    """Return statistics of this many components, whatever labels and fixed values say."""
+    start, stops_early = settings.start, settings.stops_early
+    if start.method == "labels":
+        stats = _from_labels(problem.summary.complete, size, problem.objective.layout)
+    elif start.method != "auto":
+        stats = _named(problem, start.method, size, random)
+    elif start.means is not None:
+        stats = _around_means(problem, start.means)
+    else:
+        stats = automatic.start(problem.plain(), size, random, stops_early, start.rivals)
+        if ERRORS in problem.source.extras and size > 1:
+            finalists = [stats, *precise.starts(problem, size, random, stops_early)]
+            stats = automatic.played_off(problem.unanchored(), finalists, stops_early)
+    if problem.objective.has_noise and not stats.noise:
+        return stats._replace(noise=stats.weight * FIRST_NOISE / (1 - FIRST_NOISE))
+    return stats
+
+
+def _first_stats(problem: Problem, settings: Settings, random: Random) -> Stats:
+    search, size = partial(_free_stats, problem, settings, random), settings.n_components
+    is_numbered = settings.start.method == "labels" or settings.start.means is not None
+    if is_numbered or not problem.is_anchored:
+        return search(size)
+    return automatic.played_off(
+        problem, anchors.starts(problem, search, size), settings.stops_early
+    )
+
+
+def find(problem: Problem, settings: Settings, random: Random) -> Mixture | Stats:
+    """Return the first mixture, or statistics whose M step gives it."""
+    _, weights, means, covariances, earlier, _ = settings.start
+    objective = problem.objective
+    if earlier:
+        return earlier if isinstance(earlier, Stats) else objective.imposed(earlier)
+    if weights is not None and means is not None and covariances is not None:
+        return objective.imposed(Mixture.build(objective.layout, weights, means, covariances))
+    stats = _first_stats(problem, settings, random)
+    if weights is None and means is None and covariances is None:
+        return stats
+    if covariances is None:
+        found = objective.update(stats)
+    else:
+        shares = stats.counts / stats.counts.sum()
+        found = Mixture.build(objective.layout, shares, stats.means, covariances)
+    if weights is not None:
+        found = found._replace(weights=weights, log_weights=logarithms(weights), has_axes=False)
+    return objective.imposed(found if means is None else found._replace(means=means))

@@ -9,8 +9,10 @@ import numpy as np
 from .._data import Rows, Source, Summary, counted, sampling
 from .._em import EStep, Fit, Objective, Problem, Seen, online, regulariser
 from .._kernels import Floor
+from .._kernels.solver.scales import GRID_FLOOR
 from .._model import Mixture, Stats
 from . import fit, rebirth
+from .settings import Settings
 from .warm_up import WarmUp
 
 _LEAST_ROWS, _ROWS_PER_PARAMETER, _MOST_ELEMENTS = 8192, 16, 1 << 22  # of a warm-up; 32 MiB
@@ -28,7 +30,7 @@ class Stream(NamedTuple):
 class Learner(NamedTuple):
     """A stream's settings."""
 
-    settings: fit.Settings
+    settings: Settings
     half_life: float | None
     n_parameters: int
     objective_for: Callable[[Summary], Objective]  # of rows to start from
@@ -76,8 +78,6 @@ class Learner(NamedTuple):
                 X, _, extras, _ = sample = sampling.draw(batch, rebirth.MOST_ROWS, 0).whole
                 weights = sample.counts() * (recent.counts.sum() / sample.counts().sum())
                 stats = rebirth.with_births(problem, old, Rows(X, weights, extras)) or stats
-            if self.half_life and not objective.empties_components:
-                stats = rebirth.with_forgotten_reused(stats, objective, seen.typical / seen.unit)
         updated = objective.update(stats, mixture)
         stream = Stream(stats.scaled(seen.unit), seen, objective.regulariser, stream.warm_up)
         return stream, Fit(updated, stats, [new.log_likelihood / survey.weight], False)
@@ -103,9 +103,11 @@ class Learner(NamedTuple):
             settings = settings._replace(start=settings.start._replace(method="auto"))
         summary = Summary(counted(rows))
         if kept.groups:
-            summary.columns = summary.columns.no_finer_than(np.nan_to_num(kept.steps(), posinf=0))
+            steps, columns = np.nan_to_num(kept.steps(), posinf=0), summary.columns
+            np.maximum(columns.steps, steps, out=columns.steps)
+            np.maximum(columns.floors, GRID_FLOOR * steps**2, out=columns.floors)
         problem = Problem.of(summary, self.objective_for(summary))
-        mixture = fit.best_fit(problem, settings, np.random.RandomState(kept.seed)).mixture
+        mixture = fit.fit(problem, settings, np.random.RandomState(kept.seed)).mixture
         # The earlier rows only: `advance` adds the batch itself, in full.
         stats = (
             problem.on(Rows(*earlier.all_rows())).estep.accumulate(mixture) if earlier.n else None

@@ -1,7 +1,6 @@
 """The rows that the automatic start searches on, when there are too many to use all."""
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -34,11 +33,6 @@ def _boost(
     return np.minimum(distances, most, out=distances)
 
 
-class Sample(NamedTuple):
-    rows: Rows  # float64, in memory
-    draws: np.ndarray | None = None  # (n,): the observations in each row; None if they are all
-
-
 def _sample_size(n_components: int, d: int, layout: Layout) -> int:
     for_covariance = max(_ROWS_PER_COLUMN, d // 2) * d if layout.is_square else 0
     wanted = min(max(_ROWS_PER_COMPONENT, for_covariance) * n_components, _MOST_ELEMENTS // d)
@@ -47,17 +41,19 @@ def _sample_size(n_components: int, d: int, layout: Layout) -> int:
 
 def subsample(
     summary: Summary, n_components: int, layout: Layout, random: np.random.RandomState
-) -> Sample:
+) -> Summary:
     """A weighted sample in which a small, distant cluster keeps enough rows to be fitted.
 
     k-means on a uniform pilot sample says which rows are unusual. One pass then draws those more
     often, with less weight each. On a uniform sample, the benchmark's rare goes from 0 nats to 116.
     """
     data = summary.source
-    seed = int(random.randint(2**31 - 1)) if data.size > ALL_ROWS_UP_TO else 0
+    if summary.draws is not None:  # it is a sample already
+        return summary
+    seed = int(random.randint(2**31 - 1)) if data.survey.rows > ALL_ROWS_UP_TO else 0
     size = _sample_size(n_components, data.d, layout)
-    if data.size <= max(ALL_ROWS_UP_TO, _WORTH_DRAWING * size):
-        return Sample(sampling.everything(data))
+    if data.survey.rows <= max(ALL_ROWS_UP_TO, _WORTH_DRAWING * size):
+        return summary.part(sampling.everything(data))
     described = summary.columns
     middles, scales = described.middles, described.units
     pilot = sampling.draw(summary.complete, max(_PILOT_ROWS, 4 * n_components), seed)
@@ -66,8 +62,13 @@ def subsample(
     around = Mixture.around(centres * scales + middles, scales)
     distances, weights = kmeans.assign(around, pilot.X)[1], pilot.whole.counts()
     far = max(np.quantile(np.repeat(distances, weights.astype(int)), _USUAL_SHARE), 1e-12)
-    most = min(2 * data.size / size, _MOST_BOOST)  # every row twice over
+    most = min(2 * data.survey.rows / size, _MOST_BOOST)  # every row twice over
     boost = partial(_boost, around, middles, far, most)
     rows, times = sampling.draw_boosted(data, size, seed + 1, boost)
-    in_data = rows.whole.counts() * (data.survey.weight / size / described.repeats)
-    return Sample(rows, np.minimum(times, in_data))
+    weights = rows.whole.counts()
+    in_data = weights * (summary.observations / size)
+    # Weights are scaled so that a drawn row counts as an observation, if the data has that many.
+    unit = min(described.repeats, data.survey.weight / size)
+    if unit > 1:
+        rows = Rows(rows.X, weights * unit, rows.whole.extras)
+    return summary.part(rows, np.minimum(times, in_data))

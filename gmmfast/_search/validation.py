@@ -1,50 +1,35 @@
-"""Choosing among models by their loss on rows that were left out."""
+"""Cross-validation: choosing among models by their loss on rows that were left out."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._data import Rows, Source, Summary, counted, sampling
+from .._data import Rows, Source, Summary, sampling
 from .._data.columns import measure
-from .._data.lazy import lazy
-from .._em import (
-    TYPES,
-    CovarianceModel,
-    Objective,
-    Problem,
-    Query,
-    imputation,
-    predictions,
-    regulariser,
-)
+from .._em import CovarianceModel, Problem, Query, imputation, predictions
 from .._model import Mixture
-from . import fit, race
+from . import automatic, fit
+from .settings import Settings, Start
 
 K = TypeVar("K")
-M = TypeVar("M")
+
 N_FOLDS = 5
 MOST_ROWS = 20_000  # that a choice is made on
+_LEAST_OF_GROUP = 500  # rows of each class among them
 _ENOUGH_LOSSES = 2000  # their mean is within a few percent, so that further folds are left out
-# Standard errors by which a model must beat the first. On 25 real tables the classifier's mean log
-# loss is the same from 0 to 2, and its worst goes from 0.06 above LDA's at 1 to 0.005.
-_MARGIN = 2
-_MOST_STEPS = 10  # after the search, of a fit to a fold: later ones hardly change its predictions
+_MARGIN = 2  # standard errors by which a challenger must win
+_POINT_MASS = 2  # times an observation's weight, which is the least part that a heavy row is cut in
 
 
 class Fold(NamedTuple):
-    kept: Rows
-    left_out: Rows | None  # with weights that stand for all the rows
-
-
-def folds_for(n_losses: float) -> int:
-    """How many are worth fitting, where all the rows would give this many losses."""
-    return min(math.ceil(_ENOUGH_LOSSES * N_FOLDS / n_losses), N_FOLDS)
+    kept: list[Rows]  # of each group
+    left_out: np.ndarray  # (m, d): of all the groups
 
 
 def distinct(rows: Rows) -> Rows:
-    """In order, with their weights: the same whether repeats were given as rows or as weights."""
+    """Return the distinct rows in order, with their weights. Repeats and weights then agree."""
     order = np.lexsort(rows.X.T[::-1])
     X = rows.X[order]
     is_same = ((X[1:] == X[:-1]) | np.isnan(X[1:]) & np.isnan(X[:-1])).all(1)
@@ -53,53 +38,87 @@ def distinct(rows: Rows) -> Rows:
     return Rows(X[firsts], None if (weights == 1).all() else weights, names=rows.names)
 
 
-def folds(data: Source, count: int, most_rows: int = MOST_ROWS) -> list[Fold]:
-    """The observations are dealt out in sorted order, so neither their order nor their units
-    matter. A row that is repeated or weighted stays whole, unless rounding explains the repeats."""
-    data = counted(data)
-    sample = distinct(sampling.draw(data, most_rows, 0))
-    X, weights = sample.X, sample.whole.counts()
-    units = np.maximum(np.rint(weights / measure(X, weights).repeats), 1)
-    ends = np.cumsum(units)
+def _weighted(sample: Rows, weights: np.ndarray) -> Rows:
+    own = weights[weights > 0]
+    return Rows(sample.X[weights > 0], None if (own == 1).all() else own, names=sample.names)
 
-    def part(shares: np.ndarray, factor: float = 1.0) -> Rows:
-        own = (weights * shares)[shares > 0] * factor
-        return Rows(X[shares > 0], None if (own == 1).all() else own, names=data.names)
 
-    found = []
-    for fold in range(count):
-        shares = np.diff(np.r_[0, (ends + fold) // N_FOLDS]) / units
-        is_split = shares.any() and shares.min() < 1
-        if is_split and np.all((kept := part(1 - shares)).survey.observed):
-            found.append(Fold(kept, part(shares, data.survey.weight / sample.survey.weight)))
-        else:
-            found.append(Fold(part(np.ones(len(X))), None))
-    return found
+def _dealt(sample: Rows, count: int) -> np.ndarray:
+    """Return the share (count, n) of each distinct row that each fold leaves out.
+
+    The observations are dealt out in sorted order, so neither their order nor their units matter.
+    The copies of a row stay together, unless rounding or a point mass explains them.
+    """
+    weights = sample.whole.counts()
+    columns = measure(sample.X, weights)
+    unit = 1.0 if columns.is_grid else _POINT_MASS * columns.repeats
+    parts = np.maximum(weights // unit, 1)
+    dealt = (np.cumsum(parts) + np.arange(count)[:, None]) // N_FOLDS
+    shares = np.diff(dealt, prepend=0) / parts
+    for fold in shares:
+        if fold.min() == 1 or not np.all(_weighted(sample, 1 - fold).survey.observed):
+            fold[:] = 0  # too little would be left to fit
+    return shares
+
+
+class Validation:
+    """The folds of some groups of rows, such as classes. Each fold leaves out a part of each.
+
+    `groups` and `weights` describe the rows that are left out, one fold after another.
+    """
+
+    def __init__(self, groups: Sequence[Source], losses_per_row: float = 1.0) -> None:
+        total = sum(group.survey.weight for group in groups)
+        n_losses = min(sum(group.size for group in groups), MOST_ROWS) * losses_per_row
+        count = min(math.ceil(_ENOUGH_LOSSES * N_FOLDS / n_losses), N_FOLDS)
+        samples = []
+        for group in groups:
+            most = max(int(MOST_ROWS * group.survey.weight / total), _LEAST_OF_GROUP)
+            samples.append(distinct(sampling.draw(group, most, 0)))
+        X = np.concatenate([sample.X for sample in samples])
+        sizes = [sample.n for sample in samples]
+        weights = np.concatenate([sample.whole.counts() for sample in samples])
+        shares = np.hstack([_dealt(sample, count) for sample in samples])
+        self.folds = []
+        for share in shares[shares.any(1)]:
+            kept = np.split(weights * (1 - share), np.cumsum(sizes)[:-1])
+            self.folds.append(Fold(list(map(_weighted, samples, kept)), X[share > 0]))
+        places = np.nonzero(shares)[1]
+        self.groups = np.repeat(np.arange(len(groups)), sizes)[places]
+        drawn = [
+            group.survey.weight / s.survey.weight for group, s in zip(groups, samples, strict=True)
+        ]
+        self.weights = shares[shares > 0] * weights[places] * np.array(drawn)[self.groups]
 
 
 class Contest(Generic[K]):
-    """Among keys, by each one's losses on the same rows, in nats. The first to enter is the one to
-    beat."""
+    """A choice among keys, by each one's losses in nats on the same rows.
+
+    The first to enter wins, until a challenger gains a nat beyond two standard errors.
+    """
 
     def __init__(self, first: K, weights: np.ndarray) -> None:
         self.winner = first
         self._shares = weights / weights.sum()
-        self._first: np.ndarray | None = None
-        self._lead = 0.0
+        self._losses: np.ndarray | None = None
 
     def enter(self, key: K, losses: np.ndarray) -> float:
-        """Returns their mean."""
-        if self._first is None:
-            self.winner, self._first = key, losses
-        gains = self._first - losses
-        gain = np.sum(self._shares * gains)
-        error = math.sqrt(np.sum(np.square(self._shares * (gains - gain))))
-        if gain - _MARGIN * error > self._lead + 1 / len(losses):  # by a nat in all
-            self.winner, self._lead = key, gain - _MARGIN * error
+        """Return the mean of a challenger's losses."""
+        if self._losses is None or self._is_clear(self._losses - losses):
+            self.winner, self._losses = key, losses
         return float(np.sum(self._shares * losses))
 
+    def _is_clear(self, gains: np.ndarray) -> bool:
+        gain = np.sum(self._shares * gains)
+        error = math.sqrt(np.sum(np.square(self._shares * (gains - gain))))
+        return bool(gain - _MARGIN * error > 1 / len(gains))
 
-def grow(models: list[M], sizes: list[int], loss_at: Callable[[M, int], float]) -> None:
+
+def grow(
+    models: Iterable[CovarianceModel],
+    sizes: list[int],
+    loss_at: Callable[[CovarianceModel, int], float],
+) -> None:
     """Try each model at each size in turn, until its loss stops falling."""
     for model in models:
         least = math.inf
@@ -109,59 +128,16 @@ def grow(models: list[M], sizes: list[int], loss_at: Callable[[M, int], float]) 
             least = loss
 
 
-def problem_for(summary: Summary, model: CovarianceModel) -> Problem:
-    """A default fit's."""
-    return Problem.of(summary, Objective(model, regulariser.choose(None, summary, model.layout)))
-
-
-Loss = Callable[[Mixture, Rows], np.ndarray]  # for each row
-
-
-class Trials:
-    """Default fits to the folds of some rows, and their losses on the rows left out."""
-
-    def __init__(
-        self, data: Source, loss: Loss, per_row: float, random: np.random.RandomState
-    ) -> None:
-        """A row is worth `per_row` losses."""
-        self._data, self._loss, self._per_row, self._random = data, loss, per_row, random
-        self._losses: dict[tuple[str, int], np.ndarray] = {}
-
-    @lazy
-    def folds(self) -> list[tuple[Summary, Rows]]:
-        count = folds_for(min(counted(self._data).size, MOST_ROWS) * self._per_row)
-        found = folds(self._data, count)
-        return [(Summary(kept), left_out) for kept, left_out in found if left_out]
-
-    @lazy
-    def _filled(self) -> list[Summary]:
-        """Each fold's rows, with one Gaussian's conditional means in their gaps. A search takes a
-        sixth of the time on those."""
-        found = []
-        for kept, _ in self.folds:
-            if (rows := kept.source).survey.has_gaps:
-                query = Query(self._fitted(kept, kept, "full", 1), predictions.PROBABILITIES)
-                X = imputation.moments(rows, query, False)[:, 0]
-                kept = Summary(Rows(X, sampling.everything(rows).weights))
-            found.append(kept)
-        return found
-
-    def _fitted(self, kept: Summary, searched: Summary, name: str, size: int) -> Mixture:
-        settings = fit.Settings(min(size, kept.source.n), max_iter=_MOST_STEPS)
-        problem = problem_for(searched, TYPES[name])
-        start = race.automatic(problem, settings.n_components, self._random, False)
-        return fit.converge(problem_for(kept, TYPES[name]), start, settings).mixture
-
-    @property
-    def weights(self) -> np.ndarray:
-        return np.concatenate([left_out.whole.counts() for _, left_out in self.folds])
-
-    def losses(self, name: str, size: int) -> np.ndarray:
-        """With this covariance type."""
-        if (name, size) not in self._losses:
-            found = []
-            for i, (kept, left_out) in enumerate(self.folds):
-                searched = self._filled[i] if size > 1 and TYPES[name].layout.is_square else kept
-                found.append(self._loss(self._fitted(kept, searched, name, size), left_out))
-            self._losses[name, size] = np.concatenate(found)
-        return self._losses[name, size]
+def rough_fit(
+    rows: Rows, model: CovarianceModel, size: int, random: np.random.RandomState
+) -> Mixture:
+    """Return the default fit of a fold, without the last steps, which hardly change predictions."""
+    problem = Problem.default(Summary(rows), model)
+    settings = Settings(min(size, rows.n), is_rough=True)
+    if rows.survey.has_gaps and size > 1 and model.layout.is_square:
+        # With one Gaussian's conditional means in the gaps, the search takes a sixth of the time.
+        query = Query(rough_fit(rows, model, 1, random), predictions.PROBABILITIES)
+        filled = Summary(Rows(imputation.moments(rows, query, False)[:, 0], rows.weights))
+        start = automatic.start(Problem.default(filled, model), settings.n_components, random)
+        settings = settings._replace(start=Start.at(start))
+    return fit.fit(problem, settings, random).mixture

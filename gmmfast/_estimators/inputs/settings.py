@@ -17,6 +17,7 @@ from ..._em.objective import obeys
 from ..._em.options import Conjugate, Fixed
 from ..._model import Layout, Mixture, Stats
 from ..._search import fit, validation
+from ..._search.settings import Settings
 from . import parameters
 from .frames import check_order
 
@@ -210,12 +211,12 @@ class OptionMaker:
             return passes.overall(summary.source, layout)
         # In order, so that weights and repeats give one answer.
         rows = validation.distinct(sampling.draw(bare(summary.source), validation.MOST_ROWS, 0))
-        problem = validation.problem_for(Summary(rows), TYPES[layout.name])
+        problem = Problem.default(Summary(rows), TYPES[layout.name])
         if self.noise:
             options = ModelOptions(size, self._box)
             problem = Problem.of(problem.summary, replace(problem.objective, options=options))
-        settings = fit.Settings(size if self.noise else 1)
-        stats = fit.best_fit(problem, settings, np.random.RandomState(0)).stats
+        settings = Settings(size if self.noise else 1)
+        stats = fit.fit(problem, settings, np.random.RandomState(0)).stats
         return (
             stats.pooled() if stats.counts.sum() > 2 else passes.overall(summary.complete, layout)
         )

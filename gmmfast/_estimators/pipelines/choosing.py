@@ -1,17 +1,19 @@
 """What the four share: their settings, and choosing a mixture by them."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, ClassVar, cast
 
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
 from ..._data import Rows, Source, counted, sampling
-from ..._em import TYPES, Query, imputation, predictions
+from ..._data.lazy import lazy
+from ..._em import TYPES, CovarianceModel, Query, imputation, predictions
 from ..._model import Mixture
 from ..._search import fit, validation
 from ..._search.memory import check_memory
-from ..._search.validation import Trials
+from ..._search.validation import Validation
 from ..base import CONSTRAINTS, generator
 from ..gaussian import GaussianMixture
 from ..inputs.arguments import as_source
@@ -23,10 +25,37 @@ from ..storage.storable import Storable
 _EXACT = 1e-12  # of a variance: a squared error below this is rounding
 
 
+Loss = Callable[[Mixture, np.ndarray], np.ndarray]  # of each of some rows
+
+
 def _with_mixtures(fitted: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
     if "mixtures_" in fitted:
         return fitted | {"mixtures_": list(map(change, fitted["mixtures_"]))}
     return fitted | {"mixture_": change(fitted["mixture_"])}
+
+
+class Trials:
+    """Rough fits to the folds of some rows, and their losses on the rows left out."""
+
+    def __init__(
+        self, data: Source, loss: Loss, per_row: float, random: np.random.RandomState
+    ) -> None:
+        """A row is worth `per_row` losses."""
+        self._data, self._per_row = counted(data), per_row
+        self._loss, self._random = loss, random
+        self.losses = cache(self._losses)
+
+    @lazy
+    def validation(self) -> Validation:
+        return Validation([self._data], self._per_row)
+
+    def _losses(self, model: CovarianceModel, size: int) -> np.ndarray:
+        found = []
+        for (kept,), left_out in self.validation.folds:
+            found.append(
+                self._loss(validation.rough_fit(kept, model, size, self._random), left_out)
+            )
+        return np.concatenate(found)
 
 
 class MixtureUser(Storable):
@@ -86,7 +115,7 @@ class MixtureUser(Storable):
             model.feature_names_in_ = np.array(data.names, object)
         return model
 
-    def _trials(self, data: Source, loss: validation.Loss, per_row: float = 1.0) -> Trials:
+    def _trials(self, data: Source, loss: Loss, per_row: float = 1.0) -> Trials:
         fit.check_enough(counted(data), 1)
         return Trials(data, loss, per_row, generator(self.random_state))
 
@@ -95,12 +124,17 @@ class MixtureUser(Storable):
         are nats, or squared errors."""
         names, sizes = self._candidates(data.survey.rows)
         check_memory(TYPES[names[0]].layout, sizes[0], data.d, data.n)
-        if len(names) * len(sizes) == 1 or not trials.folds:
+        if len(names) * len(sizes) == 1 or not trials.validation.folds:
             return names[0], sizes[0]
-        contest = validation.Contest((names[0], sizes[0]), trials.weights)
-        first = trials.losses(names[0], sizes[0])
-        unit = 2 * np.average(first, weights=trials.weights) + _EXACT if are_squares else 1.0
-        validation.grow(names, sizes, lambda *key: contest.enter(key, trials.losses(*key) / unit))
+        models, weights = {TYPES[name]: name for name in names[::-1]}, trials.validation.weights
+        contest = validation.Contest((names[0], sizes[0]), weights)
+        first = trials.losses(TYPES[names[0]], sizes[0])
+        unit = 2 * np.average(first, weights=weights) + _EXACT if are_squares else 1.0
+
+        def loss_at(model: CovarianceModel, size: int) -> float:
+            return contest.enter((models[model], size), trials.losses(model, size) / unit)
+
+        validation.grow([TYPES[name] for name in names], sizes, loss_at)
         return contest.winner
 
     def _fitted(self, data: Source, name: str, size: int) -> GaussianMixture:

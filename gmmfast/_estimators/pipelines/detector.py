@@ -9,8 +9,8 @@ from sklearn.base import OutlierMixin
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
-from ..._data import Rows, Source, counted, sampling
-from ..._em import predictions
+from ..._data import Source, counted, sampling
+from ..._em import TYPES, predictions
 from ..._kernels import threads
 from ..._model import Mixture
 from ..._search import validation
@@ -23,8 +23,8 @@ from .choosing import MixtureUser
 _IN_TAIL = 10  # the threshold wants a tenth as many rows below it as a mean wants losses
 
 
-def _losses(mixture: Mixture, rows: Rows) -> np.ndarray:
-    return -predictions.of_rows(rows.X, mixture, predictions.DENSITIES)
+def _losses(mixture: Mixture, X: np.ndarray) -> np.ndarray:
+    return -predictions.of_rows(X, mixture, predictions.DENSITIES)
 
 
 def _quantile(scores: np.ndarray, weights: np.ndarray, share: float) -> float:
@@ -114,12 +114,12 @@ class MixtureOutlierDetector(OutlierMixin, MixtureUser):
                 predictions.refuse_gaps(type(self).__name__, data.X, data.names)
             share = self.contamination
             trials = self._trials(data, _losses, _IN_TAIL * share)
-            key = self._chosen(data, trials)
-            self.mixture_ = self._fitted(data, *key)
+            name, size = self._chosen(data, trials)
+            self.mixture_ = self._fitted(data, name, size)
             own = validation.distinct(sampling.everything(counted(data)))
             self.offset_ = _quantile(self._scores(own), own.whole.counts(), share)
-            if trials.folds:
-                scores, weights = -trials.losses(*key), trials.weights
+            if trials.validation.folds:
+                scores, weights = -trials.losses(TYPES[name], size), trials.validation.weights
                 alarms = np.average(scores < self.offset_, weights=weights)
                 # The rows' own threshold stands, unless those left out show it to be too high.
                 if alarms > share + math.sqrt(share * (1 - share) / len(scores)):

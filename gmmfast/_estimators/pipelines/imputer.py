@@ -8,7 +8,6 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted
 
-from ..._data import Rows
 from ..._model import Mixture
 from ..base import transaction
 from ..inputs.arguments import as_source
@@ -18,10 +17,10 @@ from .choosing import MixtureUser, deviations, squared_errors
 _TURNS = 4  # in which a row's values are hidden
 
 
-def _errors(sds: np.ndarray, mixture: Mixture, rows: Rows) -> np.ndarray:
+def _errors(sds: np.ndarray, mixture: Mixture, X: np.ndarray) -> np.ndarray:
     """Each value is hidden once, with a few others of its row."""
-    turns = np.random.default_rng(0).random(rows.X.shape).argsort(1) % _TURNS
-    each = (squared_errors(mixture, rows.X, turns == i, sds) for i in range(min(_TURNS, rows.d)))
+    turns = np.random.default_rng(0).random(X.shape).argsort(1) % _TURNS
+    each = (squared_errors(mixture, X, turns == i, sds) for i in range(min(_TURNS, X.shape[1])))
     return np.sum(list(each), 0)
 
 

@@ -19,8 +19,8 @@ from ..storage.file_format import Saved
 from .choosing import MixtureUser, deviations, squared_errors
 
 
-def _errors(n_inputs: int, sds: np.ndarray, mixture: Mixture, rows: Rows) -> np.ndarray:
-    return squared_errors(mixture, rows.X, np.arange(rows.d) >= n_inputs, sds)
+def _errors(n_inputs: int, sds: np.ndarray, mixture: Mixture, X: np.ndarray) -> np.ndarray:
+    return squared_errors(mixture, X, np.arange(X.shape[1]) >= n_inputs, sds)
 
 
 class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):

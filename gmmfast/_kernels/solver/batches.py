@@ -1,4 +1,8 @@
-"""Many data sets, each fitted whole by one worker on a workspace of its own."""
+"""Many small data sets, each fitted whole by one worker on a workspace of its own.
+
+A worker calls the kernels that Python calls for a single fit, in the same order, so it gets the
+same answer without Python's cost for each set.
+"""
 
 import math
 
@@ -8,20 +12,18 @@ from ..passes.tiles import RowsRecord, Sweep
 from ..threads.team import Team
 from ..vectors import copy, total
 from .accumulation import take_pass
-from .candidates import RACE, RaceRecord, search
 from .collapse import find_collapsed
-from .criteria import ICL, criterion, has_rows, penalty
 from .iteration import CONVERGED, EXHAUSTED, FROM_STATS, SCORE, restart, take_step, tolerance
 from .lloyd import n_uniforms, reseed
 from .merges import label_rows
 from .model import LayoutRecord, MixtureRecord, StatsRecord, matrices
 from .optimism import rank_once
 from .regularisation import ObjectiveRecord, Scratch, n_parameters
-from .scales import ColumnsRecord, Measurement, is_in_range, least_floor, measure
-from .shrinkage import heavy_rows
+from .scales import Columns, Measurement, is_in_range, measure
+from .search import Search, search
 
 STATUSES = "converged", "not converged", "empty", "too small", "constant", "failed"
-_CONVERGED, _NOT_CONVERGED, EMPTY, _TOO_SMALL, _CONSTANT, _FAILED = range(6)
+IS_CONVERGED, NOT_CONVERGED, EMPTY, TOO_SMALL, CONSTANT, FAILED = range(6)
 
 
 class Stack(Record):
@@ -41,10 +43,10 @@ class Fitter(Record):
     """A worker's own."""
 
     rows: RowsRecord = part()
-    columns: ColumnsRecord = part()
+    columns: Columns = part()
     scratch: Scratch = part("doubled")
     measurement: Measurement = part()
-    race: RaceRecord = part()
+    search: Search = part()
     objective: ObjectiveRecord = part()  # the user's
 
 
@@ -62,20 +64,16 @@ class Batch(Record):
     take_step: int = constant(lambda s: take_step.address())
     rank: int = constant(lambda s: rank_once.address())
     find_collapsed: int = constant(lambda s: find_collapsed.address())
-    sizes: Integers
-    n_sizes: int
-    criterion: int
+    labels_rows: int  # for ICL
     reg_covar: float  # unless the objective clamps
     max_iter: int
     uniforms: Doubles
     # For each of the m sets.
-    observed: Doubles  # see `Survey`
-    heaviest: Doubles
     statuses: Integers
-    optimisms: Doubles  # that the criteria count
+    optimisms: Doubles
     n_iter: Integers
     log_likelihoods: Doubles
-    criteria: Doubles  # (m, n_sizes)
+    labelled_likelihoods: Doubles  # of the rows with their likeliest components
     floors: Doubles  # (m, d)
 
 
@@ -91,136 +89,86 @@ def _select_rows(rows: RowsRecord, stack: Stack, i: int, d: int) -> None:
 
 
 @routine
-def _status_of(columns: ColumnsRecord, d: int) -> int:
-    """Before any fit: too small, if nothing else is wrong."""
-    for j in range(d):
-        if columns.middles[j] != columns.middles[j]:
-            return EMPTY
-        if not is_in_range(columns.scales[j]):
-            return _FAILED
-    return _TOO_SMALL if total(columns.scales, d) else _CONSTANT
-
-
-@routine
-def _set_regulariser(job: Batch, fitter: Fitter, i: int) -> None:
-    columns, objective, race = fitter.columns, fitter.objective, fitter.race
+def _measure(job: Batch, fitter: Fitter, item: int) -> int:
+    """Measure a set, and choose its floor. Return whether float64 holds its variances."""
+    columns, objective = fitter.columns, fitter.objective
     d, width = objective.layout.d, objective.layout.width
+    fitter.measurement.ordered = job.ordered + item * d * job.pitch
+    fitter.measurement.pitch = job.pitch
+    call(job.measure, fitter.measurement)
+    floors = columns.floors if width == d else columns.round_floor
     for j in range(width):
-        floor = columns.floors[j] if width == d else least_floor(columns.scales, columns.floors, d)
-        objective.floor[j] = floor if objective.clamps else job.reg_covar
-        race.objective.floor[j] = max(floor, objective.floor[j])
-    objective.information = race.objective.information = job.observed[i] / columns.repeats
-    objective.heavy = heavy_rows(job.heaviest[i], columns.repeats, columns.is_grid)
-    race.objective.heavy = objective.heavy
-    if race.repair:
-        copy(race.repair.objective.floor, race.objective.floor, width)
-        race.repair.objective.information = objective.information
-        race.repair.objective.heavy = objective.heavy
+        objective.floor[j] = floors[j] if objective.clamps else job.reg_covar
+        fitter.search.objective.floor[j] = max(floors[j], objective.floor[j])
+    if fitter.search.repair:
+        copy(fitter.search.repair.objective.floor, fitter.search.objective.floor, width)
+    for j in range(d):
+        if not is_in_range(columns.scales[j]):
+            return 0
+    return 1
 
 
 @routine
-def _fit(job: Batch, fitter: Fitter, size: int) -> int:
-    """A default fit, into the race's run. Returns whether there is one."""
-    race, rows = fitter.race, fitter.rows
-    run, searched = race.run, race.objective
-    race.size = size
-    race.random.given = job.uniforms
-    reseed(race.random, n_uniforms(size))
-    call(job.search, race, RACE)
-    if race.best.adjusted == -math.inf:
+def _fit(job: Batch, fitter: Fitter) -> int:
+    """Search, and converge in the search's own run. Return whether there is a fit."""
+    found, run = fitter.search, fitter.search.run
+    found.random.given = job.uniforms
+    reseed(found.random, n_uniforms(found.size))
+    run.objective = found.objective
+    call(job.search, found)
+    if found.best.adjusted == -math.inf:
         return 0
     run.objective = fitter.objective
-    run.given_stats = race.best.stats
-    restart(run, 1, tolerance(max(rows.weight, rows.n), n_parameters(searched, size)), job.max_iter)
+    run.given_stats = found.best.stats
+    observations = fitter.rows.weight / fitter.columns.repeats
+    restart(run, 1, tolerance(observations, n_parameters(run.objective, found.size)), job.max_iter)
     call(job.take_step, run, FROM_STATS)
-    run.objective = searched
     return run.status == CONVERGED or run.status == EXHAUSTED
 
 
 @routine
-def _labelled_likelihood(race: RaceRecord) -> float:
-    label_rows(race.top_two, race.run.mixture, race.ranking)
-    return race.top_two.sweep.log_likelihood
-
-
-@routine
-def _has_collapsed(job: Batch, fitter: Fitter) -> int:
-    run, marks = fitter.race.run, fitter.scratch.is_collapsed
+def _review(job: Batch, fitter: Fitter, i: int) -> None:
+    """Record all that the criteria need."""
+    found, run = fitter.search, fitter.search.run
+    job.statuses[i] = IS_CONVERGED if run.status == CONVERGED else NOT_CONVERGED
+    job.n_iter[i] = run.n_iter
+    call(job.take_step, run, SCORE)
+    job.log_likelihoods[i] = run.stats.log_likelihood
+    if job.labels_rows:
+        label_rows(found.top_two, run.mixture, found.ranking)
+        job.labelled_likelihoods[i] = found.top_two.sweep.log_likelihood
+    call(job.rank, found.ranking, run.mixture, run.kept_stats)
+    job.optimisms[i] = max(found.ranking.optimism, 0.0)
     call(job.find_collapsed, fitter.objective, run.mixture, run.kept_stats)
-    found = 0
-    for k in range(run.mixture.size):
-        found = found or marks[k]
-    return found
 
 
 @routine
 def _store(stack: Stack, i: int, fitter: Fitter) -> None:
-    """The run's mixture, in the order of the means' first coordinate."""
-    mixture = fitter.race.run.mixture
-    layout = fitter.objective.layout
-    out = stack.mixtures
-    d = layout.d
-    cell = layout.cell
-    stack.sizes[i] = mixture.size
-    for k in range(mixture.size):
-        place, own = i * stack.room, mixture.means[k * d]
-        for other in range(mixture.size):
-            theirs = mixture.means[other * d]
-            if theirs < own or (theirs == own and other < k):
-                place += 1
-        out.weights[place], out.log_weights[place] = mixture.weights[k], mixture.log_weights[k]
-        out.shrinkage[place] = mixture.shrinkage[k if layout.stride else 0]
-        stack.collapsed[place] = fitter.scratch.is_collapsed[k]
-        copy(out.means + place * d, mixture.means + k * d, d)
-        at = i * matrices(layout, stack.room) * cell + (place - i * stack.room) * layout.stride
-        source = k * layout.stride
-        copy(out.covariances + at, mixture.covariances + source, cell)
-        copy(out.factors + at, mixture.factors + source, cell)
+    mixture, layout, out = fitter.search.run.mixture, fitter.objective.layout, stack.mixtures
+    size, first = mixture.size, i * stack.room
+    elements = matrices(layout, size) * layout.cell
+    stack.sizes[i] = size
+    copy(out.weights + first, mixture.weights, size)
+    copy(out.log_weights + first, mixture.log_weights, size)
+    copy(out.shrinkage + first, mixture.shrinkage, size)
+    copy(out.means + first * layout.d, mixture.means, size * layout.d)
+    copy(out.covariances + i * elements, mixture.covariances, elements)
+    copy(out.factors + i * elements, mixture.factors, elements)
+    for k in range(size):
+        stack.collapsed[first + k] = fitter.scratch.is_collapsed[k]
 
 
 @Kernel
 def fit_set(job: Batch, item: int, worker: int) -> None:
-    """Each size in turn, ranked as `select` ranks its cells."""
     fitter, i = job.fitters[worker], job.sets[item]
-    rows, race, objective = fitter.rows, fitter.race, fitter.objective
-    run, d = race.run, objective.layout.d
-    best = math.inf
+    layout = fitter.objective.layout
     job.team.is_busy = 1
-    _select_rows(rows, job.stack, i, d)
-    fitter.measurement.ordered = job.ordered + item * d * job.pitch
-    fitter.measurement.pitch = job.pitch
-    call(job.measure, fitter.measurement)
-    observations = max(rows.weight, rows.n)
-    job.statuses[i] = _status_of(fitter.columns, d) if observations >= 2 else _TOO_SMALL
-    if job.statuses[i] != _TOO_SMALL or observations < 2:
-        return
-    _set_regulariser(job, fitter, i)
-    copy(job.floors + i * d, objective.floor, objective.layout.width)
-    for column in range(job.n_sizes):
-        size = job.sizes[column]
-        count = n_parameters(objective, size)
-        if column and penalty(0.0, rows.weight, count, d) == math.inf:
-            break
-        if not has_rows(observations, size, d, objective.rows_needed, objective.layout.is_shared):
-            break
-        if not _fit(job, fitter, size):
-            job.statuses[i] = job.statuses[i] if job.stack.sizes[i] else _FAILED
-            continue
-        call(job.take_step, run, SCORE)
-        scored = _labelled_likelihood(race) if job.criterion == ICL else run.stats.log_likelihood
-        value = criterion(job.criterion, scored, rows.weight, count)
-        call(job.rank, race.ranking, run.mixture, run.kept_stats)
-        optimism = max(race.ranking.optimism, 0.0)
-        counted = optimism if _has_collapsed(job, fitter) and objective.clamps else 0.0
-        job.criteria[i * job.n_sizes + column] = value + 2 * counted
-        value += penalty(optimism, rows.weight, count, d)
-        if value < best or not job.stack.sizes[i]:
-            best = value
-            job.log_likelihoods[i] = run.stats.log_likelihood
-            job.optimisms[i] = counted
-            job.n_iter[i] = run.n_iter
-            job.statuses[i] = _CONVERGED if run.status == CONVERGED else _NOT_CONVERGED
-            _store(job.stack, i, fitter)
+    job.statuses[i] = FAILED
+    _select_rows(fitter.rows, job.stack, i, layout.d)
+    if _measure(job, fitter, item) and _fit(job, fitter):
+        _review(job, fitter, i)
+        _store(job.stack, i, fitter)
+        copy(job.floors + i * layout.d, fitter.objective.floor, layout.width)
 
 
 class Labelling(Record):

@@ -15,7 +15,7 @@ from .algebra import log_det, whiten
 from .lloyd import Random, copy_row, uniform
 from .merges import TopTwo
 from .model import LayoutRecord, MixtureRecord, StatsRecord
-from .scales import ColumnsRecord
+from .scales import Columns
 from .sizes import Sizes
 
 # Of distances, for each row. At 3,000 rows the sample then has ten from a clump of 4%, and the scan
@@ -32,7 +32,7 @@ def _points(sizes: Sizes) -> int:
 
 class Scan(Record):
     rows: RowsRecord = shared()
-    columns: ColumnsRecord = shared()
+    columns: Columns = shared()
     random: Random = shared()
     top_two: TopTwo = shared()
     layout: LayoutRecord = part()

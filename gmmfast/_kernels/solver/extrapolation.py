@@ -38,7 +38,6 @@ class History(Record):
     direction: Doubles = array("point")
     slope: float  # of the log-likelihood, along the direction
     length: float  # of the next jump, in directions
-    push: float  # see `find_direction`
 
 
 @micro
@@ -180,7 +179,6 @@ def find_direction(history: History) -> None:
     """Nocedal's two loops. A pair that does not curve like a maximum is left out."""
     size, out, curvatures = history.size, history.direction, history.curvatures
     _combine(history, out, history.step, history.step, 0.0)
-    curvatures[0] = 1.0
     for i in range(history.pairs):
         at = (history.newest - i) % MEMORY * size
         curvatures[i] = _inner(history, history.moves + at, history.changes + at)
@@ -192,9 +190,7 @@ def find_direction(history: History) -> None:
         if curvatures[i] > 0:
             back = _inner(history, history.changes + at, out) / curvatures[i]
             _combine(history, out, out, history.moves + at, history.coefficients[i] - back)
-    # Where the likelihood curves upwards, as it does on the way out of a saddle, speed up. Without
-    # this, `fit_many` takes a fifth more steps on noise, and collinear rows can take over 1,000.
-    history.length = history.push = 1.0 if curvatures[0] > 0 else 2 * history.push
+    history.length = 1.0
     history.slope = _inner(history, out, history.step)
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from ..compiler import Doubles, Integers, Kernel, Record, call, routine
+from ..compiler import Doubles, Kernel, Record, call, routine
 from ..compiler.workspace import array, part, shared
 from ..passes.tiles import RowsRecord
 from ..threads.team import Team
@@ -10,7 +10,7 @@ from ..vectors import copy
 from .accumulation import EStepRecord, accumulate
 from .dof import go_back
 from .extrapolation import History, aim, learn, point_of, stats_at
-from .model import LayoutRecord, MixtureRecord, StatsRecord, copy_mixture, copy_stats, count_behind
+from .model import MixtureRecord, StatsRecord, copy_mixture, copy_stats, count_behind
 from .mstep import InPlace, estimate, estimate_in_place
 from .regularisation import ObjectiveRecord, log_prior
 
@@ -23,8 +23,7 @@ _FLAT = 1e-3  # of the tolerance: one step that gains less needs no window
 # How a jump is shortened, within the usual safeguards of a line search (Nocedal and Wright, 3.5).
 _LEAST_KEPT, _MOST_KEPT = 0.1, 0.5  # of its length, after a lower bound
 _SHORTENING, _MOST_SHORTENINGS = 0.3, 3  # after an indefinite covariance
-# Components coincide within this many sd, if they have rows enough to show it.
-_COINCIDENT, _LEAST_ROWS = 0.2, 4
+
 # The rows to borrow are chosen again, if EM has since gained this many nats for each value in X.
 _STALE_TUNING = 0.01
 _HARMLESS = 1e-6  # of trace(precision @ what the floor added): too little to cost a step its gain
@@ -66,7 +65,6 @@ class Run(Record):
     refusals: int  # of jumps since the last step on the record, for a lower bound
     shortenings: int  # of this jump, for an indefinite covariance
     at_peak: int  # the kept mixture's own step loses, so it is the answer
-    partners: Integers = array("K")  # the component that each coincides with, or itself
 
 
 @routine
@@ -161,7 +159,6 @@ def propose(run: Run) -> None:
         return
     if run.refusals > 1 or not history.slope > 0:
         history.pairs = 0
-        history.push = 1.0
     while history.pairs and run.shortenings < _MOST_SHORTENINGS:
         history.length *= _SHORTENING if run.shortenings else 1.0
         run.shortenings += 1
@@ -191,10 +188,6 @@ def _is_at_rest(run: Run) -> int:
             )
             nats += count * (move * move / run.kept.covariances[place] + growth * growth / 2)
     return nats / 2 < _FLAT * run.tol * run.rows.weight
-
-
-
-
 
 
 @routine
@@ -266,34 +259,6 @@ def iterate(run: Run) -> None:
         advance(run)
 
 
-@routine
-def _coincide(layout: LayoutRecord, mixture: MixtureRecord, a: int, b: int) -> int:
-    """In mean and spread. Such components are at a saddle."""
-    for j in range(layout.d):
-        variances = mixture.covariances + j * layout.column_step
-        spread = math.sqrt(variances[a * layout.stride])
-        gap = abs(math.sqrt(variances[b * layout.stride]) - spread)
-        gap += abs(mixture.means[a * layout.d + j] - mixture.means[b * layout.d + j])
-        if not gap < _COINCIDENT * spread:
-            return 0
-    return 1
-
-
-@routine
-def _pair_coincident(run: Run) -> None:
-    size, partners, counts = run.mixture.size, run.partners, run.kept_stats.counts
-    for k in range(size):
-        partners[k] = k
-    for a in range(size):
-        for b in range(a + 1, size):
-            are_free = (
-                partners[a] == a and partners[b] == b and min(counts[a], counts[b]) >= _LEAST_ROWS
-            )
-            if are_free and _coincide(run.objective.layout, run.mixture, a, b):
-                partners[a] = b
-                partners[b] = a
-
-
 FROM_STATS, FROM_MIXTURE, ITERATE, ADVANCE, SCORE = range(5)
 
 
@@ -335,5 +300,3 @@ def take_step(run: Run, step: int) -> None:
         accumulate(run.estep, run.mixture, run.objective.layout, run.stats)
     elif run.estep:
         iterate(run)
-    if run.status == CONVERGED and run.is_accelerated:
-        _pair_coincident(run)

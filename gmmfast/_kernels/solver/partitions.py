@@ -9,16 +9,12 @@ from ..vectors import SumsByKey, clear, put, tally
 from .accumulation import EStepRecord, accumulate
 from .lloyd import MOST_STEPS, TOLERANCE, KMeans, copy_row, lloyd, seed
 from .model import LayoutRecord, MixtureRecord, StatsRecord
-from .scales import ColumnsRecord
+from .scales import Columns
 from .sizes import Sizes
 from .views import Views, make_invariant, standardise, stretch
 
 AS_GIVEN, STANDARDISED, INVARIANT, STRETCHED = range(4)
 N_VIEWS = 4
-SAME = 0.9  # partitions that agree this well lead to one maximum, so one run serves
-# A view that looks like the first is only a restart. Among many clusters every restart has its own
-# few faults, which the repair mends: on 512 blobs, restarts double the time and gain nothing.
-_RESTARTED_UP_TO = 32
 _STRETCHED_UP_TO = 4  # among more clusters, the repair finds a small one at the edge sooner
 _ROUGH_STEPS, _ROUGH_TOLERANCE = 10, 1e-3  # of k-means, unless it must be scikit-learn's
 
@@ -30,19 +26,17 @@ def _labelled(sizes: Sizes) -> Sizes:
 
 class Partitioner(Record):
     rows: RowsRecord = shared()
-    columns: ColumnsRecord = shared()
+    columns: Columns = shared()
     has_gaps: int = constant(lambda s: s.of_pass().takes_gaps)
     filled: Doubles = array(lambda s: s.of_pass().takes_gaps, "n", "d")
     complete: RowsRecord = part()  # the rows, with any gaps filled
-    is_whole: int  # they are all of a small data set, so the first partition is scikit-learn's
+    is_whole: int  # they are no sample, so the first partition must be scikit-learn's
     kmeans: KMeans = part()
     views: Views = part()
     labelled: EStepRecord = part(_labelled)  # takes the statistics of a partition
     members: MixtureRecord = part(
         lambda s: s._replace(model=s.model.by_column(False))
     )  # a row of each cluster
-    seen: Integers = array(N_VIEWS, "n")  # labels
-    n_seen: int
     overlaps: SumsByKey = part(lambda s: min(s.n, s.K * s.K))  # weight by pair of labels
     sums: Doubles = array(4, "K")
 
@@ -85,29 +79,10 @@ def _fill_gaps(job: Partitioner) -> None:
 
 
 @routine
-def _looks_the_same(job: Partitioner, labels: Integers, size: int) -> int:
-    """Whether the first partition's clusters would keep their rows in the current view."""
-    view, d, kept = job.views.view, job.views.d, 0
-    centres, counts = job.kmeans.centres, job.sums
-    put(centres, 0.0, size * d)
-    put(counts, 0.0, size)
-    for i in range(view.n):
-        counts[job.seen[i]] += 1
-    for j in range(d):
-        for i in range(view.n):
-            centres[job.seen[i] * d + j] += view.X[j * view.column_stride + i] / counts[job.seen[i]]
-    lloyd(job.kmeans, 0, 0.0)
-    for i in range(view.n):
-        kept += 1 if labels[i] == job.seen[i] else 0
-    return kept >= SAME * view.n
-
-
-@routine
 def _look(job: Partitioner, view: int, size: int) -> int:
     """Point k-means at the rows in this view. Returns whether it is worth a look."""
     job.kmeans.rows = job.views.view
     if view == AS_GIVEN:
-        job.n_seen = 0
         if job.has_gaps:
             _fill_gaps(job)
         else:
@@ -130,14 +105,15 @@ def _look(job: Partitioner, view: int, size: int) -> int:
 def partition(
     job: Partitioner, view: int, size: int, layout: LayoutRecord, out: StatsRecord
 ) -> int:
-    """Whether k-means finds a new one in this view. Views must be asked for in order."""
+    """Find the statistics of k-means' clusters in a view, and return whether that view applies.
+
+    Views must be asked for in order, since each builds on the one before.
+    """
     if not _look(job, view, size):
         return 0
     rows, kmeans = job.complete, job.kmeans
     kmeans.size = size
-    kmeans.labels = labels = job.seen + job.n_seen * rows.n
-    if size > _RESTARTED_UP_TO and job.n_seen and _looks_the_same(job, labels, size):
-        return 0
+    labels = kmeans.labels
     seed(kmeans)
     if not kmeans.is_finite:
         return 0
@@ -145,10 +121,6 @@ def partition(
         lloyd(kmeans, MOST_STEPS, TOLERANCE)
     else:
         lloyd(kmeans, _ROUGH_STEPS, _ROUGH_TOLERANCE)
-    for earlier in range(job.n_seen):
-        if agreement(job, labels, job.seen + earlier * rows.n, size) >= SAME:
-            return 0
-    job.n_seen += 1
     job.members.size = size
     places = job.sums
     put(places, 0.0, size)

@@ -13,6 +13,7 @@ class Refits(Record):
     runs: list[Run] = parts("workers", "alone")
     take_step: int = constant(lambda s: take_step.address())
     start: MixtureRecord
+    is_accelerated: int
     tol: float
     max_iter: int
     counts: Doubles  # (m, n): each weighting
@@ -33,7 +34,7 @@ def refit(job: Refits, item: int, worker: int) -> None:
     run.rows.weights = job.counts + item * run.rows.n
     run.rows.weighted = 1
     run.given_mixture = job.start
-    restart(run, 1, job.tol, job.max_iter)
+    restart(run, job.is_accelerated, job.tol, job.max_iter)
     call(job.take_step, run, FROM_MIXTURE)
     found, elements = run.mixture, matrices(layout, size) * layout.cell
     job.converged[item] = run.status == CONVERGED

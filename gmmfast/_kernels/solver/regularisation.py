@@ -9,7 +9,7 @@ from .cholesky import Update
 from .model import LayoutRecord, MixtureRecord, StatsRecord
 from .posterior import VariationalRecord
 from .rotations import Rotation
-from .scales import ColumnsRecord, least_variance_at
+from .scales import Columns, least_variance_at
 
 IDENTITY, EQUAL, VARIABLE = range(3)  # the letters of a covariance model's name
 
@@ -82,7 +82,7 @@ class ObjectiveRecord(Record):
     team: Team = shared()
     layout: LayoutRecord = part()
     scratch: Scratch = shared()
-    columns: ColumnsRecord = shared()
+    columns: Columns = shared()
     volume: int = constant(lambda s: "IEV".index(s.model.name[0]))
     shape: int = constant(lambda s: "IEV".index(s.model.name[1]))
     axes: int = constant(lambda s: "IEV".index(s.model.name[2]))
@@ -95,8 +95,6 @@ class ObjectiveRecord(Record):
     clamps: int
     errors: Doubles = array(lambda s: s.layout.width(s.d))  # see `Update`
     has_errors: int
-    information: float  # the rows that a weight of one is worth
-    heavy: float  # rows of a component that may all be one heavy row
     plentiful: float  # rows, from which a component borrows none
     pooled_plentiful: float
     is_tuned: int  # otherwise each level borrows d rows

@@ -3,18 +3,17 @@
 import math
 
 from ..compiler import Doubles, Integers, Kernel, Record, routine
-from ..compiler.simd import bits_of, wrapped
 from ..compiler.workspace import array, constant, part, shared
 from ..passes.tiles import RowsRecord
 from ..threads.team import Team, for_each
-from ..vectors import SumsByKey, clear, largest, mixed, put, ranked, tally
+from ..vectors import SumsByKey, largest, put, ranked
+from .counting import fills_grid, heaviest_fraction, observed_pairs, weight_of_one
 
 _WINDOW, _RUN = 4, 8  # distinct values in a typical spacing, and in the closest
 _LEAST_WINDOWS = 16  # with fewer, one gap between clusters would fall in too many of them
 _MOST_WINDOWS = 256  # whose median is within 5% of that of all
 _SDS = 3  # in the length that a Gaussian's values occupy
 _ROUNDING = 8 * 2.0**-52  # values closer than this, for their size, are one value
-_REPEATS_PERCENTILE = 95
 # Of the square of a column's resolution. Rounding itself adds 1/12, but from 1/18 up a component
 # on one value takes a visible share of the rows on the next. A row one step away costs 25 nats.
 GRID_FLOOR = 1 / 50
@@ -37,24 +36,37 @@ _EVEN = 1.001  # the ratio of two spacings of one grid, after rounding to float3
 SMALLEST, LARGEST = 1e-140, 1e140  # scales whose squares, and floors, float64 holds
 
 
-class ColumnsRecord(Record):
-    middles: Doubles = array("d")
-    scales: Doubles = array("d")
-    steps: Doubles = array("d")
-    floors: Doubles = array("d")
-    repeats: float
-    is_grid: int
+class Columns(Record):
+    """What is known of the columns, and of the observations behind the rows."""
+
+    middles: Doubles = array("d")  # an observed value near the median
+    scales: Doubles = array("d")  # about one sd for a Gaussian column; zero for a constant one
+    units: Doubles = array("d")  # the same to divide by, so one for a constant column
+    steps: Doubles = array("d")  # the least spacing, where values repeat; otherwise zero
+    floors: Doubles = array("d")  # the least variance under the automatic regulariser
+    round_floor: Doubles = array(1)  # the same for a spherical model
     heaps: Doubles = array("d", N_HEAPS, 3)
+    is_grid: int  # rounding explains the repeated rows: see `counting`
+    repeats: float = constant(1)  # the weight of one observation
+    information: float = constant(1)  # the complete observations that a weight of one is worth
+    heavy: float  # observations of a component that may all be one or two heavy rows
+
+    def lend_to(self, other: "Columns") -> None:
+        """Make a record in another workspace read the same values."""
+        other.copy_from(self, "middles", len(self.kinds))
+        other.space.lent[id(self), "columns"] = self
 
 
 class Measurement(Record):
     team: Team = shared()
     rows: RowsRecord = shared()
-    columns: ColumnsRecord = shared()  # the result
+    columns: Columns = shared()  # the result
     d: int = constant()
     ordered: Doubles  # (d, pitch): each column in order, and then its NaN. It is used up
     pitch: int
     counts: Integers = array("d")  # of distinct values
+    rooms: Doubles = array("d")  # see `fills_grid`
+    has_gaps: int
     is_repeated: int
     table: SumsByKey = part("n")
 
@@ -125,7 +137,7 @@ def _keep_spacings(rows: RowsRecord, j: int, heaps: Doubles, step: float) -> Non
 
 
 @routine
-def _of_heap(columns: ColumnsRecord, j: int, value: float, field: int) -> float:
+def _of_heap(columns: Columns, j: int, value: float, field: int) -> float:
     """Of the one whose interval holds this value; or zero."""
     for at in range(3 * N_HEAPS * j, 3 * N_HEAPS * (j + 1), 3):
         heap = columns.heaps + at
@@ -135,13 +147,13 @@ def _of_heap(columns: ColumnsRecord, j: int, value: float, field: int) -> float:
 
 
 @routine
-def width_at(columns: ColumnsRecord, j: int, value: float) -> float:
+def width_at(columns: Columns, j: int, value: float) -> float:
     """Of the interval that a value recorded there stands for. Zero if none of them repeats."""
     return max(_of_heap(columns, j, value, _WIDTH), columns.steps[j]) if columns.steps[j] else 0.0
 
 
 @routine
-def least_variance_at(columns: ColumnsRecord, j: int, value: float) -> float:
+def least_variance_at(columns: Columns, j: int, value: float) -> float:
     """Of a component there, unless it lies on a single value. For a flag, it is the usual floor."""
     if not columns.steps[j]:
         return 0.0
@@ -163,6 +175,8 @@ def _measure_column(job: Measurement, j: int) -> None:
     count = 1
     while observed and values[observed - 1] != values[observed - 1]:
         observed -= 1
+    if observed < job.rows.n:
+        job.has_gaps = 1
     out.middles[j] = middle = values[observed // 2]
     before, step, closest = values[0], math.inf, math.inf
     copies = most_copies = 1
@@ -177,6 +191,7 @@ def _measure_column(job: Measurement, j: int) -> None:
         most_copies = max(most_copies, copies)
         before = value
     out.scales[j] = 0.0
+    out.units[j] = job.rooms[j] = 1.0
     out.steps[j] = 0.0
     out.floors[j] = guessed_floor(middle)
     put(out.heaps + 3 * N_HEAPS * j, 0.0, 3 * N_HEAPS)
@@ -193,36 +208,35 @@ def _measure_column(job: Measurement, j: int) -> None:
         for i in range(n_windows):
             values[i] = values[i * stride + window] - values[i * stride]
         typical = ranked(values, n_windows, (n_windows - 1) // 2)
-        out.scales[j] = scale = typical / window * (count - 1) / _SDS
+        out.scales[j] = out.units[j] = scale = typical / window * (count - 1) / _SDS
+        job.rooms[j] = typical / window / step
         finest = min(max(closest / run * (count - 1), 1e-8 * scale, SMALLEST), scale, LARGEST)
         out.steps[j] = step = min(step, LARGEST) if count < observed or job.is_repeated else 0.0
         out.floors[j] = max(GRID_FLOOR * step * step, _RELATIVE_FLOOR * finest * finest, 1e-289)
     job.counts[j] = count
 
 
+@routine
+def _count_observations(job: Measurement) -> None:
+    rows, out = job.rows, job.columns
+    has_distinct_rows = 0
+    for j in range(job.d):
+        has_distinct_rows = has_distinct_rows or job.counts[j] == rows.n
+    out.repeats = 1.0
+    out.is_grid = 0
+    if rows.weighted or not has_distinct_rows:
+        repeats = weight_of_one(rows, job.d, job.table)
+        out.is_grid = fills_grid(rows, job.d, job.rooms, job.table)
+        out.repeats = 1.0 if out.is_grid else repeats
+    out.information = (observed_pairs(rows, job.d) if job.has_gaps else 1.0) / out.repeats
+    out.heavy = 0.0 if out.is_grid else 2 * max(heaviest_fraction(rows) / out.repeats - 1, 0.0)
+
+
 @Kernel
 def measure(job: Measurement) -> None:
-    rows = job.rows
-    out = job.columns
-    table = job.table
-    richest = 0
+    rows, out = job.rows, job.columns
+    job.has_gaps = 0
     job.is_repeated = rows.weighted and rows.weights[largest(rows.weights, rows.n)] >= 2
     for_each(job.team, job.d, 1, _measure_column, job)
-    for j in range(job.d):
-        richest = j if job.counts[j] > job.counts[richest] else richest
-    # A column whose values fill its grid repeats them by rounding. One with room between them
-    # repeats them only where whole rows were counted several times.
-    out.repeats = 1.0
-    filled = 2 * out.steps[richest] * (job.counts[richest] - 1)
-    out.is_grid = filled >= _SDS * out.scales[richest]
-    if filled and not out.is_grid:
-        clear(table)
-        for i in range(rows.n):
-            key = 0
-            for j in range(job.d):
-                value = rows.X[i * rows.row_stride + j * rows.column_stride] + 0.0
-                key = wrapped(mixed(key) + bits_of(value))
-            tally(table, key, rows.weights[i] if rows.weighted else 1.0, 0.0)
-        out.repeats = max(
-            ranked(table.weights, table.size, (table.size - 1) * _REPEATS_PERCENTILE // 100), 1.0
-        )
+    out.round_floor[0] = least_floor(out.scales, out.floors, job.d)
+    _count_observations(job)

@@ -38,15 +38,8 @@ def _need(rows: float, plentiful: float) -> float:
 
 
 @routine
-def heavy_rows(heaviest: float, repeats: float, is_grid: int) -> float:
-    """That a component must have before any count, where weights are no numbers of repeats: one or
-    two heavy rows tell nothing of a spread. On a full grid they are a histogram's, and do."""
-    return 0.0 if is_grid else 2 * max(heaviest / repeats - 1, 0.0)
-
-
-@routine
 def _rows(objective: ObjectiveRecord, count: float) -> float:
-    return count * objective.information - objective.heavy
+    return count * objective.columns.information - objective.columns.heavy
 
 
 @routine
@@ -117,7 +110,9 @@ def _log_ratios(
     for j in range(layout.width):
         at = j * layout.step
         ratios[j] = (
-            max(scatter[at], 0.0) * objective.information / pooled[at] if pooled[at] > 0 else 0.0
+            max(scatter[at], 0.0) * objective.columns.information / pooled[at]
+            if pooled[at] > 0
+            else 0.0
         )
         if ratios[j] > _NO_SPREAD:
             value = math.log(ratios[j])
@@ -185,12 +180,12 @@ def shrink_one(
         return 0.0
     size = _rescale(objective, scatter, degrees, slot)
     is_alone = scratch.n_matrices == 1 or not layout.is_square  # the target is then all there is
-    own = 0.0 if is_alone else objective.information / (degrees + objective.from_pooled)
+    own = 0.0 if is_alone else objective.columns.information / (degrees + objective.from_pooled)
     lent = 1.0 if is_alone else objective.from_pooled / (degrees + objective.from_pooled)
     widening = need * (1 + objective.is_tuned / (degrees + 1))  # for the error of the mean
     own = (1 - need) / count + widening * own
     in_pooled = size * scratch.kept / scratch.degrees
-    scratch.leverages[slot] = own / objective.information + widening * lent * in_pooled
+    scratch.leverages[slot] = own / objective.columns.information + widening * lent * in_pooled
     scratch.own_degrees[slot] = degrees
     if layout.is_square:
         for j in range(width):
@@ -210,7 +205,7 @@ def shrink_one(
 def _distance(objective: ObjectiveRecord, factor: Doubles, scatter: Doubles, slot: int) -> float:
     """The mean squared distance of a component's own rows."""
     degrees = objective.scratch.own_degrees[slot]
-    return trace(objective.layout, factor, scatter) * objective.information / degrees
+    return trace(objective.layout, factor, scatter) * objective.columns.information / degrees
 
 
 @routine
@@ -325,7 +320,7 @@ def pool(objective: ObjectiveRecord, stats: StatsRecord, room: MixtureRecord) ->
         add(
             scratch.pooled,
             stats.scatters + k * layout.cell,
-            objective.information / scratch.degrees,
+            objective.columns.information / scratch.degrees,
             layout.cell,
         )
     varying = 0

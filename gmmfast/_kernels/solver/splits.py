@@ -2,7 +2,7 @@
 
 import math
 
-from ..compiler import Doubles, Kernel, Record, routine
+from ..compiler import Doubles, Record, routine
 from ..compiler.workspace import array, part, shared
 from ..threads.team import Team
 from ..vectors import add, inner, put, scale
@@ -83,13 +83,3 @@ def split(job: Splitter, mixture: MixtureRecord, stats: StatsRecord, k: int) -> 
     copy_component(layout, stats, last, stats, k)
     add(stats.means + k * d, axis, 1.0, d)
     add(stats.means + last * d, axis, -1.0, d)
-
-
-@Kernel
-def split_all(job: Splitter, mixture: MixtureRecord, stats: StatsRecord) -> None:
-    """Each component along the first principal axis of its correlations."""
-    layout = job.layout
-    for k in range(mixture.size):
-        for at in range(0, layout.cell, layout.step):
-            job.metric[at] = 1 / mixture.covariances[k * layout.cell + at]
-        split(job, mixture, stats, k)

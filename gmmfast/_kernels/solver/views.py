@@ -14,7 +14,7 @@ from ..elementary import LN2, exp2_above
 from ..passes.tiles import RowsRecord
 from ..vectors import add, inner, largest, multiply, put, scale, total
 from .rotations import Rotation, decompose
-from .scales import ColumnsRecord
+from .scales import Columns
 from .sizes import Sizes
 
 # The invariant view costs d^2 a row and d^3 besides: at 64 columns, a third of a diagonal fit.
@@ -45,7 +45,7 @@ class Views(Record):
 
 
 @routine
-def standardise(views: Views, rows: RowsRecord, columns: ColumnsRecord) -> None:
+def standardise(views: Views, rows: RowsRecord, columns: Columns) -> None:
     """No change of a column's units alters it."""
     view, n = views.view, rows.n
     view.n, view.weights, view.weighted, view.weight = n, rows.weights, rows.weighted, rows.weight
@@ -59,7 +59,7 @@ def standardise(views: Views, rows: RowsRecord, columns: ColumnsRecord) -> None:
     for j in range(views.d):
         column, source = view.X + j * views.pitch, rows.X + j * rows.column_stride
         middle = columns.middles[j]
-        factor = 1 / columns.scales[j] if columns.scales[j] else 1.0
+        factor = 1 / columns.units[j]
         for i in range(n):
             column[i] = (source[i * rows.row_stride] - middle) * factor
         add(column, views.products, -inner(column, views.shares, n), n)

@@ -1,7 +1,6 @@
-"""The automatic start: a few candidates, the best of them repaired.
+"""The search for a start: short runs of EM from several starts, and then moves from the best.
 
-Beside each heuristic stands the family of the quality benchmark that gets worse without it, with
-its mean gap in nats to the best known fit.
+Beside each heuristic stands the family of the quality benchmark that gets worse without it.
 """
 
 import math
@@ -26,18 +25,18 @@ from .model import (
     narrow_stats,
 )
 from .optimism import Ranking, total_optimism
-from .partitions import INVARIANT, N_VIEWS, SAME, STANDARDISED, Partitioner, agreement, partition
+from .partitions import INVARIANT, N_VIEWS, STANDARDISED, Partitioner, agreement, partition
 from .regularisation import ObjectiveRecord, Scratch, n_parameters
 from .repair import Repair, split_and_merge
-from .scales import ColumnsRecord
+from .scales import Columns
 from .sizes import Sizes
 
-TRIAL_STEPS = 6  # with 3, plateau doubles
-SETTLING_STEPS = 20  # for a leader, before it is compared: without, units_tied goes from 2.5 to 6.3
-MOST_REPAIRS = 8  # with 1, grid goes from 0 to 3.4; with none, uneven goes from 0 to 221
-CLOSE_NATS = 5.0  # on a sample. Without the play-off on all rows, plateau goes from 0 to 1.8
-SETTLING_TOLERANCE = 1e-3  # per row: scikit-learn's
-# Without `_temper`, wine goes from 0 to 32; with 6 steps, to 2.
+_TRIAL_STEPS = 6  # with 3, plateau gets worse
+_MOST_MOVES = 8  # grid needs more than one, and uneven at least one
+CLOSE_NATS = 5.0  # a sample cannot tell such maxima apart, so all the rows must: plateau
+_SAME = 0.9  # partitions that agree this well are of one maximum
+_TEMPERING_TOLERANCE = 1e-3  # per row: scikit-learn's
+# See `_temper`, which wine needs.
 _TEMPERING, _TEMPERED_STEPS = 10, 10  # the first is times all the rows, borrowed
 _CROWDED = 0.1  # parameters for each row. With fewer, rows move untempered, in two thirds the time
 _FINEST = 1e-4  # per row: a sample's noise, on a model of ten parameters
@@ -62,30 +61,23 @@ class CandidateRecord(Record):
     start: StatsRecord = part()
     mixture: MixtureRecord = part()
     stats: StatsRecord = part()
-    bound: float
-    adjusted: float  # the same, less its optimism; minus infinity if there is no such candidate
-    n_iter: int
-    converged: int
+    adjusted: float  # the mean log-likelihood less its optimism; minus infinity if there is none
+    is_at_rest: int  # EM converged at once
     is_first: int
     agreement: float  # with the first
 
 
-class RaceRecord(Record):
+class Search(Record):
     team: Team = shared()
     rows: RowsRecord = shared()
-    columns: ColumnsRecord = shared()
+    columns: Columns = shared()
     random: Random = part()
     size: int = constant("K")
     given: list[StatsRecord]  # to start from
     n_given: int
     given_layout: LayoutRecord
-    # The schedule.
-    n_views: int = constant(N_VIEWS)
-    trial_steps: int = constant(TRIAL_STEPS)
-    settling_steps: int = constant(SETTLING_STEPS)
-    repairs: int = constant(MOST_REPAIRS)
-    final_steps: int
-    final_tol: float
+    n_views: int = constant(N_VIEWS)  # in which k-means looks for further starts
+    n_moves: int = constant(_MOST_MOVES)
     scratch: Scratch = shared("doubled")
     objective: ObjectiveRecord = part()
     run: Run = part()
@@ -100,46 +92,49 @@ class RaceRecord(Record):
     labels: Integers = array(3, "n")  # the first candidate's, and any two
     places: Integers = array("K")
     is_placed: Integers = array("K")
-    is_new: int  # the partition that was asked for
 
 
 @routine
-def _tolerance(job: RaceRecord) -> float:
+def _observations(job: Search) -> float:
+    return job.rows.weight / job.columns.repeats
+
+
+@routine
+def _tolerance(job: Search) -> float:
     """Per row."""
-    size = max(job.rows.weight, job.rows.n)
-    return max(tolerance(size, n_parameters(job.objective, job.size)), _FINEST)
+    return max(tolerance(_observations(job), n_parameters(job.objective, job.size)), _FINEST)
 
 
 @routine
-def _run(job: RaceRecord, candidate: CandidateRecord, steps: int, tol: float) -> None:
-    """From `job.run.mixture`."""
-    run = job.run
-    layout = job.objective.layout
-    candidate.adjusted = -math.inf
-    restart(run, 1, tol, steps)
+def _try(job: Search) -> None:
+    """Make a short run from the trial's start, and rank where it ends."""
+    run, trial, layout = job.run, job.trial, job.objective.layout
+    trial.is_first = 0
+    trial.adjusted = -math.inf
+    if not start_from(run, trial.start):
+        return
+    restart(run, 1, _tolerance(job), _TRIAL_STEPS)
     iterate(run)
     if run.status == CONVERGED or run.status == EXHAUSTED:
-        copy_mixture(layout, candidate.mixture, run.mixture)
-        copy_stats(layout, candidate.stats, run.kept_stats)
+        copy_mixture(layout, trial.mixture, run.mixture)
+        copy_stats(layout, trial.stats, run.kept_stats)
         if job.ranking.is_sample:
             label_rows(job.top_two, run.mixture, job.ranking)
-        nats = total_optimism(job.ranking, run.mixture, run.kept_stats)
-        candidate.bound = run.last_bound
-        candidate.adjusted = run.last_bound - nats / job.rows.weight
-        candidate.n_iter = run.n_iter
-        candidate.converged = run.status == CONVERGED
+        optimism = total_optimism(job.ranking, run.mixture, run.kept_stats)
+        trial.adjusted = run.last_bound - optimism / job.rows.weight
+        trial.is_at_rest = run.status == CONVERGED and run.n_iter <= _CLEAN_STEPS
 
 
 @routine
-def _temper(job: RaceRecord) -> None:
+def _temper(job: Search) -> None:
     """Move the trial's start by some steps in which the components share their correlations. A
     covariance of its own would hold on to the rows that k-means gave it."""
     objective, run = job.objective, job.run
     plentiful = objective.plentiful
     objective.plentiful = math.inf
-    objective.from_pooled = _TEMPERING * job.rows.weight
+    objective.from_pooled = _TEMPERING * _observations(job)
     if start_from(run, job.trial.start):
-        restart(run, 1, SETTLING_TOLERANCE, _TEMPERED_STEPS)
+        restart(run, 1, _TEMPERING_TOLERANCE, _TEMPERED_STEPS)
         iterate(run)
         if run.n_iter:
             copy_stats(objective.layout, job.trial.start, run.kept_stats)
@@ -148,21 +143,7 @@ def _temper(job: RaceRecord) -> None:
 
 
 @routine
-def _try(job: RaceRecord) -> None:
-    job.trial.is_first, job.trial.adjusted = 0, -math.inf
-    if start_from(job.run, job.trial.start):
-        _run(job, job.trial, job.trial_steps, _tolerance(job))
-
-
-@routine
-def _go_on(job: RaceRecord, candidate: CandidateRecord, steps: int, tol: float) -> None:
-    if steps and not candidate.converged and candidate.adjusted > -math.inf:
-        copy_mixture(job.objective.layout, job.run.mixture, candidate.mixture)
-        _run(job, candidate, steps, tol)
-
-
-@routine
-def _label(job: RaceRecord, candidate: CandidateRecord, place: int) -> Integers:
+def _label(job: Search, candidate: CandidateRecord, place: int) -> Integers:
     n = job.rows.n
     label_rows(job.top_two, candidate.mixture, job.ranking)
     for i in range(n):
@@ -171,7 +152,7 @@ def _label(job: RaceRecord, candidate: CandidateRecord, place: int) -> Integers:
 
 
 @routine
-def _challenge(job: RaceRecord) -> int:
+def _challenge(job: Search) -> int:
     """Returns whether the trial has taken the lead, by more than the runs can tell."""
     wins = job.trial.adjusted > job.best.adjusted + 2 * _tolerance(job)  # one for each run
     if wins:
@@ -179,23 +160,24 @@ def _challenge(job: RaceRecord) -> int:
             _label(job, job.best, 0)
         job.best, job.trial = job.trial, job.best
     loser = job.trial
-    is_close = (job.best.adjusted - loser.adjusted) * job.rows.weight < CLOSE_NATS
+    is_close = (job.best.adjusted - loser.adjusted) * _observations(job) < CLOSE_NATS
     if not (job.ranking.is_sample and is_close and loser.adjusted > job.rival.adjusted):
         return wins
-    if agreement(job.partitioner, _label(job, job.best, 1), _label(job, loser, 2), job.size) < SAME:
+    labels = _label(job, job.best, 1)
+    if agreement(job.partitioner, labels, _label(job, loser, 2), job.size) < _SAME:
         job.rival, job.trial = loser, job.rival
     return wins
 
 
 @routine
-def _is_clean(job: RaceRecord, best: CandidateRecord) -> int:
+def _is_clean(job: Search, best: CandidateRecord) -> int:
     """Whether, after its trial, a candidate's clusters are so plain that nothing can beat them.
 
     EM moved no row, so none is cut in two. None holds a gap either: it would be wider than a
     column's scale, which leaves gaps out, and larger than the rest.
     """
     objective, layout, mixture = job.objective, job.objective.layout, best.mixture
-    is_quick = best.converged and best.n_iter <= _CLEAN_STEPS and mixture.floored < _CLEAN_FLOORED
+    is_quick = best.is_at_rest and mixture.floored < _CLEAN_FLOORED
     if not is_quick or layout.is_shared or objective.constrain:
         return 0
     least = fewest = math.inf
@@ -214,8 +196,8 @@ def _is_clean(job: RaceRecord, best: CandidateRecord) -> int:
 
 
 @routine
-def _repair(job: RaceRecord) -> int:
-    """Returns whether that gave a new leader."""
+def _move(job: Search) -> int:
+    """Split and merge the leader's components. Return whether that gave a new leader."""
     repair, best, layout = job.repair, job.best, job.objective.layout
     own = repair.objective.layout
     if layout.is_shared:
@@ -233,7 +215,7 @@ def _repair(job: RaceRecord) -> int:
 
 
 @routine
-def _reorder(job: RaceRecord, stats: StatsRecord) -> None:
+def _reorder(job: Search, stats: StatsRecord) -> None:
     layout, spare = job.objective.layout, job.run.stats
     copy_stats(layout, spare, stats)
     for k in range(job.size):
@@ -241,7 +223,7 @@ def _reorder(job: RaceRecord, stats: StatsRecord) -> None:
 
 
 @routine
-def _renumber(job: RaceRecord, candidate: CandidateRecord) -> None:
+def _renumber(job: Search, candidate: CandidateRecord) -> None:
     """Its statistics, as the components of the first candidate that share most rows with them."""
     table = job.partitioner.overlaps
     size = job.size
@@ -268,58 +250,57 @@ def _renumber(job: RaceRecord, candidate: CandidateRecord) -> None:
 
 
 @routine
-def race(job: RaceRecord) -> None:
-    layout, is_clean = job.objective.layout, 0
-    is_crowded = layout.is_square and n_parameters(job.objective, job.size) > _CROWDED * job.rows.n
-    job.best.adjusted = job.rival.adjusted = -math.inf
-    for i in range(job.n_given + job.n_views):
-        if i < job.n_given:
-            narrow_stats(layout, job.trial.start, job.given_layout, job.given[i])
-        elif not partition(job.partitioner, i - job.n_given, job.size, layout, job.trial.start):
-            continue
-        if STANDARDISED <= i - job.n_given <= INVARIANT and is_crowded:
-            _temper(job)
-        _try(job)
-        is_clean = (
-            job.n_views and job.trial.adjusted > job.best.adjusted and _is_clean(job, job.trial)
-        )
-        if job.best.adjusted == -math.inf:
-            job.best, job.trial = job.trial, job.best
-            job.best.is_first = 1
-            copy_stats(layout, job.first_start, job.best.start)
-            _go_on(job, job.best, job.settling_steps, SETTLING_TOLERANCE)
-        else:
-            if job.trial.adjusted > job.best.adjusted:
-                _go_on(job, job.trial, job.settling_steps, SETTLING_TOLERANCE)
-            is_clean = _challenge(job) and is_clean
-        if is_clean:
+def _enter(job: Search) -> int:
+    """Let the trial's start compete. Return whether its clusters are too plain to be beaten."""
+    _try(job)
+    if job.best.adjusted > -math.inf:
+        return _challenge(job) and _is_clean(job, job.best)
+    job.best, job.trial = job.trial, job.best
+    job.best.is_first = 1
+    copy_stats(job.objective.layout, job.first_start, job.best.start)
+    return job.best.adjusted > -math.inf and _is_clean(job, job.best)
+
+
+@routine
+def _try_starts(job: Search) -> int:
+    """Try k-means in each view, and then the given starts. Return whether one was clean."""
+    layout = job.objective.layout
+    is_crowded = n_parameters(job.objective, job.size) > _CROWDED * _observations(job)
+    for view in range(job.n_views):
+        if partition(job.partitioner, view, job.size, layout, job.trial.start):
+            if STANDARDISED <= view <= INVARIANT and is_crowded and layout.is_square:
+                _temper(job)
+            if _enter(job):
+                return 1
+    for i in range(job.n_given):
+        narrow_stats(layout, job.trial.start, job.given_layout, job.given[i])
+        _enter(job)
+    return 0
+
+
+@routine
+def _make_moves(job: Search) -> None:
+    """Move components while that helps. Each move puts at least one of them right."""
+    misplaced = job.size if job.best.mixture.noise else job.size - 1
+    job.repair.seeks_clump = 1
+    for _ in range(min(job.n_moves, misplaced)):
+        if not _move(job):
             break
-    if job.best.adjusted == -math.inf:
-        return
-    misplaced = job.size if job.best.mixture.noise else job.size - 1  # at most
-    if job.repair and not is_clean:
-        job.repair.seeks_clump = 1
-        for _ in range(min(job.repairs, misplaced)):
-            if not _repair(job):
-                break
-    _go_on(job, job.best, job.final_steps, job.final_tol)
-    if job.n_views and job.rival.adjusted > -math.inf and job.best.is_first:
-        _label(job, job.best, 0)
-    if job.n_views and not job.best.is_first:
-        _renumber(job, job.best)
-    if job.n_views and job.rival.adjusted > -math.inf:
-        _renumber(job, job.rival)
-
-
-RACE = N_VIEWS
 
 
 @Kernel
-def search(job: RaceRecord, task: int) -> None:
-    """Run the race; or find the partition in one view, as the trial's start."""
-    if task == RACE:
-        race(job)
-    else:
-        job.is_new = partition(
-            job.partitioner, task, job.size, job.objective.layout, job.trial.start
-        )
+def search(job: Search) -> None:
+    """Leave the best start in `job.best`, numbered as the first start's clusters are."""
+    job.best.adjusted = job.rival.adjusted = -math.inf
+    job.best.is_first = 0
+    is_clean = _try_starts(job)
+    if job.best.adjusted == -math.inf:
+        return
+    if job.repair and not is_clean:
+        _make_moves(job)
+    if not job.best.is_first:
+        _renumber(job, job.best)
+    if job.rival.adjusted > -math.inf:
+        if job.best.is_first:
+            _label(job, job.best, 0)
+        _renumber(job, job.rival)

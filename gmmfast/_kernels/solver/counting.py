@@ -1,0 +1,82 @@
+"""How many independent observations the rows stand for.
+
+Weights and repeats count in the likelihood. But a copy of a row tells nothing new about a spread,
+so the regulariser, the ranking, the tolerance and the folds all count observations instead.
+"""
+
+from ..compiler import Doubles, routine
+from ..compiler.simd import bits_of, wrapped
+from ..passes.tiles import RowsRecord
+from ..vectors import SumsByKey, clear, inner, mixed, ranked, tally
+
+# Weights are capped at this percentile, so that a point mass does not pass for a unit of weight.
+_CAP_PERCENTILE = 95
+# Rounding explains the repeats where the distinct rows fill this share of the cells of their grid.
+_FILLED = 0.1
+
+
+@routine
+def _tally_rows(rows: RowsRecord, first: int, stop: int, table: SumsByKey) -> None:
+    """Sum the weights of the rows that are equal in this range of columns."""
+    clear(table)
+    for i in range(rows.n):
+        key = 0
+        for j in range(first, stop):
+            value = rows.X[i * rows.row_stride + j * rows.column_stride] + 0.0  # -0.0 is 0.0
+            key = wrapped(mixed(key) + bits_of(value))
+        tally(table, key, rows.weights[i] if rows.weighted else 1.0, 0.0)
+
+
+@routine
+def weight_of_one(rows: RowsRecord, d: int, table: SumsByKey) -> float:
+    """Return the weight of one observation, if each distinct row is one.
+
+    It is sum(w^2) / sum(w) over the distinct rows, which gives Kish's effective sample size.
+    """
+    _tally_rows(rows, 0, d, table)
+    cap = ranked(table.weights, table.size, (table.size - 1) * _CAP_PERCENTILE // 100)
+    weights = squares = 0.0
+    for at in range(table.size):
+        weight = min(table.weights[at], cap)
+        weights += weight
+        squares += weight * weight
+    return max(squares / weights, 1.0)
+
+
+@routine
+def fills_grid(rows: RowsRecord, d: int, rooms: Doubles, table: SumsByKey) -> int:
+    """Return whether independent rows would often be equal, as in a histogram or a few flags.
+
+    It follows `weight_of_one`. A column whose values have shares p has in effect 1 / sum(p^2)
+    cells, times `rooms`, which is the typical spacing of its values over their least.
+    """
+    filled = float(table.size)
+    for j in range(d):
+        if filled >= _FILLED:
+            _tally_rows(rows, j, j + 1, table)
+            chance = inner(table.weights, table.weights, table.size) / rows.weight / rows.weight
+            filled *= chance / rooms[j]
+    return filled >= _FILLED
+
+
+@routine
+def observed_pairs(rows: RowsRecord, d: int) -> float:
+    """Return the share of the pairs of values that are observed: a covariance rests on those."""
+    pairs = 0.0
+    for i in range(rows.n):
+        share = 0.0
+        for j in range(d):
+            value = rows.X[i * rows.row_stride + j * rows.column_stride]
+            share += (value == value) / d
+        pairs += share * share * (rows.weights[i] if rows.weighted else 1.0)
+    return pairs / rows.weight
+
+
+@routine
+def heaviest_fraction(rows: RowsRecord) -> float:
+    """Return the largest weight that is no whole number, and so no number of repeats."""
+    heaviest = 0.0
+    for i in range(rows.n if rows.weighted else 0):
+        if rows.weights[i] != int(rows.weights[i]):
+            heaviest = max(heaviest, rows.weights[i])
+    return heaviest
