@@ -187,7 +187,7 @@ def test_weights_are_repeats_on_a_subsample_too():
     times = np.random.default_rng(0).integers(0, 100, len(X))
     want = GaussianMixture(3, random_state=0).fit(np.repeat(X, times, axis=0))
     got = GaussianMixture(3, random_state=0).fit(X, sample_weight=times)
-    naive.assert_same_mixture(naive.parameters(got), naive.parameters(want), 1e-3)
+    naive.assert_same_mixture(naive.parameters(got), naive.parameters(want), 1e-3, any_order=True)
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1e-3, 1e4, 1e30, 1e200])

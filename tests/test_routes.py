@@ -41,7 +41,7 @@ def test_one_partition_gives_one_model(n, d, size, kind):
 @pytest.mark.parametrize(
     ("X", "size"),
     [
-        (DIGITS[:600], 10),
+        (DIGITS[:700], 10),
         (load_wine().data, 3),
         (load_iris().data, 5),
         (naive.blobs(sizes=(9000, 6000), gap=2.0)[0], 3),
@@ -79,7 +79,7 @@ def test_repeated_rows_of_whole_numbers_keep_their_shrinkage():
         (np.arange(50.0)[:, None], np.full(50, 1000.0), 50_000),  # a histogram
         (np.eye(20).repeat(30, 0), None, 600),  # one-hot columns
         (np.r_[DIGITS[:100], np.zeros((100, 64))], None, 200),  # a point mass
-        (DIGITS[:100], np.tile([1000.0, 3000], 50), 80),  # Kish's effective sample size
+        (DIGITS[:100], np.tile([1500.0, 3000], 50), 75),  # survey weights
     ],
 )
 def test_the_number_of_observations(X, weights, want):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from .._data import Rows
+from .._data import Rows, sampling
 from .._em import Objective, Problem, predictions
 from .._model import IllDefinedError, Mixture, Stats, draws
 from . import moves
@@ -15,6 +15,7 @@ _STEPS = 4  # for a newborn to take its rows, which lie far from the rest
 _PAIRS = 6  # of the cheapest, whose loss is measured
 _SURPRISE_SDS, _SURPRISE_MARGIN = 5, 10  # see `is_surprising`
 _MOST_LOG_RATIO = 5  # so that one draw in a tail cannot decide a loss
+_FORGOTTEN = 0.01  # of one row's weight
 _DRAWS = 64  # from each component, to stand for its earlier rows
 
 
@@ -116,3 +117,19 @@ def _cheapest_merge(problem: Problem, stats: Stats, mixture: Mixture) -> tuple[f
         logs = np.minimum(_densities(Rows(X), merged) - densities, _MOST_LOG_RATIO)
         costs.append((float((weights * (np.expm1(logs) - logs)).sum()), a, b))
     return min(costs)
+
+
+def with_forgotten_reused(problem: Problem, stats: Stats, row: float) -> Stats:
+    """Revive a component whose rows have all been forgotten, which EM alone would never do.
+
+    It starts on half of the heaviest component, and the halves part towards a row of the batch.
+    """
+    forgotten, heaviest = stats.counts.argmin(), stats.counts.argmax()
+    if stats.counts[forgotten] > _FORGOTTEN * row or forgotten == heaviest:
+        return stats
+    order, shares = np.arange(stats.size), np.ones(stats.size)
+    order[forgotten], shares[[forgotten, heaviest]] = heaviest, 0.5
+    halves = stats.take(order).only(shares)
+    step = sampling.draw(problem.summary.complete, 1, 0).X[0] - stats.means[heaviest]
+    halves.means[[forgotten, heaviest]] += np.outer([0.5, -0.5], step)
+    return halves

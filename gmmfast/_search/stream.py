@@ -78,6 +78,8 @@ class Learner(NamedTuple):
                 X, _, extras, _ = sample = sampling.draw(batch, rebirth.MOST_ROWS, 0).whole
                 weights = sample.counts() * (recent.counts.sum() / sample.counts().sum())
                 stats = rebirth.with_births(problem, old, Rows(X, weights, extras)) or stats
+            if self.half_life and not objective.empties_components:
+                stats = rebirth.with_forgotten_reused(problem, stats, seen.typical / seen.unit)
         updated = objective.update(stats, mixture)
         stream = Stream(stats.scaled(seen.unit), seen, objective.regulariser, stream.warm_up)
         return stream, Fit(updated, stats, [new.log_likelihood / survey.weight], False)

@@ -20,7 +20,6 @@ MOST_ROWS = 20_000  # that a choice is made on
 _LEAST_OF_GROUP = 500  # rows of each class among them
 _ENOUGH_LOSSES = 2000  # their mean is within a few percent, so that further folds are left out
 _MARGIN = 2  # standard errors by which a challenger must win
-_POINT_MASS = 2  # times an observation's weight, which is the least part that a heavy row is cut in
 
 
 class Fold(NamedTuple):
@@ -47,12 +46,10 @@ def _dealt(sample: Rows, count: int) -> np.ndarray:
     """Return the share (count, n) of each distinct row that each fold leaves out.
 
     The observations are dealt out in sorted order, so neither their order nor their units matter.
-    The copies of a row stay together, unless rounding or a point mass explains them.
+    The copies of a row stay together, unless they are several observations.
     """
     weights = sample.whole.counts()
-    columns = measure(sample.X, weights)
-    unit = 1.0 if columns.is_grid else _POINT_MASS * columns.repeats
-    parts = np.maximum(weights // unit, 1)
+    parts = np.maximum(weights // measure(sample.X, weights).repeats, 1)
     dealt = (np.cumsum(parts) + np.arange(count)[:, None]) // N_FOLDS
     shares = np.diff(dealt, prepend=0) / parts
     for fold in shares:

@@ -9,8 +9,8 @@ from ..compiler.simd import bits_of, wrapped
 from ..passes.tiles import RowsRecord
 from ..vectors import SumsByKey, clear, inner, mixed, ranked, tally
 
-# Weights are capped at this percentile, so that a point mass does not pass for a unit of weight.
-_CAP_PERCENTILE = 95
+# Of the distinct rows' weights. The rest may be point masses, which must not set the unit.
+_PERCENTILE = 95
 # Rounding explains the repeats where the distinct rows fill this share of the cells of their grid.
 _FILLED = 0.1
 
@@ -31,16 +31,10 @@ def _tally_rows(rows: RowsRecord, first: int, stop: int, table: SumsByKey) -> No
 def weight_of_one(rows: RowsRecord, d: int, table: SumsByKey) -> float:
     """Return the weight of one observation, if each distinct row is one.
 
-    It is sum(w^2) / sum(w) over the distinct rows, which gives Kish's effective sample size.
+    Uneven weights then stand for somewhat fewer rows than Kish's effective sample size.
     """
     _tally_rows(rows, 0, d, table)
-    cap = ranked(table.weights, table.size, (table.size - 1) * _CAP_PERCENTILE // 100)
-    weights = squares = 0.0
-    for at in range(table.size):
-        weight = min(table.weights[at], cap)
-        weights += weight
-        squares += weight * weight
-    return max(squares / weights, 1.0)
+    return max(ranked(table.weights, table.size, (table.size - 1) * _PERCENTILE // 100), 1.0)
 
 
 @routine

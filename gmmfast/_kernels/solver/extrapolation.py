@@ -38,6 +38,7 @@ class History(Record):
     direction: Doubles = array("point")
     slope: float  # of the log-likelihood, along the direction
     length: float  # of the next jump, in directions
+    push: float  # see `find_direction`
 
 
 @micro
@@ -179,6 +180,7 @@ def find_direction(history: History) -> None:
     """Nocedal's two loops. A pair that does not curve like a maximum is left out."""
     size, out, curvatures = history.size, history.direction, history.curvatures
     _combine(history, out, history.step, history.step, 0.0)
+    curvatures[0] = 1.0
     for i in range(history.pairs):
         at = (history.newest - i) % MEMORY * size
         curvatures[i] = _inner(history, history.moves + at, history.changes + at)
@@ -190,7 +192,9 @@ def find_direction(history: History) -> None:
         if curvatures[i] > 0:
             back = _inner(history, history.changes + at, out) / curvatures[i]
             _combine(history, out, out, history.moves + at, history.coefficients[i] - back)
-    history.length = 1.0
+    # Where the likelihood curves upwards, as it does on the way out of a saddle, speed up. Without
+    # this, a fit can rest short of its maximum, and collinear rows can take over 1,000 steps.
+    history.length = history.push = 1.0 if curvatures[0] > 0 else 2 * history.push
     history.slope = _inner(history, out, history.step)
 
 

@@ -26,7 +26,6 @@ _SHORTENING, _MOST_SHORTENINGS = 0.3, 3  # after an indefinite covariance
 
 # The rows to borrow are chosen again, if EM has since gained this many nats for each value in X.
 _STALE_TUNING = 0.01
-_HARMLESS = 1e-6  # of trace(precision @ what the floor added): too little to cost a step its gain
 RUNNING, CONVERGED, EXHAUSTED, ILL_DEFINED, OVERFLOWED = range(5)
 
 
@@ -60,11 +59,10 @@ class Run(Record):
     has_start: int  # `kept_stats` are those that the first mixture is from
     has_given_start: int  # the first mixture is not an M step's, so the first step may lose
     tuned_at: float  # the bound when the rows to borrow were last chosen
-    is_retuned: int  # they were, for the mixture under trial
     has_jumped: int
     refusals: int  # of jumps since the last step on the record, for a lower bound
     shortenings: int  # of this jump, for an indefinite covariance
-    at_peak: int  # the kept mixture's own step loses, so it is the answer
+    at_peak: int  # no step would improve on the kept mixture, so it is the answer
 
 
 @routine
@@ -92,6 +90,7 @@ def _estimate(run: Run, stats: StatsRecord) -> int:
 def start_from(run: Run, stats: StatsRecord) -> int:
     """Their M step, as `run.mixture`. Returns whether it is positive definite."""
     run.kept.size = 0
+    run.objective.never_loses = 0
     return _estimate(run, stats)
 
 
@@ -107,19 +106,6 @@ def restart(run: Run, is_accelerated: int, tol: float, max_iter: int) -> None:
 
 
 @routine
-def _has_peaked(run: Run, loss: float) -> int:
-    """Return whether a plain step that loses should end the run.
-
-    A regularised covariance is not the likeliest, so EM's own step can lose, as it can by rounding.
-    scikit-learn's rule goes on, and so does a given start, which may be likelier than any step.
-    """
-    if run.has_given_start and run.n_iter == 1 and loss >= run.tol:
-        return 0
-    is_regularised = run.objective.scratch.borrows or run.mixture.floored > _HARMLESS
-    return run.is_accelerated or (run.objective.clamps and is_regularised)
-
-
-@routine
 def accept(run: Run) -> None:
     """Take in a pass. A step that would lower the bound is not taken."""
     gain = run.bound - run.last_bound
@@ -131,8 +117,11 @@ def accept(run: Run) -> None:
         history.length *= min(_MOST_KEPT, max(_LEAST_KEPT, rise / (2 * (rise - gain))))
         run.refusals += 1
         return
-    if gain < 0 and run.n_iter and _has_peaked(run, -gain):
-        run.status, run.at_peak = CONVERGED, 1
+    # Rounding can make EM's own step lose. So can a regulariser, unless it `never_loses`.
+    is_first_step = run.has_given_start and run.n_iter == 1
+    if gain < 0 and run.is_accelerated and run.n_iter and (-gain < run.tol or not is_first_step):
+        run.status = CONVERGED
+        run.at_peak = not run.objective.never_loses
         return
     run.kept, run.mixture = run.mixture, run.kept
     run.kept_stats, run.stats = run.stats, run.kept_stats
@@ -159,6 +148,7 @@ def propose(run: Run) -> None:
         return
     if run.refusals > 1 or not history.slope > 0:
         history.pairs = 0
+        history.push = 1.0
     while history.pairs and run.shortenings < _MOST_SHORTENINGS:
         history.length *= _SHORTENING if run.shortenings else 1.0
         run.shortenings += 1
@@ -197,8 +187,7 @@ def _retune_if_stale(run: Run) -> None:
     if run.n_iter == 1:
         run.tuned_at = run.last_bound
     is_stale = run.last_bound - run.tuned_at > _STALE_TUNING * objective.layout.d
-    run.is_retuned = is_stale and objective.is_tuned and objective.scratch.borrows
-    if run.is_retuned:
+    if is_stale and objective.is_tuned and objective.scratch.borrows:
         run.tuned_at = run.last_bound
         objective.has_chosen = 0
         run.history.pairs = run.history.has_point = 0  # the M step is now another map
@@ -206,7 +195,14 @@ def _retune_if_stale(run: Run) -> None:
 
 @routine
 def _step_to_next(run: Run) -> None:
-    """Make the M step, from a jump if that gives a valid mixture."""
+    """Make the M step, from a jump if that gives a valid mixture.
+
+    The last one keeps no earlier covariance, so the answer depends on the last statistics alone.
+    """
+    objective = run.objective
+    follows_m_step = not (run.has_given_start and run.n_iter == 1)
+    is_automatic = objective.clamps and objective.is_tuned
+    objective.never_loses = is_automatic and follows_m_step and run.status == RUNNING
     propose(run)
     while not _estimate(run, run.proposal):
         if not run.has_jumped:
@@ -242,8 +238,7 @@ def advance(run: Run) -> None:
         run.at_peak = 1
     run.has_start = 0
     if run.at_peak and not variational:  # whose bound is that of the next mixture
-        if not run.is_retuned:
-            run.kept, run.mixture = run.mixture, run.kept
+        run.kept, run.mixture = run.mixture, run.kept
         return
     _retune_if_stale(run)
     _step_to_next(run)
@@ -273,7 +268,7 @@ def _take_given(run: Run, out: StatsRecord) -> None:
 
 @routine
 def _begin(run: Run, step: int) -> None:
-    run.n_iter = run.is_retuned = run.objective.has_chosen = 0
+    run.n_iter = run.objective.has_chosen = 0
     run.has_given_start = step == FROM_MIXTURE
     run.has_start = step == FROM_STATS and run.may_rest
     if step == FROM_MIXTURE:

@@ -4,14 +4,16 @@ import math
 
 from ..compiler import Doubles, Kernel, Record, call, routine
 from ..compiler.workspace import constant, part, shared
-from ..threads.team import Team
-from ..vectors import add, copy, largest, put, scale, total
+from ..threads.team import Team, for_each
+from ..vectors import SHORT, add, copy, largest, put, scale, total
+from .algebra import misfit
 from .model import LEAST_SHARE, MixtureRecord, StatsRecord, copy_mixture, count_behind, matrices
 from .regularisation import ObjectiveRecord, factorise, use_floor, use_resolution
 from .shrinkage import most_tried, pool, shrink, widen
 from .sizes import Sizes
 
 _MEMORY = 2e-15  # of the previous covariance, as scikit-learn's counts gain ten epsilons
+_HARMLESS = 1e-6  # of trace(precision @ what was added): a row loses a quarter of its square
 
 
 @routine
@@ -55,6 +57,42 @@ def _factorise(
 
 
 @routine
+def _find_loss(
+    objective: ObjectiveRecord,
+    stats: StatsRecord,
+    previous: MixtureRecord,
+    out: MixtureRecord,
+    k: int,
+) -> None:
+    layout, scratch = objective.layout, objective.scratch
+    at, count = k * layout.cell, scratch.counts[k]
+    scratch.results[k] = 0.0
+    if objective.constrain or out.shrinkage[k] or scratch.update.floored[k] > _HARMLESS:
+        new = misfit(layout, out.factors + at, stats.scatters + at, count)
+        old = misfit(layout, previous.factors + at, stats.scatters + at, count)
+        scratch.results[k] = count * (new - old)
+
+
+@routine
+def _keep_no_worse(
+    objective: ObjectiveRecord, stats: StatsRecord, previous: MixtureRecord, out: MixtureRecord
+) -> None:
+    """A regularised covariance is not quite the best one, and may fit the rows worse than the one
+    before. Keeping that one makes this generalised EM, which never loses likelihood."""
+    layout, team, losses = objective.layout, objective.team, objective.scratch.results
+    size, cell = matrices(layout, stats.size), layout.cell
+    for_each(team, size, size * cell > SHORT, _find_loss, objective, stats, previous, out)
+    together = total(losses, size)  # constrained covariances go together
+    for k in range(size):
+        if (together if objective.constrain else losses[k]) > 0:
+            copy(out.covariances + k * cell, previous.covariances + k * cell, cell)
+            copy(out.factors + k * cell, previous.factors + k * cell, cell)
+            out.shrinkage[k] = previous.shrinkage[k]
+            out.has_axes = previous.has_axes
+            copy(out.axes + k * cell, previous.axes + k * cell, cell if out.has_axes else 0)
+
+
+@routine
 def _prepare(objective: ObjectiveRecord, stats: StatsRecord, room: MixtureRecord) -> None:
     """What needs all the components."""
     objective.scratch.borrows = objective.clamps and pool(objective, stats, room)
@@ -87,6 +125,9 @@ def _maximise(
         use_floor(objective, 0)
         call(objective.constrain, objective, previous, out)
         is_definite = factorise(objective, W, scratch.ones, size, out.covariances, out.factors)
+    is_regularised = out.floored > _HARMLESS or total(out.shrinkage, size) > 0
+    if is_definite and objective.never_loses and is_regularised:
+        _keep_no_worse(objective, stats, previous, out)
     return is_definite
 
 

@@ -101,6 +101,7 @@ class ObjectiveRecord(Record):
     has_chosen: int  # those numbers. Otherwise the next M step that borrows does
     from_pooled: float = constant("d")
     from_diagonal: float = constant("d")
+    never_loses: int  # in the next M step: see `mstep._keep_no_worse`
     cold_steps: int
     # For Student's t: see `dof`.
     take_in: int  # that kernel, or zero
