@@ -16,7 +16,7 @@ test: $(VENV)/has-test
 	$(BIN)/python -m coverage run -m pytest -q tests/test_checked.py
 	$(BIN)/python -m coverage report
 
-quality: $(VENV)/has-test
+quality: $(VENV)/has-dev
 	$(BIN)/python asv_benchmarks/check_quality.py
 
 predictions: $(VENV)/has-dev

@@ -9,7 +9,24 @@ from benchmarks.quality import NAMES, Losses, mean_losses
 from joblib import Parallel, delayed
 
 USUAL = Losses(labels=0.02, score=0.05, gap=1)
-LIMITS = {}
+# The true clusters' Gaussians know the labels, so where clusters overlap no fit can match them.
+# A negative limit is a lead to keep: those on scores fail if the regulariser gets worse. Each limit
+# leaves some room, since another CPU's rounding can send one seed to another maximum.
+LIMITS = {
+    "overlapping": USUAL._replace(labels=0.09, gap=1.5),
+    "units": USUAL._replace(labels=0.15, gap=8),
+    "units_tied": USUAL._replace(labels=0.04, gap=3),
+    "tail": USUAL._replace(labels=0.03),
+    "saturated": USUAL._replace(labels=0.07),
+    "one_hot": USUAL._replace(labels=0.07),
+    "counts": USUAL._replace(score=0.3),  # the reference is narrower than the counts' spacing
+    "wine": USUAL._replace(score=0.35),  # it is scored on its own rows, where shrinkage loses
+    "wide": USUAL._replace(score=-4),
+    "table_wine": USUAL._replace(labels=-0.3),
+    "table_breast_cancer": USUAL._replace(labels=-0.15),
+    "table_digits": USUAL._replace(labels=-0.1, score=-1),
+    "table_star98": USUAL._replace(score=-5),
+}
 
 
 def main(names):

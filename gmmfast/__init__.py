@@ -5,10 +5,10 @@ from types import ModuleType
 
 from ._estimators.adapting import Statistics
 from ._estimators.bayesian import BayesianGaussianMixture
+from ._estimators.criteria import CollapseWarning
 from ._estimators.gaussian import GaussianMixture
 from ._estimators.hooks import SKLEARN_DEFAULTS
 from ._estimators.inputs.settings import Prior
-from ._estimators.likelihood import CollapseWarning
 from ._estimators.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from ._estimators.loading import load
 from ._estimators.many import Mixtures, fit_many

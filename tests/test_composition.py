@@ -118,9 +118,9 @@ def with_adapt(option, _):
 def with_bootstrap(option, _):
     model, given = fitted([option]), {option: PER_ROW[option]} if option in PER_ROW else {}
     result = model.bootstrap(X, 200, **given)
-    counts = np.random.default_rng(model._random(None).randint(2**31, size=4)).multinomial(
-        len(X), np.full(len(X), 1 / len(X))
-    )
+    counts = np.random.default_rng(
+        np.random.RandomState(model.random_state).randint(2**31, size=4)
+    ).multinomial(len(X), np.full(len(X), 1 / len(X)))
     if option in (
         "fixed",
         *PER_ROW,

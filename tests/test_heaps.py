@@ -82,6 +82,9 @@ def test_a_heavy_row_gets_no_component(seed):
 
 
 def test_the_likelihood_ratio_test_holds_its_size_on_coarse_values():
-    sets = np.random.default_rng(0).normal(size=(30, 200, 1)).round()
-    tests = [gmmfast.likelihood_ratio_test(X, 1, n_resamples=19, random_state=0) for X in sets]
-    assert sum(test.pvalue <= 0.05 for test in tests) <= 4
+    sets = np.random.default_rng(0).normal(size=(100, 200, 1)).round()
+    tests = [
+        gmmfast.likelihood_ratio_test(X, 1, n_resamples=19, random_state=seed)
+        for seed, X in enumerate(sets)
+    ]
+    assert sum(test.pvalue <= 0.05 for test in tests) <= 9

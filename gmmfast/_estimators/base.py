@@ -1,4 +1,7 @@
-"""Fitting, for every mixture: settings in, the engine's fit, attributes out."""
+"""What every mixture estimator has. Fitting checks the input, calls the fit and writes attributes.
+
+The other methods are functions in modules of their own, which the class bodies list.
+"""
 
 import threading
 import warnings
@@ -17,19 +20,21 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from .._data import ERRORS, INIT_LABELS, LABELS, Source, Summary, counted
 from .._data.sources import row_weight
 from .._em import TYPES, Fit, Objective, Problem, Seen, predictions, regulariser
+from .._em.options import n_parameters
 from .._kernels import Floor, threads
 from .._model import Mixture
 from .._search import fit, memory
 from .._search.settings import Settings, Start
 from .._search.stream import Learner
-from . import hooks
+from . import conditioning, hooks, reading, scoring
+from .inputs import parameters
 from .inputs.arguments import as_source
 from .inputs.lazy_inputs import is_outside_memory, unwrapped
-from .inputs.settings import OptionMaker, Prior, in_use
+from .inputs.settings import OptionMaker, Prior, fixed_values, in_use
 from .reports.progress import listening
-from .scoring import ScoringMixture
 from .storage import attributes
 from .storage.model_state import Memory
+from .stored import StoredMixture
 
 _AUTO = StrOptions({"auto"})
 CONSTRAINTS = {
@@ -77,19 +82,77 @@ def transaction(model: Any) -> Iterator[None]:
         raise
 
 
-class MixtureEstimator(ScoringMixture):
+class MixtureEstimator(StoredMixture):
     """Replaces the public methods of scikit-learn's mixtures, and none of the private hooks."""
 
-    _bound_name: ClassVar[str]
+    _bound_name: ClassVar[str] = "log-likelihood"
+    _refuses_gaps: ClassVar[str | None] = None  # the class's name, if it does
     # For subclasses whose __init__ was written for scikit-learn's class.
+    n_jobs: int | None = None
     progress: bool = False
     half_life: float | None = None
     noise: float | str | None = None
     prior: Prior | str | None = None
     fixed: Mapping[str, Any] | None = None
 
+    predict = scoring.predict
+    predict_proba = scoring.predict_proba
+    score_samples = scoring.score_samples
+    score = scoring.score
+    mahalanobis = scoring.mahalanobis
+    sample = scoring.sample
+    summary = reading.summary
+    cdf = reading.cdf
+    ppf = reading.ppf
+    thresholds = reading.thresholds
+    merge = reading.merge
+    marginal = conditioning.marginal
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = False
+        tags.input_tags.allow_nan = not self._refuses_gaps
+        return tags
+
     def _start(self, d: int, has_labels: bool) -> Start:
-        return Start("labels" if has_labels else self.init_params)
+        shape, layout = (self.n_components, d), TYPES[self.covariance_type].layout
+        weights, means, precisions = given = (
+            self.weights_init,
+            self.means_init,
+            self.precisions_init,
+        )
+        if has_labels and all(value is not None for value in given):
+            raise ValueError("init_labels has no effect when all three *_init arrays are given.")
+        if precisions is not None:
+            precisions = layout.squared(
+                parameters.matrices(precisions, layout, shape, "precision")[1]
+            )
+        return Start(
+            "labels" if has_labels else self.init_params,
+            None if weights is None else parameters.weights(weights, shape[0]),
+            None if means is None else parameters.array(means, shape, "means"),
+            precisions,
+        )
+
+    def _n_parameters(self) -> int:
+        model = TYPES[self.covariance_type]
+        shape = np.shape(self.means_)
+        has_noise = hasattr(self, "noise_weight_")
+        fixed = self.fixed and fixed_values(self.fixed, model, shape, has_noise, np.ones(shape[1]))
+        return n_parameters(model, shape[0], shape[1], has_noise, fixed or None)
+
+    def _criteria(self, log_likelihood: float, weight: float) -> dict[str, float]:
+        count = self._n_parameters()
+        adjusted = log_likelihood - weight * self._remembered().optimism
+        found = {
+            name: float(predictions.criterion(name, adjusted, weight, count))
+            for name in ("bic", "aic")
+        }
+        return {"n_parameters": count, "log_likelihood": log_likelihood, **found}
+
+    def _in_use(self) -> np.ndarray:
+        """(K,) bool: the components that have any rows."""
+        return attributes.read(self).weights > 1e-50
 
     def _regulariser(self, summary: Summary) -> Floor:
         layout = TYPES[self.covariance_type].layout
@@ -255,7 +318,7 @@ class MixtureEstimator(ScoringMixture):
         self._fit(X, sample_weight, extras | {INIT_LABELS: init_labels})
         if labels is None and error_covariances is None:
             return self.predict(X)
-        return self._per_row(X, predictions.LABELS, "predict", extras)
+        return scoring.per_row(self, X, predictions.LABELS, "predict", extras)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch by online EM, from nothing or from the fitted model.

@@ -11,17 +11,15 @@ from .._em.bayes import Hyperparameters, Variational
 from .._em.passes import overall
 from .._kernels import Floor
 from .._model import Mixture, Posterior
-from .base import CONSTRAINTS
-from .conditioning import ConditioningMixture
+from .._search.settings import Start
+from . import conditioning
+from .base import CONSTRAINTS, MixtureEstimator
 from .gaussian import GaussianMixture
 from .inputs import parameters
-from .reading import ReadingMixture
 from .storage import attributes
 
 
-class BayesianGaussianMixture(
-    ConditioningMixture, ReadingMixture, sklearn_module.BayesianGaussianMixture
-):
+class BayesianGaussianMixture(MixtureEstimator, sklearn_module.BayesianGaussianMixture):
     """A variational mixture: a drop-in for ``sklearn.mixture.BayesianGaussianMixture``.
 
     It can leave components unused, so `n_components` is an upper bound. Only `impute` takes
@@ -69,6 +67,9 @@ covariance_prior_
     degrees_of_freedom_: Any
     _parameter_constraints = _sklearn_class._parameter_constraints | CONSTRAINTS
 
+    impute = conditioning.impute
+    condition = conditioning.condition
+
     def __init__(
         self,
         *,
@@ -113,6 +114,12 @@ covariance_prior_
             verbose_interval=verbose_interval,
         )
         self.n_jobs, self.progress, self.half_life = n_jobs, progress, half_life
+
+    def _start(self, d: int, has_labels: bool) -> Start:
+        return Start("labels" if has_labels else self.init_params)
+
+    def _criteria(self, log_likelihood: float, weight: float) -> dict[str, float]:
+        return {"log_likelihood": log_likelihood}
 
     def _objective_for(self, summary: Summary) -> Objective:
         data = summary.source

@@ -4,29 +4,19 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.mixture import _gaussian_mixture as sklearn_module
 from sklearn.utils._param_validation import StrOptions
 
 from .._data import ERRORS
 from .._em import TYPES
 from .._model import Mixture
-from .adapting import AdaptingMixture
-from .base import CONSTRAINTS
-from .bootstrap import BootstrappingMixture
-from .conditioning import ConditioningMixture
+from . import adapting, bootstrap, conditioning, criteria, sorting
+from .base import CONSTRAINTS, MixtureEstimator
 from .inputs import parameters, settings
-from .likelihood import LikelihoodMixture
 from .storage import attributes
 
 
-class GaussianMixture(
-    AdaptingMixture,
-    BootstrappingMixture,
-    ConditioningMixture,
-    LikelihoodMixture,
-    sklearn_module.GaussianMixture,
-):
+class GaussianMixture(MixtureEstimator, sklearn_module.GaussianMixture):
     """A Gaussian mixture fitted by EM: a drop-in for ``sklearn.mixture.GaussianMixture``.
 
     A value given for any setting has scikit-learn's meaning. With ``**SKLEARN_DEFAULTS`` and the
@@ -114,6 +104,16 @@ class GaussianMixture(
         | {"covariance_type": [StrOptions(set(TYPES))]}
     )
 
+    aic = criteria.aic
+    bic = criteria.bic
+    icl = criteria.icl
+    sorted = sorting.sorted
+    impute = conditioning.impute
+    condition = conditioning.condition
+    statistics = adapting.statistics
+    adapt = adapting.adapt
+    bootstrap = bootstrap.bootstrap
+
     def __init__(
         self,
         n_components: int = 1,
@@ -188,6 +188,6 @@ class GaussianMixture(
 
     def _unfitted_part(self, mixture: Mixture) -> Self:
         options = {"noise": "uniform" if mixture.noise else None, "prior": None, "fixed": None}
-        model = clone(self).set_params(**self._settings_of_part(mixture))
+        model = conditioning.unfitted_part(self, mixture)
         vars(model).update(options)
         return model

@@ -1,22 +1,20 @@
 """The estimator with heavy tails."""
 
 from numbers import Real
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
-from sklearn.base import clone
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from .._em import TYPES, Objective
 from .._em.objective import Tails
 from .._kernels import Floor
-from .._model import Mixture
-from .conditioning import MarginalMixture
+from . import conditioning, criteria, sorting
+from .base import MixtureEstimator
 from .gaussian import GaussianMixture
-from .likelihood import LikelihoodMixture
 
 
-class StudentMixture(LikelihoodMixture, MarginalMixture):
+class StudentMixture(MixtureEstimator):
     """A mixture of Student's t distributions, for clusters with heavier tails than a Gaussian's.
 
     Settings, attributes and methods not listed here are those of `GaussianMixture`. It takes no
@@ -48,6 +46,12 @@ class StudentMixture(LikelihoodMixture, MarginalMixture):
         if name not in ("noise", "prior", "fixed", "half_life")
     } | {"dof": [StrOptions({"shared", "each"}), Interval(Real, 0, 1e6, closed="right")]}
 
+    aic = criteria.aic
+    bic = criteria.bic
+    icl = criteria.icl
+    sorted = sorting.sorted
+    _unfitted_part = conditioning.unfitted_part
+
     def __init__(
         self,
         n_components: int = 1,
@@ -77,9 +81,6 @@ class StudentMixture(LikelihoodMixture, MarginalMixture):
 
     def _n_parameters(self) -> int:
         return super()._n_parameters() + Tails.of(self.dof).n_parameters(len(self.means_))
-
-    def _unfitted_part(self, mixture: Mixture) -> Self:
-        return clone(self).set_params(**self._settings_of_part(mixture))
 
     def _refuse(self, *arguments: Any, **more: Any) -> NoReturn:
         raise ValueError("StudentMixture does not support scikit-learn's steps or classes.")

@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from .._data import sampling
 from .._data.lazy import lazy
 from .._em import predictions
+from .._estimators.base import MixtureEstimator
 from .._estimators.bayesian import BayesianGaussianMixture
 from .._estimators.gaussian import GaussianMixture
 from .._estimators.inputs.arguments import as_source, column_names, column_positions
-from .._estimators.reading import ReadingMixture
 from .._estimators.storage import attributes
 from .._model import Mixture, queries
 from . import _colours
@@ -24,10 +24,10 @@ _MOST_LABELS = 18
 _OUTER, _FAR = 0.01, 2  # a share of the rows at each end; and times the range of the rest
 
 
-def own(model: Any) -> ReadingMixture:
+def own(model: Any) -> MixtureEstimator:
     """A fitted model of ours, or a copy of scikit-learn's."""
     check_is_fitted(model)
-    if isinstance(model, ReadingMixture):
+    if isinstance(model, MixtureEstimator):
         return model
     is_bayesian = hasattr(model, "weight_concentration_")
     return (BayesianGaussianMixture if is_bayesian else GaussianMixture).from_sklearn(model)

@@ -14,6 +14,7 @@ from ..._em import TYPES, predictions
 from ..._kernels import threads
 from ..._model import Mixture
 from ..._search import validation
+from .. import scoring
 from ..base import transaction
 from ..inputs.arguments import as_source
 from ..inputs.lazy_inputs import refuse_dask
@@ -90,7 +91,7 @@ class MixtureOutlierDetector(OutlierMixin, MixtureUser):
             raise ValueError("mixture_ does not match n_features_in_, or offset_ is no number")
 
     def _scores(self, data: Source) -> np.ndarray:
-        query = self.mixture_._query(data, predictions.DENSITIES)
+        query = scoring.query_for(self.mixture_, data, predictions.DENSITIES)
         with threads.limit(self.n_jobs):
             return predictions.per_row(data, query._replace(refuses_gaps=type(self).__name__))
 

@@ -9,6 +9,7 @@ from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted
 
 from ..._model import Mixture
+from .. import conditioning
 from ..base import transaction
 from ..inputs.arguments import as_source
 from ..storage.file_format import Saved
@@ -95,4 +96,6 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, MixtureUser):
         check_is_fitted(self)
         data = as_source(self, X)
         is_wrapped = _get_output_config("transform", self)["dense"] != "default"  # by scikit-learn
-        return self.mixture_._imputed(None if is_wrapped or data.names is None else X, data, False)
+        return conditioning.imputed(
+            self.mixture_, None if is_wrapped or data.names is None else X, data, False
+        )

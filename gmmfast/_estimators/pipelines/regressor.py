@@ -11,6 +11,7 @@ from ..._data import Rows
 from ..._em import imputation
 from ..._kernels import threads
 from ..._model import Mixture
+from .. import conditioning
 from ..base import transaction
 from ..inputs import frames
 from ..inputs.arguments import as_floats
@@ -107,7 +108,7 @@ class MixtureRegressor(MultiOutputMixin, RegressorMixin, MixtureUser):
         data, shape = self._rows(X), self._target_shape
         joint = Rows(np.column_stack([data.X, np.full((data.n, *shape), np.nan)]), names=data.names)
         with threads.limit(self.n_jobs):
-            query = self.mixture_._gappy_query(joint)
+            query = conditioning.gappy_query(self.mixture_, joint)
             found = imputation.moments(joint, query, bool(return_std))[:, :, data.d :]
         mean, *std = found.swapaxes(0, 1).reshape(-1, data.n, *shape).copy()
         return (mean, *std) if return_std else mean
