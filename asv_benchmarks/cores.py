@@ -21,7 +21,7 @@ from gmmfast._kernels import threads
 from gmmfast._kernels.compiler import records
 from gmmfast._kernels.threads import shell, waking
 from gmmfast._kernels.threads.team import Team
-from gmmfast._search.settings import Listener
+from gmmfast._search.fit_settings import Listener
 
 ITERATIONS = 4
 WAKING = 20e-6  # seconds for each phase: several times an OpenMP barrier's on a large server

@@ -14,7 +14,7 @@ from gmmfast._em import loop
 from gmmfast._em.covariance import MODELS
 from gmmfast._kernels import threads
 from gmmfast._kernels.compiler.workspace import array
-from gmmfast._kernels.solver import repair
+from gmmfast._kernels.solver import lloyd, repair
 from gmmfast._model.layout import FULL
 from gmmfast._search import subsample
 
@@ -167,3 +167,9 @@ def test_an_array_that_is_one_element_short_raises_at_its_line(monkeypatch):
     with checked.mode(), pytest.raises(IndexError, match="element 5 of an array of 5") as caught:
         GaussianMixture(3, random_state=0).fit(X)
     assert any("job.parents[stats.size] = k" in str(frame.statement) for frame in caught.traceback)
+
+
+def test_kmeans_by_margins(monkeypatch):
+    monkeypatch.setattr(lloyd, "_MARGINS_FROM_ROWS", 0)
+    rows = np.random.default_rng(0).normal(size=(900, 3))
+    same_fit(rows, 7, init_params="kmeans", tol=1.0)

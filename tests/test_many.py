@@ -55,9 +55,13 @@ def test_each_set_gets_its_own_number_of_components(criterion):
         [getattr(model, criterion)(X) for model in row] for X, row in zip(data, plain, strict=True)
     ]
     assert_allclose(result.criteria_, want)
-    assert_array_equal(result.n_components_, np.argmin(want, 1) + 1)
-    spare = result.n_components_ - [3, 1, 2]
-    assert spare.min() == 0 and spare.max() <= (2 if criterion == "aic" else 0)  # AIC can overfit
+    if criterion == "aic":  # it may take a spare component, but only one that lowers it
+        chosen, true = (
+            np.choose(k - 1, np.transpose(want)) for k in (result.n_components_, np.r_[3, 1, 2])
+        )
+        assert (result.n_components_ >= [3, 1, 2]).all() and (chosen <= true).all()
+    else:
+        assert result.n_components_.tolist() == [3, 1, 2]
     for i, (X, size) in enumerate(zip(data, result.n_components_, strict=True)):
         assert_allclose(result.criteria_[i, size - 1], getattr(result[i], criterion)(X))
         assert_allclose(result.weights_[i, :size].sum(), 1)

@@ -126,11 +126,14 @@ def test_kmeans(n, d, n_centres):
         )
 
 
-def test_kmeans_with_weights():
+@pytest.mark.parametrize(("d", "size", "is_weighted"), [(2, 12, False), (9, 7, True)])
+def test_kmeans_by_margins(d, size, is_weighted):
     rng = np.random.default_rng(0)
-    rows, weights = rng.normal(size=(25_000, 9)) + 100, rng.uniform(1, 3, 25_000)
-    want = KMeans(7, n_init=1, random_state=0).fit(rows, sample_weight=weights)
-    got = kmeans.kmeans(Rows(rows, weights), 7, np.random.RandomState(0))
+    rows, weights = rng.normal(size=(25_000, d)) + 100, rng.uniform(1, 3, 25_000)
+    weights = weights if is_weighted else None
+    want = KMeans(size, n_init=1, random_state=0).fit(rows, sample_weight=weights)
+    assert want.n_iter_ > 2 * lloyd._MARGINS_FROM_STEP
+    got = kmeans.kmeans(Rows(rows, weights), size, np.random.RandomState(0))
     assert_allclose(got, want.cluster_centers_, atol=1e-9)
 
 

@@ -16,7 +16,7 @@ from .covariance import CovarianceModel
 from .estep import EStep
 from .options import Fixed, ModelOptions, n_parameters
 
-_SEARCH_STEPS = 4  # inner steps of a first M step, in a search
+SEARCH_STEPS = 4  # inner steps of a first M step, in a search
 
 
 @lru_cache(maxsize=256)
@@ -133,7 +133,7 @@ class Objective:
         borrows_least = self.borrows_least or not self.regulariser.clamps
         return self.changed(
             regulariser=floor,
-            cold_steps=_SEARCH_STEPS,
+            cold_steps=SEARCH_STEPS,
             tails=self.tails and self.tails._replace(kind=dof.FIXED),
             is_tuned=False,
             borrows_least=borrows_least,

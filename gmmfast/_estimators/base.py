@@ -24,7 +24,7 @@ from .._em.options import n_parameters
 from .._kernels import Floor, threads
 from .._model import Mixture
 from .._search import fit, memory
-from .._search.settings import Settings, Start
+from .._search.fit_settings import Settings, Start
 from .._search.stream import Learner
 from . import conditioning, hooks, reading, scoring
 from .inputs import parameters

@@ -11,7 +11,7 @@ from .._em.bayes import Hyperparameters, Variational
 from .._em.passes import overall
 from .._kernels import Floor
 from .._model import Mixture, Posterior
-from .._search.settings import Start
+from .._search.fit_settings import Start
 from . import conditioning
 from .base import CONSTRAINTS, MixtureEstimator
 from .gaussian import GaussianMixture

@@ -16,8 +16,8 @@ from .._em import Problem, Query, imputation, predictions
 from .._kernels import threads
 from .._model import Mixture, draws, logarithms, queries
 from .._search import fit, resampling
+from .._search.fit_settings import Settings, Start
 from .._search.memory import check_room
-from .._search.settings import Settings, Start
 from . import hooks, scoring
 from .inputs import parameters
 from .inputs.arguments import as_source, column_labels, column_positions

@@ -16,7 +16,7 @@ from .._em.predictions import CRITERIA
 from .._em.separation import separation
 from .._kernels import threads
 from .._search.fit import check_enough
-from .._search.grid import Cell, Choice, Grid
+from .._search.grid import Choice, Grid, GridCell
 from .._search.memory import check_memory
 from .base import generator, number_or_none
 from .gaussian import GaussianMixture
@@ -147,7 +147,7 @@ def _problems(
     return problem_for
 
 
-def _separation(data: Source, cell: Cell) -> dict[str, Any]:
+def _separation(data: Source, cell: GridCell) -> dict[str, Any]:
     if cell.fit is None or cell.is_screened:
         return {"entropy": math.nan, "smallest_class": math.nan, "mean_posteriors": ()}
     found = separation(data, Query(cell.fit.mixture, predictions.PROBABILITIES))

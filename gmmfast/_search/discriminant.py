@@ -18,7 +18,7 @@ from .._kernels import Floor
 from .._kernels.elementary import LN2
 from .._model import Mixture, Stats, logarithms
 from . import fit, ranking, validation
-from .settings import Settings
+from .fit_settings import Settings
 
 _SHARINGS = (1.0, 0.0, 0.8, 0.5, 0.2, 0.05)  # a blend must beat both linear and quadratic analysis
 _SMOOTHINGS = (0.0, 0.01, 0.1, 0.3, 0.7)
@@ -104,7 +104,7 @@ class Components:
         ]
 
 
-class _Trials:
+class _Designs:
     """The losses of designs on the rows that each fold leaves out."""
 
     def __init__(self, classes: list[Rows], whole: Summary, random: np.random.RandomState) -> None:
@@ -160,7 +160,7 @@ def choose(
     random: np.random.RandomState,
 ) -> Design:
     """The first model at the first size, with complete sharing, unless another clearly beats it."""
-    first, trials = Design(models[0], sizes[0]), _Trials(classes, whole, random)
+    first, trials = Design(models[0], sizes[0]), _Designs(classes, whole, random)
     if len(classes) < 2 or not trials.folds:
         return first
     contest = validation.Contest(first, trials.counts)

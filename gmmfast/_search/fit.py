@@ -19,7 +19,7 @@ from .._kernels import threads
 from .._kernels.solver.iteration import tolerance
 from .._model import IllDefinedError, Mixture, Stats
 from . import moves, pinching, projection, ranking, starts
-from .settings import Settings
+from .fit_settings import Settings
 
 # Nats for each parameter, in one step. With a quarter of it, MNIST and digits take 1.5 times the
 # steps for the same labels and held-out score.

@@ -18,10 +18,11 @@ import numpy as np
 
 from .._data import Summary
 from .._em import TYPES, CovarianceModel, Fit, Problem, Query, predictions
+from .._em.objective import SEARCH_STEPS
 from .._kernels import threads
 from .._model import DIAG, FULL, IllDefinedError, Stats
 from . import automatic, choosing, fit, ranking
-from .settings import Settings, Start
+from .fit_settings import Settings, Start
 from .subsample import subsample
 
 T = TypeVar("T")
@@ -35,14 +36,15 @@ _RULED_OUT = 50.0
 _RESTARTS = 8  # one search finds the best four components of the stamps data 3 times in 4
 _CHEAP_WORK = 3e10  # multiply-adds: three seconds on two cores
 _SLOW_AXES = 64  # columns, from which a cell that must find axes takes ten times as long as VVV
+_ROWS_PER_AXIS = 4  # of a component. From fewer, the axes are mostly chance
 _THREADED_FROM = 400  # values in X. With fewer a cell is mostly Python, which threads cannot share
 
 SINGULAR = "failed: a covariance is singular"
 COLLAPSED = "collapsed: it leads only by components on few rows, or narrower than the rounding"
-HOPELESS = "out of reach: by VVV's likelihood, it cannot pay for its parameters"
+HOPELESS = "out of reach: it cannot pay for the parameters of its axes"
 
 
-class Cell(NamedTuple):
+class GridCell(NamedTuple):
     fit: Fit | None
     reason: str = ""  # why it cannot win
     log_likelihood: float = math.nan
@@ -76,7 +78,7 @@ class Grid:
         self.layout = FULL if any(model.layout.is_square for model in choice.models) else DIAG
         self.seed = int(random.randint(2**31))
         self.problems: dict[Key, Problem] = {}
-        self.cells: dict[Key, Cell] = {}
+        self.cells: dict[Key, GridCell] = {}
         self.is_cheap = self._work() < _CHEAP_WORK
         self.sample = summary
         if not (self.is_cheap or choice.has_options):
@@ -103,7 +105,7 @@ class Grid:
         problem = self.problems.get((model, size))
         return (problem.objective if problem else model).n_parameters(size, self.data.d)
 
-    def _obstacle(self, key: Key, row: dict[Key, Cell]) -> str:
+    def _obstacle(self, key: Key, row: dict[Key, GridCell]) -> str:
         """Return why a cell is not worth fitting, if it is not."""
         (model, size), rows, d = key, self.data.survey.evidence, self.data.d
         try:
@@ -117,13 +119,20 @@ class Grid:
         has_rows = choosing.has_rows(model, size, self.data.size, d)
         if not (has_rows or self.problems[key].objective.has_prior):
             return choosing.TOO_FEW_ROWS
-        return (
-            HOPELESS if model.has_axes and d >= _SLOW_AXES and self._is_hopeless(key, row) else ""
-        )
+        return HOPELESS if self._is_slow(model) and self._is_hopeless(key, row) else ""
 
-    def _is_hopeless(self, key: Key, row: dict[Key, Cell]) -> bool:
-        """VVV holds every model. So a cell is less likely than VVV's by at least what chance gives
-        the parameters that it lacks: half a nat each, by Wilks's theorem."""
+    def _is_slow(self, model: CovarianceModel) -> bool:
+        """Such a model comes last, when the others may have put it out of reach."""
+        return model.has_axes and self.data.d >= _SLOW_AXES
+
+    def _is_hopeless(self, key: Key, row: dict[Key, GridCell]) -> bool:
+        """Return whether a model that must find axes cannot win.
+
+        VVV holds every model. So a cell is less likely than VVV's by at least what chance gives the
+        parameters that it lacks: half a nat each, by Wilks's theorem.
+        """
+        if self.summary.observations < _ROWS_PER_AXIS * key[1] * self.data.d:
+            return True
         free = TYPES["VVV"], key[1]
         if not (known := row.get(free)) or not known.fit:
             return False
@@ -133,7 +142,7 @@ class Grid:
         least = choosing.rank(value, 0.0, count, rows, self.data.d)
         return bool(least > min(cell.rank for cell in row.values()) + _OUT_OF_REACH)
 
-    def _scored(self, key: Key, problem: Problem, found: Fit, effort: int) -> Cell:
+    def _scored(self, key: Key, problem: Problem, found: Fit, effort: int) -> GridCell:
         data, name, count = problem.source, self.choice.criterion, self.n_parameters(*key)
         total = found.bound * data.survey.weight
         if effort >= DEFAULT:
@@ -147,14 +156,15 @@ class Grid:
         rows = self.data.survey.evidence
         value = float(predictions.criterion(name, scored, rows, count))
         rank = float(choosing.rank(value, factor * optimism, count, rows, data.d))
-        return Cell(found, "", total, value, rank, effort)
+        return GridCell(found, "", total, value, rank, effort)
 
-    def _fitted(self, key: Key, effort: int, solutions: list[Stats], searches: bool) -> Cell:
+    def _fitted(self, key: Key, effort: int, solutions: list[Stats], searches: bool) -> GridCell:
         """Fit a cell from the first of some solutions of its size, or search and try them all."""
         model, size = key
         problem = self.problems[key]
-        if effort == SAMPLED:
-            problem = Problem.of(self.sample, problem.objective)
+        if effort < DEFAULT:
+            rough = problem.objective.changed(cold_steps=SEARCH_STEPS)
+            problem = Problem.of(self.sample if effort == SAMPLED else self.summary, rough)
         weight = problem.source.survey.weight
         solutions = [each.widened(self.layout).scaled(weight / each.weight) for each in solutions]
         start = (
@@ -166,26 +176,27 @@ class Grid:
         try:
             found = fit.fit(problem, settings, np.random.RandomState([self.seed, size, effort]))
         except IllDefinedError:
-            return Cell(None, SINGULAR)
+            return GridCell(None, SINGULAR)
         return self._scored(key, problem, found, effort)
 
-    def _best_solution(self, cells: dict[Key, Cell], size: int) -> list[Stats]:
+    def _best_solution(self, cells: dict[Key, GridCell], size: int) -> list[Stats]:
         fitted = [cell for key, cell in cells.items() if key[1] == size and cell.fit]
         best = min(fitted, key=lambda cell: cell.rank, default=None)
         return [best.fit.stats] if best and best.fit and not self.choice.has_options else []
 
-    def _first_fits(self, size: int) -> dict[Key, Cell]:
+    def _first_fits(self, size: int) -> dict[Key, GridCell]:
         """Fit every model of one size. The simplest and the freest search first, for the rest."""
         models = sorted(set(self.twins[size].values()), key=self.choice.models.index)
         by_count = sorted(models, key=lambda model: model.n_parameters(size, self.data.d))
         effort = ROUGH if self.sample.draws is None else SAMPLED
         if self.is_cheap or self.choice.has_options:
             effort = DEFAULT
-        row: dict[Key, Cell] = {}
+        row: dict[Key, GridCell] = {}
         n_searched = 0
-        for model in dict.fromkeys([by_count[0], *by_count[::-1]]):
+        order = dict.fromkeys([by_count[0], *by_count[::-1]])
+        for model in sorted(order, key=self._is_slow):
             if reason := self._obstacle((model, size), row):
-                row[model, size] = Cell(None, reason)
+                row[model, size] = GridCell(None, reason)
                 continue
             solutions = self._best_solution(row, size)
             searches = effort == DEFAULT or n_searched < 2 or not solutions
@@ -193,7 +204,7 @@ class Grid:
             n_searched += 1
         return {(model, size): row[model, size] for model in models}
 
-    def _refitted(self, key: Key) -> Cell:
+    def _refitted(self, key: Key) -> GridCell:
         """Return a cell's fit at the next effort, or its present one if that stays the better."""
         cell = self.cells[key]
         assert cell.fit
@@ -230,7 +241,7 @@ class Grid:
             function, items, min(threads.available(), len(items)) if is_small else 1
         )
 
-    def fit(self, report: Callable[[int], None]) -> dict[Key, Cell]:
+    def fit(self, report: Callable[[int], None]) -> dict[Key, GridCell]:
         """Return every cell, best first. `report` hears how many more have been fitted."""
         for row in self._each(self._first_fits, self.sizes[::-1]):
             self.cells = row | self.cells
@@ -239,12 +250,12 @@ class Grid:
             self.cells |= dict(zip(keys, list(self._each(self._refitted, keys)), strict=True))
         return self._table()
 
-    def _table(self) -> dict[Key, Cell]:
+    def _table(self) -> dict[Key, GridCell]:
         for key, cell in self.cells.items():
             if cell.fit and not cell.is_screened:
                 found = cell.fit.reviewed(self.problems[key].objective)
                 self.cells[key] = cell._replace(fit=found, value=cell.value + 2 * found.optimism)
-        missing = Cell(None, "failed: more components than rows")
+        missing = GridCell(None, "failed: more components than rows")
         table = {
             (model, size): self.cells.get((twin, size), missing)
             for size in self.choice.sizes

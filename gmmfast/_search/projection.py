@@ -15,7 +15,6 @@ from .._kernels.solver import principal
 
 FROZEN = 2  # parameters for each row, which is about the nats that a row gains by staying
 _LEAST_AXES = 8
-FROM_COLUMNS = 2 * _LEAST_AXES
 # Columns count as they are given, up to this many times the usual range and down to as few. With 1,
 # the adjusted Rand index on MNIST's principal components falls from 0.45 to 0.33.
 _MOST_EMPHASIS = 4
@@ -25,12 +24,17 @@ def _complete_rows(problem: Problem) -> float:
     return problem.source.survey.weight * problem.summary.columns.information
 
 
+def crowded_below(n_parameters: int, d: int) -> float:
+    """Return the number of complete observations under which the rows cannot move."""
+    return n_parameters / FROZEN if d >= 2 * _LEAST_AXES else 0.0
+
+
 def crowding(problem: Problem, n_parameters: int) -> float:
     """Parameters for each row, if they freeze the rows and there are many columns; or zero."""
-    if problem.source.d < FROM_COLUMNS:
-        return 0.0
-    ratio = n_parameters / _complete_rows(problem)
-    return ratio if ratio > FROZEN else 0.0
+    least = crowded_below(n_parameters, problem.source.d)
+    if least and (rows := _complete_rows(problem)) < least:
+        return n_parameters / rows
+    return 0.0
 
 
 def axes_and_model(problem: Problem, size: int) -> tuple[int, CovarianceModel]:

@@ -12,7 +12,7 @@ from .._kernels import Program, Sizes, new, size_class, threads
 from .._kernels.solver import refits
 from .._model import Mixture
 from . import fit, memory
-from .settings import Settings
+from .fit_settings import Settings
 
 _BATCH_ELEMENTS = 1 << 20  # of the counts, or of the alignment's terms
 _MISSABLE_ROWS = 20  # a resample misses them all with chance e^-20

@@ -20,6 +20,7 @@ from . import automatic, choosing, fit, projection, ranking
 from .subsample import ALL_ROWS_UP_TO
 
 _SORTED_ELEMENTS = 1 << 20  # that one launch takes: 8 MiB, and enough sets to keep cores level
+_THREADED_FROM = 20_000  # values in a set. With fewer, a fit alone is mostly Python
 # The arrays of `Fits` that have an entry for each component, or for each covariance; and the rest.
 _BY_COMPONENT = "weights", "log_weights", "means", "shrinkage", "collapsed"
 _BY_COVARIANCE = "covariances", "factors"
@@ -167,7 +168,9 @@ def _ordered(sets: Sets, members: np.ndarray, n: int) -> np.ndarray:
     return ordered
 
 
-def _fit_batched(sets: Sets, chosen: np.ndarray, fits: Fits, random: np.random.RandomState) -> None:
+def _fit_batched(
+    sets: Sets, chosen: np.ndarray, fits: Fits, random: np.random.RandomState, least: float
+) -> None:
     task, d = fits.task, fits.d
     uniforms = random.random_sample(n_uniforms(task.sizes[0]))
     final = Objective(task.covariance, fits.floor(np.zeros(d)))
@@ -181,7 +184,7 @@ def _fit_batched(sets: Sets, chosen: np.ndarray, fits: Fits, random: np.random.R
             final.load(fitter.objective)
             automatic.load(fitter.search, searched, None)
         job.set(stack=fits.stack(sets), sets=members, ordered=_ordered(sets, members, n))
-        job.set(uniforms=uniforms, max_iter=min(task.max_iter, 1 << 62))
+        job.set(uniforms=uniforms, crowded_below=least, max_iter=min(task.max_iter, 1 << 62))
         job.set(labels_rows=task.criterion == "icl", reg_covar=task.reg_covar or 0.0)
         for name in *_BY_SET[1:], "labelled_likelihoods":
             setattr(job, name, getattr(fits, name))
@@ -209,13 +212,15 @@ def _fit_alone(sets: Sets, fits: Fits, random: np.random.RandomState, i: int) ->
 def _fit_one_size(
     sets: Sets, chosen: np.ndarray, task: Task, random: np.random.RandomState
 ) -> Fits:
-    """Sets that may need a sample or principal axes are fitted alone, and the rest in batches."""
-    fits = Fits(task, len(chosen), sets.X.shape[1])
-    is_alone = (np.diff(sets.starts) > ALL_ROWS_UP_TO) | (fits.d >= projection.FROM_COLUMNS)
-    alone = np.flatnonzero(chosen & is_alone).tolist()
-    workers = threads.available() if len(alone) >= threads.available() else 1
+    """Sets that need a sample or principal axes are fitted alone, and the rest in batches."""
+    fits, lengths = Fits(task, len(chosen), sets.X.shape[1]), np.diff(sets.starts)
+    least = projection.crowded_below(task.covariance.n_parameters(task.sizes[0], fits.d), fits.d)
+    is_alone = chosen & ((lengths > ALL_ROWS_UP_TO) | (lengths < least))
+    _fit_batched(sets, chosen & ~is_alone, fits, copy.deepcopy(random), least)
+    alone = np.flatnonzero(is_alone | (fits.statuses == batches.CROWDED)).tolist()
+    is_shared = len(alone) >= threads.available() and lengths.max() * fits.d > _THREADED_FROM
+    workers = threads.available() if is_shared else 1
     list(threads.each(partial(_fit_alone, sets, fits, random), alone, workers))
-    _fit_batched(sets, chosen & ~is_alone, fits, copy.deepcopy(random))
     return fits
 
 

@@ -10,7 +10,7 @@ from .._em import Problem, passes
 from .._em.options import FIRST_NOISE
 from .._model import DIAG, Layout, Mixture, Stats, logarithms
 from . import anchors, automatic, kmeans, precise
-from .settings import Settings
+from .fit_settings import Settings
 
 Random = np.random.RandomState
 _MOST_REPEATS = 1 << 22  # integer weights draw as repeated rows would, up to this total

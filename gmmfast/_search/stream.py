@@ -12,7 +12,7 @@ from .._kernels import Floor
 from .._kernels.solver.scales import GRID_FLOOR
 from .._model import Mixture, Stats
 from . import fit, rebirth
-from .settings import Settings
+from .fit_settings import Settings
 from .warm_up import WarmUp
 
 _LEAST_ROWS, _ROWS_PER_PARAMETER, _MOST_ELEMENTS = 8192, 16, 1 << 22  # of a warm-up; 32 MiB

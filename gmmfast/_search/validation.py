@@ -11,7 +11,7 @@ from .._data.columns import measure
 from .._em import CovarianceModel, Problem, Query, imputation, predictions
 from .._model import Mixture
 from . import automatic, fit
-from .settings import Settings, Start
+from .fit_settings import Settings, Start
 
 K = TypeVar("K")
 

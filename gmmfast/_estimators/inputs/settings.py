@@ -17,7 +17,7 @@ from ..._em.objective import obeys
 from ..._em.options import Conjugate, Fixed
 from ..._model import Layout, Mixture, Stats
 from ..._search import fit, validation
-from ..._search.settings import Settings
+from ..._search.fit_settings import Settings
 from . import parameters
 from .frames import check_order
 

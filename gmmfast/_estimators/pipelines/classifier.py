@@ -20,7 +20,7 @@ from ..inputs import parameters
 from ..inputs.lazy_inputs import unwrapped
 from ..storage import attributes
 from ..storage.file_format import Saved
-from .choosing import MixtureUser
+from .common import MixtureUser
 
 
 class MixtureClassifier(ClassifierMixin, MixtureUser):

@@ -19,7 +19,7 @@ from ..base import transaction
 from ..inputs.arguments import as_source
 from ..inputs.lazy_inputs import refuse_dask
 from ..storage.file_format import Saved
-from .choosing import MixtureUser
+from .common import MixtureUser
 
 _IN_TAIL = 10  # the threshold wants a tenth as many rows below it as a mean wants losses
 

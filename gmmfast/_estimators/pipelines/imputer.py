@@ -13,7 +13,7 @@ from .. import conditioning
 from ..base import transaction
 from ..inputs.arguments import as_source
 from ..storage.file_format import Saved
-from .choosing import MixtureUser, deviations, squared_errors
+from .common import MixtureUser, deviations, squared_errors
 
 _TURNS = 4  # in which a row's values are hidden
 

@@ -17,7 +17,7 @@ from ..inputs import frames
 from ..inputs.arguments import as_floats
 from ..inputs.lazy_inputs import unwrapped
 from ..storage.file_format import Saved
-from .choosing import MixtureUser, deviations, squared_errors
+from .common import MixtureUser, deviations, squared_errors
 
 
 def _errors(n_inputs: int, sds: np.ndarray, mixture: Mixture, X: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._em import Fit
 from ..._kernels import threads
-from ..._search.settings import Listener
+from ..._search.fit_settings import Listener
 
 
 def bar(**settings: Any) -> Any:

@@ -1,8 +1,11 @@
 """Stages of k-means++ and Lloyd's algorithm. Distances come from the spherical density stage."""
 
+import math
+
 from ..compiler import Kernel, micro
-from ..compiler.simd import I64, Cell, Int, Value, loop, minimum, prefetch, where
+from ..compiler.simd import I64, Cell, Int, Value, loop, maximum, minimum, prefetch, where
 from ..compiler.target import PACKET_REGISTERS
+from ..elementary import LN2
 from .moments import Moments, transpose_once
 from .sums import COUNT, FIRSTS, MEANS, SLAB_HEADER
 from .tiles import Sweep, Tile
@@ -58,6 +61,24 @@ def tally(job: Sweep, tile: Tile) -> None:
     else:
         transpose_once(job, tile)
         _tally(job, tile)
+
+
+@Kernel
+@micro
+def classify_with_margin(job: Sweep, tile: Tile) -> None:
+    """label = the nearest centre; peak = how much farther the next is."""
+    joint, pitch, width = tile.joint, job.pitch, tile.joint.packet
+    for s in loop(0, tile.padded, width):
+        peak, below = Cell(joint.load(s, width)), Cell(joint.splat(-math.inf, width))
+        label = Cell(joint.splat(0, width))
+        for k in loop(1, job.n_components):
+            candidate = joint.load(k * pitch + s, width)
+            label.set(where(candidate > peak, k, label))
+            below.set(maximum(minimum(candidate, peak), below))
+            peak.set(maximum(candidate, peak))
+        near, far = ((each.apply("fabs") * (2 * LN2)).apply("sqrt") for each in (peak, below))
+        tile.label.store(s, label)
+        tile.peak.store(s, far - near)
 
 
 @micro

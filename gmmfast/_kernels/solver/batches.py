@@ -24,6 +24,7 @@ from .search import Search, search
 
 STATUSES = "converged", "not converged", "empty", "too small", "constant", "failed"
 IS_CONVERGED, NOT_CONVERGED, EMPTY, TOO_SMALL, CONSTANT, FAILED = range(6)
+CROWDED = len(STATUSES)  # so far: the set needs the search on principal axes, which Python drives
 
 
 class Stack(Record):
@@ -67,6 +68,7 @@ class Batch(Record):
     labels_rows: int  # for ICL
     reg_covar: float  # unless the objective clamps
     max_iter: int
+    crowded_below: float  # complete observations
     uniforms: Doubles
     # For each of the m sets.
     statuses: Integers
@@ -165,7 +167,11 @@ def fit_set(job: Batch, item: int, worker: int) -> None:
     job.team.is_busy = 1
     job.statuses[i] = FAILED
     _select_rows(fitter.rows, job.stack, i, layout.d)
-    if _measure(job, fitter, item) and _fit(job, fitter):
+    if not _measure(job, fitter, item):
+        return
+    if fitter.rows.weight * fitter.columns.information < job.crowded_below:
+        job.statuses[i] = CROWDED
+    elif _fit(job, fitter):
         _review(job, fitter, i)
         _store(job.stack, i, fitter)
         copy(job.floors + i * layout.d, fitter.objective.floor, layout.width)

@@ -11,9 +11,12 @@ from ..passes.slabs import run_pass
 from ..passes.tiles import RowsRecord, Sweep
 from ..threads.team import Team
 from ..vectors import copy, largest, put, scale, total
+from .margins import Margins, forget_margins, step_by_margins
 
 _TWO_TO_53 = 2**53
 MOST_STEPS, TOLERANCE = 300, 1e-4  # scikit-learn's
+# Margins pay on many rows, once the centres have slowed down: a fifth are then looked at.
+_MARGINS_FROM_ROWS, _MARGINS_FROM_STEP = 20_000, 12
 POTENTIALS = Program(densities.SPHERICAL_DENSITY, (), centroids.POTENTIALS)
 ASSIGN = responsibilities.classify, responsibilities.write_labels, responsibilities.write_peaks
 TALLY = Program(densities.SPHERICAL_DENSITY, ASSIGN, centroids.TALLY)
@@ -57,6 +60,7 @@ class KMeans(Record):
     random: Random = shared()
     seeding: Sweep = part(lambda s: s._replace(K=n_trials(s.K)).of_pass(POTENTIALS))
     tallying: Sweep = part(lambda s: s.of_pass(TALLY))
+    margins: Margins = part(lambda s: s if _MARGINS_FROM_ROWS <= s.n < 2**31 else None)
     size: int = constant("K")
     centres: Doubles = array("K", "d")
     new_centres: Doubles = array(lambda s: s.K + 1, "d")
@@ -193,28 +197,44 @@ def lloyd(job: KMeans, max_iter: int, tol: float) -> None:
     unit = 1.0
     moved = math.inf
     limit = 0.0
+    is_whole = 0  # the counts and means are those of the labels
     rows = job.rows
     _prepare(job, sweep, job.centres)
     sweep.n_components = size
     sweep.near = 0.0
+    has_margins = 0
     for step in range(max_iter + 1):
         is_last = step == max_iter or moved <= limit or sweep.team.is_stopped
         put(sweep.factors, 1 / unit, size)
-        run_pass(sweep, 0)
-        sweep.near = sweep.usual_near
-        if not step:
-            limit = tol * _variance(job)
-        # In units of the typical distance to a centre, the kernels can tell which are near.
-        unit = max(unit * math.sqrt(max(-sweep.log_likelihood, 0.0) / rows.weight), 1e-140)
+        if job.margins and step >= _MARGINS_FROM_STEP and is_whole and not is_last:
+            if not has_margins:
+                forget_margins(job.margins, rows, sweep)
+            has_margins = step_by_margins(job.margins, rows, job.labels, sweep, unit)
+        else:
+            has_margins = 0
+        if not has_margins:
+            run_pass(sweep, 0)
+            sweep.near = sweep.usual_near
+            if not step:
+                limit = tol * _variance(job)
+            # In units of the typical distance to a centre, the kernels can tell which are near.
+            unit = max(unit * math.sqrt(max(-sweep.log_likelihood, 0.0) / rows.weight), 1e-140)
         if is_last:
             break
         moved = 0.0
+        is_whole = 1
         for k in range(size):
             if not sweep.counts[k]:
                 _refill(job, rows, k)
-        for at in range(size * d):
-            move = sweep.new_means[at] - job.centres[at]
-            moved += move * move
+                is_whole = 0
+        for k in range(size):
+            square = 0.0
+            for at in range(k * d, (k + 1) * d):
+                move = sweep.new_means[at] - job.centres[at]
+                square += move * move
+            moved += square
+            if job.margins:
+                job.margins.moves[k] = math.sqrt(square)
         copy(job.centres, sweep.new_means, size * d)
         if moved <= 1e-20 * limit:  # no label changed
             break
