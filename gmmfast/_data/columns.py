@@ -43,6 +43,7 @@ def _describe_rare(data: Source, found: Columns) -> None:
     rare = measure(np.array([low, usual, usual, high]))
     for name in "middles", "scales", "units", "steps", "floors":
         getattr(found, name)[flat] = getattr(rare, name)
+    found.has_ties |= bool(rare.scales.any())
     found.round_floor[0] = scaling.least_floor(found.scales, found.floors, data.d)
 
 

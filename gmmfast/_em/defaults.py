@@ -17,6 +17,7 @@ SHRINKAGE = 0.01
 _WILD_ONE_IN, _MOST_WILD = 50, 20  # values at each end of a column
 _FLAT = 1e-7  # of the widest axis: the root of the rounding in its variance
 _SAMPLE_ROWS = 8192
+_COLLINEAR = 0.015  # the least eigenvalue of the correlations. For the iris data it is 0.02
 _MOST_TURNED_COLUMNS = 128  # principal axes cost d^3 to find
 
 
@@ -58,10 +59,18 @@ def _extent(
     return middles + (low + high) / 2, np.maximum(high - low, np.sqrt(2 * math.pi * floors))
 
 
-def box(summary: Summary, density: float | None) -> np.ndarray:
+def _is_collinear(scatter: np.ndarray) -> bool:
+    sds = np.sqrt(scatter.diagonal())
+    varying = np.flatnonzero(sds)
+    correlations = (scatter / np.outer(sds, sds).clip(1e-300))[np.ix_(varying, varying)]
+    return len(varying) > 1 and eigen(correlations)[0][-1] < _COLLINEAR
+
+
+def box(summary: Summary, density: float | None, is_square: bool) -> np.ndarray:
     """(2, d): the rows' bounding box, scaled about its centre to one over the density in volume.
 
     By default the volume is the lesser of the boxes along the columns and the principal axes.
+    Where columns are collinear, the second is thin, and only `is_square` covariances can match it.
     It leaves out a few wild rows, which would stretch it until the noise got no weight.
     """
     data = summary.informative.source
@@ -72,8 +81,9 @@ def box(summary: Summary, density: float | None) -> np.ndarray:
         centre, widths = _extent(summary, data, None)
     log_volume = np.log(widths).sum() if density is None else -math.log(density)
     if density is None and 1 < data.d <= _MOST_TURNED_COLUMNS and not data.survey.has_gaps:
-        axes = eigen(overall(data, FULL).scatters[0])[1]
-        log_volume = min(log_volume, np.log(_extent(summary, data, axes)[1]).sum())
+        scatter = overall(data, FULL).scatters[0]
+        if is_square or not _is_collinear(scatter):
+            log_volume = min(log_volume, np.log(_extent(summary, data, eigen(scatter)[1])[1]).sum())
     widths *= math.exp((log_volume - np.log(widths).sum()) / data.d)
     return centre + np.outer([-0.5, 0.5], np.maximum(widths, 4 * np.spacing(np.abs(centre))))
 

@@ -80,16 +80,19 @@ class Selection(Pickled):
             distinct.setdefault(
                 (row["n_components"], row["n_parameters"], row["log_likelihood"]), row
             )
+        collapsed = ", ".join(map(str, np.flatnonzero(best.collapsed_)))
         lines = [
             f"Best by {self.criterion.upper()} (lower is better): {best.covariance_type} with "
             f"{best.n_components} component{'s' * (best.n_components > 1)}",
             *[_EDGE.format(best.n_components)] * self.at_edge_,
+            *[_COLLAPSED.format(collapsed)] * bool(collapsed),
             repr(Table([*distinct.values()][:5])),
             f"{len(self.table_)} cells in table_, of which {excluded} cannot win.",
         ]
         return "\n".join(lines)
 
 
+_COLLAPSED = "Collapsed components: {}. The regulariser, not the data, sets their density."
 _EDGE = "The winner, at n_components={}, is at the edge of the range: try a wider one."
 
 
@@ -169,8 +172,7 @@ def _choose(
             check_memory(model.layout, min(sizes[-1], data.n), data.d)
         check_enough(data, sizes[0])
         summary = Summary(data)
-        is_student = isinstance(best, StudentMixture)
-        has_options = bool(data.extras) or any(in_use(best).values()) or is_student
+        has_options = bool(data.extras) or any(in_use(best).values())
         problem_for = _problems(best, summary, models)
         choice = Choice(models, sizes, criterion, best.max_iter, problem_for, has_options)
         grid = Grid(summary, choice, generator(best.random_state))

@@ -64,6 +64,19 @@ def largest(values: Doubles, n: int) -> int:
 
 
 @routine
+def first_above(values: Doubles, n: int, point: float) -> int:
+    """Return the place of the first rising value that passes the point, or else of the last."""
+    low, high = 0, n - 1
+    while low < high:
+        middle = (low + high) // 2
+        if values[middle] > point:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+@routine
 def _move_below(values: Doubles, first: int, stop: int, limit: float, or_equal: int) -> int:
     """To the front, with no branch to mispredict. Returns where they end."""
     for i in range(first, stop):
@@ -115,7 +128,8 @@ def mixed(key: int) -> int:
 
 
 @routine
-def tally(table: SumsByKey, key: int, weight: float, value: float) -> None:
+def tally(table: SumsByKey, key: int, weight: float, value: float) -> float:
+    """Add to a key's sums, and return its weight so far."""
     slot = mixed(key) >> 32 & table.mask
     while table.slots[slot] and table.keys[table.slots[slot] - 1] != key:
         slot = (slot + 1) & table.mask
@@ -126,3 +140,4 @@ def tally(table: SumsByKey, key: int, weight: float, value: float) -> None:
     entry = table.slots[slot] - 1
     table.weights[entry] += weight
     table.values[entry] += value
+    return table.weights[entry]

@@ -21,9 +21,10 @@ from .._em import (
 )
 from .._em.estep import Stages
 from .._kernels import Sizes, new, size_class, threads
-from .._kernels.solver.lloyd import n_uniforms, seed_of
+from .._kernels.solver.lloyd import n_uniforms
 from .._kernels.solver.model import LayoutRecord
 from .._kernels.solver.search import CLOSE_NATS, Search, search
+from .._kernels.solver.ties import MOST_COPIES
 from .._model import DIAG, Mixture, Stats
 from . import clutter, projection, ranking
 from .projection import Projection
@@ -54,11 +55,15 @@ def search_sizes(
     return Sizes(d, size, 1, model, n, program, own), work
 
 
-def load(job: Search, objective: Objective, draws: np.ndarray | None) -> None:
-    job.partitioner.is_whole = draws is None
+def room_for(n: int, is_weighted: bool) -> int:
+    """Return the rows that a search needs room for, since it spreads a heavy row as several."""
+    return size_class(size_class(n) + MOST_COPIES if is_weighted else n)
+
+
+def load(job: Search, objective: Objective, is_sample: bool) -> None:
+    job.partitioner.is_whole = not is_sample
     for each in (job.ranking, repair.merger.ranking) if (repair := job.repair) else [job.ranking]:
-        if draws is not None:
-            each.set(is_sample=True, draws=draws)
+        each.is_sample = is_sample
         objective.load(each.objective)
 
 
@@ -68,22 +73,24 @@ def searched(
     size: int,
     uniforms: np.ndarray,
     given: Sequence[Stats] = (),
+    attempt: int = 0,
     **effort: int,
 ) -> Search:
     """Search a sample of a `ranking.searched` problem, and return the finished job.
 
-    The first k-means takes the uniforms, and the rest a generator that they seed. `given` are
-    further starts, all full or all diagonal. `effort` can lower `n_views` and `n_moves`.
+    The first k-means takes the uniforms, as scikit-learn's would. Every other choice follows from
+    the number of the `attempt` alone, so that seeds agree wherever the search improves on that
+    start. `given` are further starts, all full or all diagonal. `effort` can lower `n_views` and `n_moves`.
     """
     estep, objective, _ = problem
     rows = sampling.everything(sample.source)
-    shape = size_class(rows.n), rows.d, size
+    shape = room_for(rows.n, rows.is_weighted), rows.d, size
     # The search's runs and those of its moves share the memory for pruning.
     sizes, work = search_sizes(objective.covariance, type(estep), estep.stages, shape, 1 / 2)
     job = new(Search, sizes._replace(workers=threads.workers_for(rows.n, 2 * work))).set(**effort)
-    job.rows.point_at(rows.X, rows.weights, rows.survey.weight)
-    job.random.set(given=uniforms, n_given=len(uniforms), state=seed_of(uniforms[0]))
-    load(job, objective, sample.draws)
+    job.recorded.point_at(rows.X, rows.weights, rows.survey.weight).draws = sample.draws
+    job.random.set(given=uniforms, n_given=len(uniforms), state=attempt)
+    load(job, objective, sample.draws is not None)
     if given:
         layout = new(LayoutRecord, Sizes(rows.d, model=TYPES[given[0].layout.name]))
         job.set(given=list(given), n_given=len(given), given_layout=layout)
@@ -121,22 +128,23 @@ def _on_all_columns(
     random: np.random.RandomState,
     stops_early: bool,
     given: Sequence[Stats],
+    attempt: int,
 ) -> list[Stats]:
     """Return the best start, and any that a sample cannot tell from it."""
     layout = problem.objective.layout
-    sample = subsample(problem.summary, size, layout, random)
+    sample = subsample(problem.summary, size, layout, attempt)
     uniforms = random.random_sample(n_uniforms(size))
     if problem.objective.has_noise:
-        job = searched(
-            problem, sample, size, uniforms, _among_clutter(problem, size, uniforms), n_views=0
-        )
+        starts = _among_clutter(problem, size, uniforms)
+        job = searched(problem, sample, size, uniforms, starts, attempt, n_views=0)
     else:
-        job = searched(problem, sample, size, uniforms, given if sample.draws is None else ())
+        starts = list(given) if sample.draws is None else []
+        job = searched(problem, sample, size, uniforms, starts, attempt)
     best, rival = job.best, job.rival
     chosen = [best.stats]
     if stops_early:
         is_first = best.is_first or best.agreement > _SAME_CLUSTERS
-        chosen = [job.first_start if is_first else best.start]
+        chosen = [job.first_start if is_first and job.n_views else best.start]
     if sample.draws is None:
         return [Stats.of(chosen[0], layout)]
     if (best.adjusted - rival.adjusted) * sample.observations < CLOSE_NATS and not stops_early:
@@ -151,21 +159,23 @@ def _labels(projection: Projection, mixture: Mixture, block: Block, out: np.ndar
     out[:] = predictions.of_rows(projection(block.X), mixture, predictions.LABELS)
 
 
-def _on_principal_axes(problem: Problem, size: int, random: np.random.RandomState) -> Stats:
+def _on_principal_axes(
+    problem: Problem, size: int, random: np.random.RandomState, attempt: int
+) -> Stats:
     """Return the statistics of the partition that a search along a few axes finds."""
     data, middles = problem.summary.complete, problem.summary.columns.middles
     count, covariance = projection.axes_and_model(problem, size)
-    sample = subsample(problem.summary, size, DIAG, random)
+    sample = subsample(problem.summary, size, DIAG, attempt)
     rows = sampling.everything(sample.source)
     if rows.survey.has_gaps:
         rows = sampling.everything(filled(rows, middles))
     uniforms = random.random_sample(n_uniforms(size))
-    onto, scores = projection.principal_axes(rows, count, seed_of(uniforms[0]))
+    onto, scores = projection.principal_axes(rows, count, attempt)
     reduced = Summary(Rows(scores, rows.weights))
     reduced.draws = sample.draws
     # The other views would whiten the axes, which hides clusters. A second move gains no labels.
     along_axes = ranking.searched(Problem.default(reduced, covariance))
-    job = searched(along_axes, reduced, size, uniforms, n_views=1, n_moves=1)
+    job = searched(along_axes, reduced, size, uniforms, (), attempt, n_views=1, n_moves=1)
     mixture = Mixture.of(job.best.mixture, covariance.layout, None)
     if sample.draws is None or sample is problem.summary:
         labels = predictions.of_rows(scores, mixture, predictions.LABELS)
@@ -181,6 +191,7 @@ def start(
     random: np.random.RandomState,
     stops_early: bool = False,
     given: Sequence[Stats] = (),
+    attempt: int = 0,
 ) -> Stats:
     """Return statistics to start EM from, of the weight of all the rows.
 
@@ -193,6 +204,6 @@ def start(
     problem = ranking.searched(problem)
     count = objective.n_parameters(size, problem.source.d)
     if projection.crowding(problem, count) and not objective.has_noise:
-        return _on_principal_axes(problem, size, random)
-    finalists = _on_all_columns(problem, size, random, stops_early, given)
+        return _on_principal_axes(problem, size, random, attempt)
+    finalists = _on_all_columns(problem, size, random, stops_early, given, attempt)
     return played_off(problem, finalists, stops_early)

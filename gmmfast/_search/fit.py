@@ -41,7 +41,7 @@ def _attempt(
 ) -> Fit:
     number, random = numbered
     if number:  # a converged rival would beat every fresh start, and so every attempt would be one
-        settings = settings._replace(start=settings.start._replace(rivals=()))
+        settings = settings._replace(start=settings.start._replace(rivals=(), attempt=number))
     settings.listener.began(number)
     with settings.listener.starting():
         start = starts.find(problem, settings, random)

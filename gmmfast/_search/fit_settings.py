@@ -21,6 +21,7 @@ class Start(NamedTuple):
     covariances: np.ndarray | None = None  # in the layout's shape
     earlier: Mixture | Stats | None = None  # of another fit, to go on from
     rivals: Sequence[Stats] = ()  # further starts for the search, all full or all diagonal
+    attempt: int = 0  # the number of the restart
 
     @classmethod
     def at(cls, earlier: Mixture | Stats) -> "Start":

@@ -10,6 +10,7 @@ Every cell gets a first fit. The cells that can still win get a better one, unti
 | `RESTARTED` | the same, with restarts |
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
@@ -76,13 +77,13 @@ class Grid:
         self.sizes = [size for size in choice.sizes if size <= self.data.size]
         self.twins = {size: self._twins(size) for size in choice.sizes}
         self.layout = FULL if any(model.layout.is_square for model in choice.models) else DIAG
-        self.seed = int(random.randint(2**31))
+        self.random = copy.deepcopy(random)  # each cell starts as a fit of its own would
         self.problems: dict[Key, Problem] = {}
         self.cells: dict[Key, GridCell] = {}
         self.is_cheap = self._work() < _CHEAP_WORK
         self.sample = summary
         if not (self.is_cheap or choice.has_options):
-            self.sample = subsample(summary, self.sizes[-1], self.layout, random)
+            self.sample = subsample(summary, self.sizes[-1], self.layout)
 
     def _twins(self, size: int) -> dict[CovarianceModel, CovarianceModel]:
         """Map each model to the first that is the same model at this size."""
@@ -102,7 +103,7 @@ class Grid:
         return automatic.PASSES * (n * by_row + sum(m.work(size, d) for m, size in keys))
 
     def n_parameters(self, model: CovarianceModel, size: int) -> int:
-        problem = self.problems.get((model, size))
+        problem = self.problems.get((self.twins[size][model], size))
         return (problem.objective if problem else model).n_parameters(size, self.data.d)
 
     def _obstacle(self, key: Key, row: dict[Key, GridCell]) -> str:
@@ -174,7 +175,7 @@ class Grid:
         if effort == RESTARTED and self.is_cheap:
             settings = settings._replace(n_init=_RESTARTS)
         try:
-            found = fit.fit(problem, settings, np.random.RandomState([self.seed, size, effort]))
+            found = fit.fit(problem, settings, copy.deepcopy(self.random))
         except IllDefinedError:
             return GridCell(None, SINGULAR)
         return self._scored(key, problem, found, effort)

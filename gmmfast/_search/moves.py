@@ -16,8 +16,9 @@ from .subsample import subsample
 
 _COINCIDENT = 0.2  # sd, within which two components' means and spreads agree in every column
 _MERGES = 3  # that the Bayesian class tries before it rests
-# The entropy between two components, for each row of the lesser, under which they share no rows.
-_LEAST_SHARED = 0.02
+# The entropy between two components, for each row of the lesser, under which they are two
+# groups. The default prior can prefer one broad component even to groups that lie 4 sd apart.
+_LEAST_SHARED = 0.4
 _SAMPLE_ROWS = 4096
 
 
@@ -53,10 +54,9 @@ def _is_at_saddle(mixture: Mixture) -> bool:
 
 def _split_and_merged(problem: Problem, stats: Stats) -> Stats:
     problem, layout = ranking.searched(problem.plain()), stats.layout
-    random = np.random.RandomState(0)  # a given start draws nothing from the user's generator
-    sample = subsample(problem.summary, stats.size, layout, random)
+    sample = subsample(problem.summary, stats.size, layout)
     start = stats.widened(layout.by_column).scaled(sample.source.survey.weight / stats.weight)
-    job = automatic.searched(problem, sample, stats.size, random.rand(1), [start], n_views=0)
+    job = automatic.searched(problem, sample, stats.size, np.empty(0), [start], n_views=0)
     return Stats.implied_by(
         Mixture.of(job.best.mixture, layout, problem.objective.box), stats.weight
     )

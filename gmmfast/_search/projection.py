@@ -18,6 +18,8 @@ _LEAST_AXES = 8
 # Columns count as they are given, up to this many times the usual range and down to as few. With 1,
 # the adjusted Rand index on MNIST's principal components falls from 0.45 to 0.33.
 _MOST_EMPHASIS = 4
+_BIMODAL = 1.5  # see `_bimodality`. Gaussian columns of few rows fall below 2 by chance
+_MOMENT_ROWS = 512
 
 
 def _complete_rows(problem: Problem) -> float:
@@ -53,6 +55,22 @@ class Projection(NamedTuple):
         return product(X, self.axes) - self.offsets
 
 
+def _bimodality(rows: Rows, ranges: np.ndarray) -> np.ndarray:
+    """Return how much more each column counts for holding two groups, which its variance hides.
+
+    Kurtosis - skewness^2 - 1 is 2 for a Gaussian, and 0 for two points of any weights (Pearson,
+    1916). Its ratio to 2 is about the part of the variance that lies within the groups.
+    """
+    step = -(-rows.n // _MOMENT_ROWS)
+    shares = rows.whole.counts()[::step] / rows.whole.counts()[::step].sum()
+    z = (rows.X[::step] - np.einsum("i,ij->j", shares, rows.X[::step])) / ranges
+    squares = z * z
+    second = np.maximum(np.einsum("i,ij->j", shares, squares), 1e-100)
+    third, fourth = (np.einsum("i,ij,ij->j", shares, squares, each) for each in (z, squares))
+    within = (fourth / second**2 - third**2 / second**3 - 1) / _BIMODAL
+    return within.clip(_MOST_EMPHASIS**-2, 1) ** -0.5
+
+
 def principal_axes(rows: Rows, count: int, seed: int) -> tuple[Projection, np.ndarray]:
     """And the rows along them."""
     ranges = np.ptp(rows.X, axis=0)
@@ -60,11 +78,11 @@ def principal_axes(rows: Rows, count: int, seed: int) -> tuple[Projection, np.nd
     emphasis = (ranges / (varying[len(varying) // 2] if len(varying) else 1)).clip(
         1 / _MOST_EMPHASIS, _MOST_EMPHASIS
     )
+    ranges[ranges == 0] = np.inf
+    emphasis *= _bimodality(rows, ranges)
     work = rows.n * rows.d * count
     sizes = Sizes(rows.d, count, threads.workers_for(rows.n, work / 4), n=size_class(rows.n))
-    job = new(principal.Subspace, sizes).set(
-        factors=emphasis / np.where(ranges > 0, ranges, np.inf)
-    )
+    job = new(principal.Subspace, sizes).set(factors=emphasis / ranges)
     job.rows.point_at(rows.X, rows.weights, rows.survey.weight)
     job.random.state = seed
     threads.launch(principal.find_axes, work, job)

@@ -176,15 +176,20 @@ def _fit_batched(
     final = Objective(task.covariance, fits.floor(np.zeros(d)))
     searched = final.searched(Floor(final.regulariser.floor, regulariser.ridge_for(d, False), True))
     for n, has_gaps, members in _batches(sets, chosen):
-        estep, shape = RowWise if has_gaps else Tiled, (n, d, task.sizes[0])
+        estep, shape = (
+            RowWise if has_gaps else Tiled,
+            (automatic.room_for(n, sets.weights is not None), d, task.sizes[0]),
+        )
         sizes, work = automatic.search_sizes(task.covariance, estep, PLAIN, shape, 0)
         work *= len(members) * automatic.PASSES
         job = new(batches.Batch, sizes._replace(workers=threads.workers_for(len(members), work)))
         for fitter in job.fitters:
             final.load(fitter.objective)
-            automatic.load(fitter.search, searched, None)
+            automatic.load(fitter.search, searched, False)
         job.set(stack=fits.stack(sets), sets=members, ordered=_ordered(sets, members, n))
-        job.set(uniforms=uniforms, crowded_below=least, max_iter=min(task.max_iter, 1 << 62))
+        job.set(
+            pitch=n, uniforms=uniforms, crowded_below=least, max_iter=min(task.max_iter, 1 << 62)
+        )
         job.set(labels_rows=task.criterion == "icl", reg_covar=task.reg_covar or 0.0)
         for name in *_BY_SET[1:], "labelled_likelihoods":
             setattr(job, name, getattr(fits, name))

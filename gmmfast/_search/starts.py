@@ -123,7 +123,9 @@ def _free_stats(problem: Problem, settings: Settings, random: Random, size: int)
     elif start.means is not None:
         stats = _around_means(problem, start.means)
     else:
-        stats = automatic.start(problem.plain(), size, random, stops_early, start.rivals)
+        stats = automatic.start(
+            problem.plain(), size, random, stops_early, start.rivals, start.attempt
+        )
         if ERRORS in problem.source.extras and size > 1:
             finalists = [stats, *precise.starts(problem, size, random, stops_early)]
             stats = automatic.played_off(problem.unanchored(), finalists, stops_early)
@@ -144,7 +146,7 @@ def _first_stats(problem: Problem, settings: Settings, random: Random) -> Stats:
 
 def find(problem: Problem, settings: Settings, random: Random) -> Mixture | Stats:
     """Return the first mixture, or statistics whose M step gives it."""
-    _, weights, means, covariances, earlier, _ = settings.start
+    _, weights, means, covariances, earlier, *_ = settings.start
     objective = problem.objective
     if earlier:
         return earlier if isinstance(earlier, Stats) else objective.imposed(earlier)

@@ -39,9 +39,7 @@ def _sample_size(n_components: int, d: int, layout: Layout) -> int:
     return max(_LEAST_ROWS, wanted, _FEWEST_PER_COMPONENT * n_components)
 
 
-def subsample(
-    summary: Summary, n_components: int, layout: Layout, random: np.random.RandomState
-) -> Summary:
+def subsample(summary: Summary, n_components: int, layout: Layout, seed: int = 0) -> Summary:
     """A weighted sample in which a small, distant cluster keeps enough rows to be fitted.
 
     k-means on a uniform pilot sample says which rows are unusual. One pass then draws those more
@@ -50,7 +48,6 @@ def subsample(
     data = summary.source
     if summary.draws is not None:  # it is a sample already
         return summary
-    seed = int(random.randint(2**31 - 1)) if data.survey.rows > ALL_ROWS_UP_TO else 0
     size = _sample_size(n_components, data.d, layout)
     if data.survey.rows <= max(ALL_ROWS_UP_TO, _WORTH_DRAWING * size):
         return summary.part(sampling.everything(data))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache, partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from ..._data import ERRORS, Summary, sampling
-from ..._data.lazy import lazy
 from ..._data.sources import bare
 from ..._em import TYPES, CovarianceModel, ModelOptions, Problem, defaults, passes
 from ..._em.objective import obeys
@@ -199,10 +199,8 @@ class OptionMaker:
         self.prior = model.prior
         self.fixed = model.fixed
         self.summary = summary
-
-    @lazy
-    def _box(self) -> np.ndarray:
-        return defaults.box(self.summary, None if self.noise == "uniform" else self.noise)
+        density = None if self.noise == "uniform" else self.noise
+        self._box = cache(partial(defaults.box, summary, density))
 
     def _whole(self, layout: Layout, size: int) -> Stats:
         """The rows as one component; without the clutter, which would set a prior's scale."""
@@ -213,7 +211,7 @@ class OptionMaker:
         rows = validation.distinct(sampling.draw(bare(summary.source), validation.MOST_ROWS, 0))
         problem = Problem.default(Summary(rows), TYPES[layout.name])
         if self.noise:
-            options = ModelOptions(size, self._box)
+            options = ModelOptions(size, self._box(layout.is_square))
             problem = Problem.of(problem.summary, replace(problem.objective, options=options))
         settings = Settings(size if self.noise else 1)
         stats = fit.fit(problem, settings, np.random.RandomState(0)).stats
@@ -242,7 +240,7 @@ class OptionMaker:
             check_order(given.mean, data.names, "The prior's mean")
             check_order(given.scale, data.names, "The prior's scale")
             prior = _conjugate(given, self._whole(layout.by_column, size), layout, size)
-        return ModelOptions(size, self._box if self.noise else None, prior, fixed)
+        return ModelOptions(size, self._box(layout.is_square) if self.noise else None, prior, fixed)
 
 
 def in_use(model: Any) -> dict[str, bool]:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ..compiler import Doubles, Indices, Integers, Reals, Record, Stored
+from ..compiler import Doubles, Indices, Integers, Reals, Record, Stored, routine
 from ..compiler.workspace import array, constant, part, parts, shared
 from ..threads.team import Team
 from .pruning_state import CHUNK, Pruning
@@ -27,6 +27,7 @@ class RowsRecord(Record):
     weights: Doubles  # (n,), read only if `weighted`
     weighted: int
     weight: float  # in all
+    draws: Doubles  # (n,): the observations in each row, if they are a sample
     known: Integers  # (n,): each row's component, or -1
     errors: Doubles  # (n, error_size): variances, or matrices
     error_size: int
@@ -46,6 +47,19 @@ class RowsRecord(Record):
         if self.weighted:
             self.weights = weights
         return self
+
+
+@routine
+def copy_rows(out: RowsRecord, rows: RowsRecord) -> None:
+    """Point one record at another's rows and weights."""
+    out.X = rows.X
+    out.n = rows.n
+    out.row_stride = rows.row_stride
+    out.column_stride = rows.column_stride
+    out.weights = rows.weights
+    out.weighted = rows.weighted
+    out.weight = rows.weight
+    out.draws = rows.draws
 
 
 class Outputs(Record):

@@ -8,7 +8,7 @@ import math
 
 from ..compiler import Doubles, Integers, Kernel, Record, call, routine
 from ..compiler.workspace import constant, part, parts, shared
-from ..passes.tiles import RowsRecord, Sweep
+from ..passes.tiles import RowsRecord, Sweep, copy_rows
 from ..threads.team import Team
 from ..vectors import copy, total
 from .accumulation import take_pass
@@ -58,7 +58,7 @@ class Batch(Record):
     stack: Stack
     sets: Integers  # the number of each item
     ordered: Doubles  # (items, d, pitch): see `Measurement`
-    pitch: int = constant("n")
+    pitch: int
     fitters: list[Fitter] = parts("workers", "alone")
     measure: int = constant(lambda s: measure.address())  # kernels that a plain fit has compiled
     search: int = constant(lambda s: search.address())
@@ -98,11 +98,13 @@ def _measure(job: Batch, fitter: Fitter, item: int) -> int:
     fitter.measurement.ordered = job.ordered + item * d * job.pitch
     fitter.measurement.pitch = job.pitch
     call(job.measure, fitter.measurement)
+    objective.capped_weight = fitter.search.objective.capped_weight = 0.0
     floors = columns.floors if width == d else columns.round_floor
     for j in range(width):
         objective.floor[j] = floors[j] if objective.clamps else job.reg_covar
         fitter.search.objective.floor[j] = max(floors[j], objective.floor[j])
     if fitter.search.repair:
+        fitter.search.repair.objective.capped_weight = 0.0
         copy(fitter.search.repair.objective.floor, fitter.search.objective.floor, width)
     for j in range(d):
         if not is_in_range(columns.scales[j]):
@@ -117,11 +119,13 @@ def _fit(job: Batch, fitter: Fitter) -> int:
     found.random.given = job.uniforms
     reseed(found.random, n_uniforms(found.size))
     run.objective = found.objective
+    found.recorded = fitter.rows
     call(job.search, found)
     if found.best.adjusted == -math.inf:
         return 0
     run.objective = fitter.objective
     run.given_stats = found.best.stats
+    copy_rows(found.rows, fitter.rows)
     observations = fitter.rows.weight / fitter.columns.repeats
     restart(run, 1, tolerance(observations, n_parameters(run.objective, found.size)), job.max_iter)
     call(job.take_step, run, FROM_STATS)

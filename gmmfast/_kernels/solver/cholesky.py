@@ -15,6 +15,7 @@ from ..elementary import add_multiple, dot, fill
 from ..products import BLOCK, CHUNK, add_product
 from ..threads.team import Team, for_each
 from ..vectors import put, scale
+from .scales import GRID_FLOOR
 from .sizes import Sizes
 
 FLAT = 0.9  # of a variance, that the floor has added
@@ -31,6 +32,8 @@ class Update(Record):
     has_errors: int
     coarse: Doubles = array("K", "d")  # if it `has_coarse`: the floor of what is not flat
     has_coarse: int
+    caps: Doubles  # (d,): no floor exceeds these, if it `has_caps`
+    has_caps: int
     ridge: float
     clamps: int  # 0 adds the floor; 1 adds only what a column's conditional variance lacks of it
     d: int = constant()
@@ -43,10 +46,14 @@ class Update(Record):
 
 
 @routine
-def _floor_of(job: Update, k: int, j: int, variance: float) -> float:
-    floor = job.floor[j]
+def _floor_of(job: Update, k: int, j: int, variance: float, marginal: float) -> float:
+    """Return the floor under a column's variance given the columns before it."""
+    cap = job.caps[j] if job.has_caps else math.inf
+    if marginal < (1 - FLAT) * cap:  # n rows on one value leave another a chance of about 1 / n
+        cap = max(cap, job.floor[j] / GRID_FLOOR / job.counts[k])
+    floor = min(job.floor[j], cap)
     if job.has_coarse and variance > (1 - FLAT) * floor:
-        floor = max(floor, job.coarse[k * job.d + j])
+        floor = max(floor, min(job.coarse[k * job.d + j], cap))
     return max(floor, job.errors[j] / math.sqrt(job.counts[k])) if job.has_errors else floor
 
 
@@ -88,7 +95,7 @@ def _eliminate(job: Update, k: int, first: int, stop: int) -> None:
         for p in range(first, i):
             add_multiple(row, R + p * d + i, -R[p * d + i], d - i)
         variance = scatter[i * (d + 1)] * each
-        floor = _floor_of(job, k, i, row[0])
+        floor = _floor_of(job, k, i, row[0], variance)
         # An extrapolated scatter can be indefinite. That must not eat into the floor.
         counted = row[0] if job.clamps else min(row[0] + 1e-13 * variance, 0.0)
         added[i] = max(floor - counted, variance * job.ridge) if floor > 0 else 0.0
@@ -148,7 +155,7 @@ def _update_variances(job: Update, k: int) -> None:
         at = k * job.d + j
         variance = job.scatters[at] / job.counts[k]
         job.added[at] = added = max(
-            _floor_of(job, k, j, variance) - (variance if job.clamps else 0.0), 0.0
+            _floor_of(job, k, j, variance, variance) - (variance if job.clamps else 0.0), 0.0
         )
         job.covariances[at] = variance = variance + added
         job.factors[at] = 1 / math.sqrt(variance)

@@ -1,10 +1,10 @@
 """Components that only the regulariser holds up: on too few rows, or flat where the data is not."""
 
 from ..compiler import Doubles, Integers, Kernel, routine
-from ..vectors import add, copy, put, total
-from .algebra import add_outer
+from ..vectors import total
+from .caps import add_between, cap_floors, sum_within
 from .cholesky import FLAT
-from .model import LEAST_SHARE, MixtureRecord, StatsRecord, matrices
+from .model import LEAST_SHARE, MixtureRecord, StatsRecord
 from .priors import is_given
 from .regularisation import VARIABLE, ObjectiveRecord, factorise, use_floor
 
@@ -27,32 +27,13 @@ def _flat_directions(objective: ObjectiveRecord, scatter: Doubles, count: float)
 
 
 @routine
-def _add_between(objective: ObjectiveRecord, stats: StatsRecord, scatter: Doubles) -> None:
-    """The scatter of the means, one at a time, so that a constant column keeps none."""
-    d = objective.layout.d
-    gap, mean = objective.scratch.vector, objective.scratch.vector + d
-    seen = 0.0
-    for k in range(stats.size):
-        if not seen:
-            copy(mean, stats.means + k * d, d)
-        share = stats.counts[k] / max(seen + stats.counts[k], LEAST_SHARE)
-        copy(gap, stats.means + k * d, d)
-        add(gap, mean, -1.0, d)
-        add_outer(objective.layout, scatter, gap, seen * share)
-        add(mean, gap, share, d)
-        seen += stats.counts[k]
-
-
-@routine
 def _mark_flat(objective: ObjectiveRecord, stats: StatsRecord, least: float, out: Integers) -> None:
     """Those with these rows or more. A constant or collinear column is flat for all alike."""
     layout, scatter = objective.layout, objective.scratch.pooled
     weight = total(stats.counts, stats.size)
-    put(scatter, 0.0, layout.cell)
-    for k in range(matrices(layout, stats.size)):
-        add(scatter, stats.scatters + k * layout.cell, 1.0, layout.cell)
+    sum_within(objective, stats, scatter)
     of_shared = _flat_directions(objective, scatter, weight)
-    _add_between(objective, stats, scatter)
+    add_between(objective, stats, scatter)
     of_all = _flat_directions(objective, scatter, weight)
     for k in range(stats.size):
         flat = of_shared
@@ -76,6 +57,7 @@ def find_collapsed(objective: ObjectiveRecord, mixture: MixtureRecord, stats: St
         out[k] = rows < needed and not has_prior
         n_short += out[k]
     if n_short < stats.size and (has_prior or mixture.floored >= FLOORED):
+        cap_floors(objective, stats)
         _mark_flat(objective, stats, 2.0 * objective.rows_needed if has_prior else 0.0, out)
     for k in range(stats.size if options else 0):
         out[k] = out[k] and not is_given(options, options.covariances, k * layout.stride)

@@ -64,13 +64,3 @@ def observed_pairs(rows: RowsRecord, d: int) -> float:
             share += (value == value) / d
         pairs += share * share * (rows.weights[i] if rows.weighted else 1.0)
     return pairs / rows.weight
-
-
-@routine
-def heaviest_fraction(rows: RowsRecord) -> float:
-    """Return the largest weight that is no whole number, and so no number of repeats."""
-    heaviest = 0.0
-    for i in range(rows.n if rows.weighted else 0):
-        if rows.weights[i] != int(rows.weights[i]):
-            heaviest = max(heaviest, rows.weights[i])
-    return heaviest

@@ -26,6 +26,7 @@ _SHORTENING, _MOST_SHORTENINGS = 0.3, 3  # after an indefinite covariance
 
 # The rows to borrow are chosen again, if EM has since gained this many nats for each value in X.
 _STALE_TUNING = 0.01
+_SETTLED = 1e-3  # nats a row in one step: see `_is_emptying`
 RUNNING, CONVERGED, EXHAUSTED, ILL_DEFINED, OVERFLOWED = range(5)
 
 
@@ -140,13 +141,22 @@ def accept(run: Run) -> None:
 
 
 @routine
+def _is_emptying(run: Run) -> int:
+    """Return whether a variational fit is still moving fast. A jump could then empty a component
+    that EM's own steps would keep."""
+    if not run.objective.variational or run.n_iter < 2:
+        return 0
+    return run.last_bound - run.bounds[(run.n_iter - 2) % RING] > _SETTLED * run.rows.weight
+
+
+@routine
 def propose(run: Run) -> None:
     """Choose the statistics for the next M step. Called again, it shortens a jump that failed."""
     history, layout = run.history, run.objective.layout
     run.proposal, run.has_jumped = run.kept_stats, 0
     if run.status != RUNNING or not run.is_accelerated:
         return
-    if run.refusals > 1 or not history.slope > 0:
+    if run.refusals > 1 or not history.slope > 0 or _is_emptying(run):
         history.pairs = 0
         history.push = 1.0
     while history.pairs and run.shortenings < _MOST_SHORTENINGS:
@@ -186,6 +196,7 @@ def _retune_if_stale(run: Run) -> None:
     objective = run.objective
     if run.n_iter == 1:
         run.tuned_at = run.last_bound
+        objective.capped_weight = 0.0  # the start need not have been of the recorded rows
     is_stale = run.last_bound - run.tuned_at > _STALE_TUNING * objective.layout.d
     if is_stale and objective.is_tuned and objective.scratch.borrows:
         run.tuned_at = run.last_bound

@@ -10,7 +10,7 @@ from ..passes.plan import Program
 from ..passes.slabs import run_pass
 from ..passes.tiles import RowsRecord, Sweep
 from ..threads.team import Team
-from ..vectors import copy, largest, put, scale, total
+from ..vectors import copy, first_above, largest, put, scale, total
 from .margins import Margins, forget_margins, step_by_margins
 
 _TWO_TO_53 = 2**53
@@ -32,17 +32,11 @@ class Random(Record):
 
 
 @routine
-def seed_of(first: float) -> int:
-    """The generator's state, from the first of the given numbers."""
-    return int(first * _TWO_TO_53)
-
-
-@routine
 def reseed(random: Random, count: int) -> None:
-    """To use this many of the given numbers."""
+    """Use this many of the given numbers, and then the first attempt's own."""
     random.n_given = count
     random.used = 0
-    random.state = seed_of(random.given[0])
+    random.state = 0
 
 
 @routine
@@ -97,19 +91,6 @@ def copy_row(out: Doubles, rows: RowsRecord, i: int, d: int) -> None:
 
 
 @routine
-def _place(sums: Doubles, n: int, point: float) -> int:
-    """Of the first running sum that passes the point."""
-    low, high = 0, n - 1
-    while low < high:
-        middle = (low + high) // 2
-        if sums[middle] > point:
-            high = middle
-        else:
-            low = middle + 1
-    return low
-
-
-@routine
 def _run_sums(out: Doubles, values: Doubles, n: int) -> None:
     running = 0.0
     for i in range(n):
@@ -141,7 +122,7 @@ def seed(job: KMeans) -> None:
     put(sweep.factors, 1.0, n_trials(job.size))
     for k in range(job.size):
         for trial in range(trials):
-            place = _place(job.sums, n, uniform(job.random) * job.sums[n - 1])
+            place = first_above(job.sums, n, uniform(job.random) * job.sums[n - 1])
             copy_row(job.tried + trial * d, rows, place, d)
         sweep.n_components = trials
         run_pass(sweep, 0)

@@ -16,8 +16,8 @@ from ..vectors import SumsByKey, add, clear, copy, largest, put, scale, tally
 from .accumulation import take_pass
 from .algebra import add_outer, log_det, misfit
 from .model import LEAST_SHARE, MixtureRecord, StatsRecord, copy_component
-from .optimism import Ranking, grid_gain, optimism
-from .regularisation import factorise_one, use_floor, use_resolution
+from .optimism import Ranking, optimism
+from .regularisation import factorise_one, use_floor
 from .shrinkage import pool, shrink_one
 from .sizes import Sizes
 
@@ -73,7 +73,7 @@ def label_rows(job: TopTwo, mixture: MixtureRecord, ranking: Ranking) -> None:
         put(ranking.rows, 0.0, mixture.size)
         for i in range(job.sweep.rows.n):
             if job.entropies[i] != NOISE_ROW:
-                ranking.rows[job.pairs[i] // mixture.size] += ranking.draws[i]
+                ranking.rows[job.pairs[i] // mixture.size] += job.sweep.rows.draws[i]
 
 
 @routine
@@ -98,16 +98,13 @@ def _worth(job: Merger, stats: StatsRecord, k: int, rows: float) -> float:
     objective, count = job.ranking.objective, max(stats.counts[k], LEAST_SHARE)
     scatter = stats.scatters + k * objective.layout.cell
     shrinkage = shrink_one(objective, scatter, count, job.shrunk, 0) if job.borrows else 0.0
-    mean = stats.means + k * objective.layout.d
     use_floor(objective, 1)
-    use_resolution(objective, mean, 1)
     floored = factorise_one(objective, job.shrunk if job.borrows else scatter, count, job.factor)
     if shrinkage:
         loss = misfit(objective.layout, job.factor, scatter, count)
     else:
         loss = log_det(objective.layout, job.factor) - floored
-    gain = grid_gain(objective, job.factor, scatter, count, mean)
-    nats = count * (math.log(count) - loss / 2 - gain)
+    nats = count * (math.log(count) - loss / 2)
     return nats - optimism(job.ranking, count, rows, shrinkage)
 
 

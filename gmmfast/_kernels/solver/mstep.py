@@ -7,6 +7,7 @@ from ..compiler.workspace import constant, part, shared
 from ..threads.team import Team, for_each
 from ..vectors import SHORT, add, copy, largest, put, scale, total
 from .algebra import misfit
+from .caps import cap_floors
 from .model import LEAST_SHARE, MixtureRecord, StatsRecord, copy_mixture, count_behind, matrices
 from .regularisation import ObjectiveRecord, factorise, use_floor, use_resolution
 from .shrinkage import most_tried, pool, shrink, widen
@@ -95,6 +96,7 @@ def _keep_no_worse(
 @routine
 def _prepare(objective: ObjectiveRecord, stats: StatsRecord, room: MixtureRecord) -> None:
     """What needs all the components."""
+    cap_floors(objective, stats)
     objective.scratch.borrows = objective.clamps and pool(objective, stats, room)
     objective.scratch.weight = max(total(stats.counts, stats.size), LEAST_SHARE * stats.noise)
 

@@ -21,14 +21,18 @@ class Ranking(Record):
     team: Team = shared()
     objective: ObjectiveRecord = shared()  # whose regulariser clamps
     is_sample: int
-    draws: Doubles  # (n,): the observations in each row, if they are a sample
     rows: Doubles = array("K")  # independent observations, where counts include repeats and weights
     optimism: float  # from `rank_once`
 
 
 @routine
-def grid_gain(
-    objective: ObjectiveRecord, factor: Doubles, scatter: Doubles, count: float, mean: Doubles
+def _grid_gain(
+    objective: ObjectiveRecord,
+    factor: Doubles,
+    scatter: Doubles,
+    count: float,
+    mean: Doubles,
+    share: float,
 ) -> float:
     """Log-likelihood per row that a component gains by being narrow on repeated values, over the
     probability of the intervals that they stand for.
@@ -40,7 +44,8 @@ def grid_gain(
     layout, column, gain = objective.layout, objective.scratch.vector, 0.0
     for j in range(layout.d):
         at = j * layout.column_step
-        narrowness = min(factor[at] * width_at(objective.columns, j, mean[j]), 1e150)
+        sd = math.sqrt(max(scatter[at], 0.0) / count) + 1e-3 / factor[at]
+        narrowness = min(factor[at] * width_at(objective.columns, j, mean[j], sd, share), 1e150)
         if narrowness * RESOLVED > 1 and not layout.team.is_stopped:
             ratio, fitted = factor[at] * scatter[at] * factor[at], 1 / (narrowness * narrowness)
             if layout.is_square:
@@ -101,20 +106,32 @@ def total_optimism(ranking: Ranking, mixture: MixtureRecord, stats: StatsRecord)
     if not ranking.is_sample:
         scale(rows, stats.counts, 1 / objective.columns.repeats, stats.size)
     for k in range(stats.size):
-        count, at = stats.counts[k], k * layout.cell
+        count = stats.counts[k]
         if layout.is_shared:
             nats += layout.d * count / max(rows[k], 1.0) if ranking.is_sample else 0.0
             continue
         nats += optimism(ranking, count, rows[k], mixture.shrinkage[k])
-        mean, least = stats.means + k * layout.d, max(count, LEAST_SHARE)
-        nats += count * grid_gain(objective, mixture.factors + at, stats.scatters + at, least, mean)
+    return nats
+
+
+@routine
+def _gain_on_ties(objective: ObjectiveRecord, mixture: MixtureRecord, stats: StatsRecord) -> float:
+    layout, nats = objective.layout, 0.0
+    weight = total(stats.counts, stats.size)
     if layout.is_shared:
-        weight = total(stats.counts, stats.size)
         mean = stats.means + largest(stats.counts, stats.size) * layout.d
-        nats += weight * grid_gain(objective, mixture.factors, stats.scatters, weight, mean)
+        return weight * _grid_gain(objective, mixture.factors, stats.scatters, weight, mean, 1.0)
+    for k in range(stats.size):
+        count, at = max(stats.counts[k], LEAST_SHARE), k * layout.cell
+        mean = stats.means + k * layout.d
+        nats += count * _grid_gain(
+            objective, mixture.factors + at, stats.scatters + at, count, mean, count / weight
+        )
     return nats
 
 
 @Kernel
 def rank_once(ranking: Ranking, mixture: MixtureRecord, stats: StatsRecord) -> None:
+    """Find the optimism of a fit of the recorded rows. The search's rows have no ties."""
     ranking.optimism = total_optimism(ranking, mixture, stats)
+    ranking.optimism += _gain_on_ties(ranking.objective, mixture, stats)

@@ -4,7 +4,7 @@ from ..compiler import Doubles, Integers, Record, routine
 from ..compiler.workspace import array, constant, part, shared
 from ..passes import responsibilities
 from ..passes.plan import Program
-from ..passes.tiles import RowsRecord
+from ..passes.tiles import RowsRecord, copy_rows
 from ..vectors import SumsByKey, clear, put, tally
 from .accumulation import EStepRecord, accumulate
 from .lloyd import MOST_STEPS, TOLERANCE, KMeans, copy_row, lloyd, seed
@@ -64,10 +64,12 @@ def agreement(job: Partitioner, first: Integers, second: Integers, size: int) ->
 
 
 @routine
-def _fill_gaps(job: Partitioner) -> None:
-    rows, complete, d = job.rows, job.complete, job.views.d
-    complete.n, complete.weight = rows.n, rows.weight
-    complete.weights, complete.weighted = rows.weights, rows.weighted
+def use_rows(job: Partitioner, rows: RowsRecord) -> None:
+    """Partition these rows from now on, with each column's middle value in any gaps."""
+    complete, d = job.complete, job.views.d
+    copy_rows(complete, rows)
+    if not job.has_gaps:
+        return
     complete.X = job.filled
     complete.row_stride = d
     complete.column_stride = 1
@@ -83,10 +85,6 @@ def _look(job: Partitioner, view: int, size: int) -> int:
     """Point k-means at the rows in this view. Returns whether it is worth a look."""
     job.kmeans.rows = job.views.view
     if view == AS_GIVEN:
-        if job.has_gaps:
-            _fill_gaps(job)
-        else:
-            job.complete = job.rows
         job.kmeans.rows = job.complete
         return 1
     if size == 1:
@@ -102,27 +100,29 @@ def _look(job: Partitioner, view: int, size: int) -> int:
 
 
 @routine
-def partition(
-    job: Partitioner, view: int, size: int, layout: LayoutRecord, out: StatsRecord
-) -> int:
-    """Find the statistics of k-means' clusters in a view, and return whether that view applies.
+def partition(job: Partitioner, view: int, size: int) -> int:
+    """Label the rows by k-means in a view, and return whether that view applies.
 
     Views must be asked for in order, since each builds on the one before.
     """
     if not _look(job, view, size):
         return 0
-    rows, kmeans = job.complete, job.kmeans
-    kmeans.size = size
-    labels = kmeans.labels
-    seed(kmeans)
-    if not kmeans.is_finite:
+    job.kmeans.size = size
+    seed(job.kmeans)
+    if not job.kmeans.is_finite:
         return 0
     if view == AS_GIVEN and job.is_whole:
-        lloyd(kmeans, MOST_STEPS, TOLERANCE)
+        lloyd(job.kmeans, MOST_STEPS, TOLERANCE)
     else:
-        lloyd(kmeans, _ROUGH_STEPS, _ROUGH_TOLERANCE)
+        lloyd(job.kmeans, _ROUGH_STEPS, _ROUGH_TOLERANCE)
+    return 1
+
+
+@routine
+def sum_clusters(job: Partitioner, size: int, layout: LayoutRecord, out: StatsRecord) -> None:
+    """Find the statistics of the rows by their last labels."""
+    rows, labels, places = job.complete, job.kmeans.labels, job.sums
     job.members.size = size
-    places = job.sums
     put(places, 0.0, size)
     for i in range(rows.n):
         places[labels[i]] = i
@@ -131,4 +131,3 @@ def partition(
     rows.partition = labels
     job.labelled.sweep.rows = rows
     accumulate(job.labelled, job.members, layout, out)
-    return 1

@@ -91,6 +91,8 @@ class ObjectiveRecord(Record):
     parameters_shared: int = constant(lambda s: s.model.n_parameters(0, s.d))
     parameters_of_one: int = constant(lambda s: s.model.n_parameters(1, s.d))
     floor: Doubles = array(lambda s: s.layout.width(s.d))
+    caps: Doubles = array(lambda s: s.layout.width(s.d))  # see `cap_floors`
+    capped_weight: float  # of the statistics that gave those; zero if there are none
     ridge: float
     clamps: int
     errors: Doubles = array(lambda s: s.layout.width(s.d))  # see `Update`
@@ -159,13 +161,15 @@ def use_floor(objective: ObjectiveRecord, is_used: int) -> None:
     job.errors = objective.errors
     job.has_errors = is_used and objective.has_errors
     job.has_coarse = 0
+    job.caps = objective.caps
+    job.has_caps = objective.capped_weight > 0
 
 
 @routine
 def use_resolution(objective: ObjectiveRecord, means: Doubles, size: int) -> None:
     """After `use_floor`, for the covariances of components that have these means."""
     job, d = objective.scratch.update, objective.layout.d
-    job.has_coarse = objective.clamps and objective.layout.width == d
+    job.has_coarse = objective.clamps and objective.is_tuned and objective.layout.width == d
     for k in range(size if job.has_coarse else 0):
         for j in range(d):
             place = math.inf if objective.layout.is_shared else means[k * d + j]

@@ -3,11 +3,12 @@
 import math
 
 from ..compiler import Doubles, Integers, Kernel, Record, routine
-from ..compiler.workspace import array, constant, part, shared
+from ..compiler.workspace import array, constant, part, parts, shared
 from ..passes.tiles import RowsRecord
 from ..threads.team import Team, for_each
-from ..vectors import SumsByKey, largest, put, ranked
-from .counting import fills_grid, heaviest_fraction, observed_pairs, weight_of_one
+from ..vectors import SumsByKey, first_above, largest, put, ranked
+from .counting import fills_grid, observed_pairs, weight_of_one
+from .ties import MOST_TIES, Ties, find_ties, nearest_tie
 
 _WINDOW, _RUN = 4, 8  # distinct values in a typical spacing, and in the closest
 _LEAST_WINDOWS = 16  # with fewer, one gap between clusters would fall in too many of them
@@ -23,16 +24,7 @@ _RELATIVE_FLOOR = 1e-9
 # narrower one down to a single value, as it does with log counts that are 90% zeros. From this sd
 # up, the density at the points of a grid sums to one within 0.5%.
 RESOLVED = 0.55
-# Values of a column that lie farthest from their neighbours, such as a detector's limit, a mass of
-# zeros, or the smallest counts on a log scale. Each has these three numbers.
-N_HEAPS = 8
-# A column whose values have no more copies than these has no heaps. Looking for them was a quarter
-# of a spherical fit of half-precision embeddings.
-_CHANCE_COPIES, _CHANCE_SHARE = 4, 0.02
-_VALUE, _WIDTH, _SPACING = range(3)
-_MOST_LOPSIDED = 1.5  # times the nearer neighbour's distance: the widest interval of a value
-_MOST_STRETCHED = 2  # times the spacing of its neighbours. Beyond that, a gap is no resolution
-_EVEN = 1.001  # the ratio of two spacings of one grid, after rounding to float32
+_LEAST_SD = 0.4
 SMALLEST, LARGEST = 1e-140, 1e140  # scales whose squares, and floors, float64 holds
 
 
@@ -45,11 +37,11 @@ class Columns(Record):
     steps: Doubles = array("d")  # the least spacing, where values repeat; otherwise zero
     floors: Doubles = array("d")  # the least variance under the automatic regulariser
     round_floor: Doubles = array(1)  # the same for a spherical model
-    heaps: Doubles = array("d", N_HEAPS, 3)
+    ties: list[Ties]  # of each column; None if no rows have been measured
+    has_ties: int
     is_grid: int  # rounding explains the repeated rows: see `counting`
     repeats: float = constant(1)  # the weight of one observation
     information: float = constant(1)  # the complete observations that a weight of one is worth
-    heavy: float  # observations of a component that may all be one or two heavy rows
 
     def lend_to(self, other: "Columns") -> None:
         """Make a record in another workspace read the same values."""
@@ -66,6 +58,10 @@ class Measurement(Record):
     pitch: int
     counts: Integers = array("d")  # of distinct values
     rooms: Doubles = array("d")  # see `fills_grid`
+    weights: Doubles = array("d", "n", is_zeroed=False)  # of each distinct value
+    room: int = constant("n")  # for a column's
+    spans: Doubles = array("d", lambda s: min(s.n, _MOST_WINDOWS), is_zeroed=False)
+    ties: list[Ties] = parts("d", lambda s: min(s.n, MOST_TIES))
     has_gaps: int
     is_repeated: int
     table: SumsByKey = part("n")
@@ -97,68 +93,37 @@ def is_in_range(scale: float) -> int:
 
 
 @routine
-def _gap(values: Doubles, count: int, i: int) -> float:
-    """After value i. Past either end, it is the nearest gap again."""
-    first = min(max(i, 0), count - 2)
-    return values[first + 1] - values[first]
+def width_at(columns: Columns, j: int, mean: float, sd: float, share: float) -> float:
+    """Return the width of the interval that a component's values stand for, or zero.
 
-
-@routine
-def _find_heaps(heaps: Doubles, values: Doubles, count: int) -> None:
-    """Among distinct values in order. Each stands for the interval that is nearer to it than to
-    its neighbours."""
-    most = math.sqrt(GRID_FLOOR) / RESOLVED * (values[count - 1] - values[0])
-    narrowest = 0
-    for i in range(count):
-        before, after = _gap(values, count, i - 1), _gap(values, count, i)
-        width = min((before + after) / 2, _MOST_LOPSIDED * min(before, after), LARGEST)
-        heap = heaps + 3 * narrowest
-        if width > heap[_WIDTH]:
-            earlier = _gap(values, count, i - 2) if i > 1 else 0.0
-            later = _gap(values, count, i + 1) if i < count - 2 else 0.0
-            heap[_VALUE] = values[i]
-            heap[_WIDTH] = width
-            heap[_SPACING] = min(width, _MOST_STRETCHED * max(earlier, later), most)
-            for other in range(N_HEAPS):
-                if heaps[3 * other + _WIDTH] < heaps[3 * narrowest + _WIDTH]:
-                    narrowest = other
-
-
-@routine
-def _keep_spacings(rows: RowsRecord, j: int, heaps: Doubles, step: float) -> None:
-    """Only where the neighbours are repeated too. Otherwise the column is continuous there."""
-    for at in range(0, 3 * N_HEAPS, 3):
-        heap, near = heaps + at, 0.0
-        for i in range(rows.n if heap[_SPACING] > _EVEN * step else 0):
-            distance = abs(rows.X[i * rows.row_stride + j * rows.column_stride] - heap[_VALUE])
-            if step / 2 < distance < _EVEN * heap[_WIDTH]:
-                near += rows.weights[i] if rows.weighted else 1.0
-        heap[_SPACING] = heap[_SPACING] if near > 2 else 0.0
-
-
-@routine
-def _of_heap(columns: Columns, j: int, value: float, field: int) -> float:
-    """Of the one whose interval holds this value; or zero."""
-    for at in range(3 * N_HEAPS * j, 3 * N_HEAPS * (j + 1), 3):
-        heap = columns.heaps + at
-        if 2 * abs(value - heap[_VALUE]) < heap[_WIDTH]:
-            return heap[field]
-    return 0.0
-
-
-@routine
-def width_at(columns: Columns, j: int, value: float) -> float:
-    """Of the interval that a value recorded there stands for. Zero if none of them repeats."""
-    return max(_of_heap(columns, j, value, _WIDTH), columns.steps[j]) if columns.steps[j] else 0.0
+    The component has this mean and sd in column j, and this share of the rows. It lies on a point
+    mass if that may hold most of its rows. Such a value counts as no narrower than its column.
+    """
+    if columns.has_ties and columns.ties[j].size:
+        ties = columns.ties[j]
+        at = nearest_tie(ties, mean)
+        distance = 2 * abs(mean - ties.values[at])
+        if distance < ties.spacings[at]:
+            return ties.widths[at]
+        if distance <= sd + _ROUNDING * abs(mean) and 2 * ties.shares[at] > share:
+            return max(ties.widths[at], columns.scales[j])
+    return columns.steps[j]
 
 
 @routine
 def least_variance_at(columns: Columns, j: int, value: float) -> float:
-    """Of a component there, unless it lies on a single value. For a flag, it is the usual floor."""
-    if not columns.steps[j]:
+    """Return the floor of a component there that covers several values of a grid.
+
+    For a flag it is the usual floor, since the spacing is then the whole span.
+    """
+    if not columns.has_ties:
         return 0.0
-    least = min(RESOLVED * columns.steps[j], math.sqrt(GRID_FLOOR) * _SDS * columns.scales[j])
-    least = max(RESOLVED * _of_heap(columns, j, value, _SPACING), least)
+    ties, spacing = columns.ties[j], columns.steps[j]
+    if ties.size:
+        at = nearest_tie(ties, value)
+        if 2 * abs(value - ties.values[at]) <= ties.spacings[at]:
+            spacing = ties.spacings[at]
+    least = min(_LEAST_SD * spacing, math.sqrt(GRID_FLOOR) * ties.span)
     return least * least
 
 
@@ -179,35 +144,32 @@ def _measure_column(job: Measurement, j: int) -> None:
         job.has_gaps = 1
     out.middles[j] = middle = values[observed // 2]
     before, step, closest = values[0], math.inf, math.inf
-    copies = most_copies = 1
+    copies = job.weights + j * job.room
+    copies[0] = 1.0
     for i in range(1, observed):
         value = values[i]
-        copies += 1
         if value - before > _ROUNDING * max(abs(value), abs(middle)):
             step = min(step, value - values[count - 1])
             values[count] = value
+            copies[count] = 0.0
             count = count + 1
-            copies = 1
-        most_copies = max(most_copies, copies)
+        copies[count - 1] += 1
         before = value
     out.scales[j] = 0.0
     out.units[j] = job.rooms[j] = 1.0
     out.steps[j] = 0.0
     out.floors[j] = guessed_floor(middle)
-    put(out.heaps + 3 * N_HEAPS * j, 0.0, 3 * N_HEAPS)
     if count > 1:
-        if most_copies > max(min(_CHANCE_COPIES, observed * _CHANCE_SHARE), 1) or job.is_repeated:
-            _find_heaps(out.heaps + 3 * N_HEAPS * j, values, count)
-            _keep_spacings(job.rows, j, out.heaps + 3 * N_HEAPS * j, step)
         window = _WINDOW if count > _LEAST_WINDOWS * _WINDOW else 1
         run = min(_RUN, count - 1)
         for i in range(count - run):
             closest = min(closest, values[i + run] - values[i])
         stride = (count - window) // _MOST_WINDOWS + 1
         n_windows = (count - window + stride - 1) // stride
+        spans = job.spans + j * min(job.room, _MOST_WINDOWS)
         for i in range(n_windows):
-            values[i] = values[i * stride + window] - values[i * stride]
-        typical = ranked(values, n_windows, (n_windows - 1) // 2)
+            spans[i] = values[i * stride + window] - values[i * stride]
+        typical = ranked(spans, n_windows, (n_windows - 1) // 2)
         out.scales[j] = out.units[j] = scale = typical / window * (count - 1) / _SDS
         job.rooms[j] = typical / window / step
         finest = min(max(closest / run * (count - 1), 1e-8 * scale, SMALLEST), scale, LARGEST)
@@ -229,7 +191,21 @@ def _count_observations(job: Measurement) -> None:
         out.is_grid = fills_grid(rows, job.d, job.rooms, job.table)
         out.repeats = 1.0 if out.is_grid else repeats
     out.information = (observed_pairs(rows, job.d) if job.has_gaps else 1.0) / out.repeats
-    out.heavy = 0.0 if out.is_grid else 2 * max(heaviest_fraction(rows) / out.repeats - 1, 0.0)
+
+
+@routine
+def _find_ties(job: Measurement, j: int) -> None:
+    """It follows `_measure_column`, which leaves the distinct values and their numbers of rows."""
+    rows, count = job.rows, job.counts[j]
+    values, weights = job.ordered + j * job.pitch, job.weights + j * job.room
+    if rows.weighted:
+        put(weights, 0.0, count)
+        for i in range(rows.n):
+            value = rows.X[i * rows.row_stride + j * rows.column_stride]
+            if value == value:
+                at = first_above(values, count, value)
+                weights[at - 1 if at and values[at] > value else at] += rows.weights[i]
+    find_ties(job.ties[j], values, weights, count, job.columns.repeats, job.columns.scales[j])
 
 
 @Kernel
@@ -240,3 +216,8 @@ def measure(job: Measurement) -> None:
     for_each(job.team, job.d, 1, _measure_column, job)
     out.round_floor[0] = least_floor(out.scales, out.floors, job.d)
     _count_observations(job)
+    for_each(job.team, job.d, 1, _find_ties, job)
+    out.ties = job.ties
+    out.has_ties = 0
+    for j in range(job.d):
+        out.has_ties = out.has_ties or job.ties[j].size > 0

@@ -5,12 +5,14 @@ Beside each heuristic stands the family of the quality benchmark that gets worse
 
 import math
 
-from ..compiler import Integers, Kernel, Record, routine
+from ..compiler import Doubles, Integers, Kernel, Record, routine
 from ..compiler.workspace import array, constant, part, shared
-from ..passes.tiles import RowsRecord
+from ..passes import responsibilities
+from ..passes.plan import PassSizes
+from ..passes.tiles import RowsRecord, Sweep, copy_rows
 from ..threads.team import Team
 from ..vectors import largest
-from .accumulation import accumulate
+from .accumulation import accumulate, take_pass
 from .algebra import log_det
 from .iteration import CONVERGED, EXHAUSTED, Run, iterate, restart, start_from, tolerance
 from .lloyd import Random
@@ -25,15 +27,28 @@ from .model import (
     narrow_stats,
 )
 from .optimism import Ranking, total_optimism
-from .partitions import INVARIANT, N_VIEWS, STANDARDISED, Partitioner, agreement, partition
+from .partitions import (
+    AS_GIVEN,
+    INVARIANT,
+    N_VIEWS,
+    STANDARDISED,
+    Partitioner,
+    agreement,
+    partition,
+    sum_clusters,
+    use_rows,
+)
 from .regularisation import ObjectiveRecord, Scratch, n_parameters
 from .repair import Repair, split_and_merge
 from .scales import Columns
 from .sizes import Sizes
+from .ties import Spreader, spread
 
 _TRIAL_STEPS = 6  # with 3, plateau gets worse
 _MOST_MOVES = 8  # grid needs more than one, and uneven at least one
 CLOSE_NATS = 5.0  # a sample cannot tell such maxima apart, so all the rows must: plateau
+# A challenger must gain this many standard errors (Vuong, 1989), or else this many nats.
+_SIGNIFICANT, _DECISIVE = 2.0, 20.0
 _SAME = 0.9  # partitions that agree this well are of one maximum
 _TEMPERING_TOLERANCE = 1e-3  # per row: scikit-learn's
 # See `_temper`, which wine needs.
@@ -57,19 +72,33 @@ def _grown(sizes: Sizes) -> Sizes | None:
     return sizes.doubled.unconstrained if has_room else None
 
 
+def _scoring(sizes: Sizes) -> PassSizes:
+    assert sizes.program
+    stages = (
+        *sizes.program.stages[:-1],
+        responsibilities.normalise,
+        responsibilities.write_densities,
+    )
+    return sizes.of_pass(sizes.program._replace(stages=stages, moments=None, prunes=0))
+
+
 class CandidateRecord(Record):
     start: StatsRecord = part()
     mixture: MixtureRecord = part()
     stats: StatsRecord = part()
     adjusted: float  # the mean log-likelihood less its optimism; minus infinity if there is none
     is_at_rest: int  # EM converged at once
+    densities: Doubles = array("n", is_zeroed=False)  # the log density of each row
+    is_scored: int  # those are known
     is_first: int
     agreement: float  # with the first
 
 
 class Search(Record):
     team: Team = shared()
-    rows: RowsRecord = shared()
+    recorded: RowsRecord = part()
+    rows: RowsRecord = part()  # the same, with their ties spread
+    spreader: Spreader = part()
     columns: Columns = shared()
     random: Random = part()
     size: int = constant("K")
@@ -83,6 +112,7 @@ class Search(Record):
     run: Run = part()
     ranking: Ranking = part()
     top_two: TopTwo = part(lambda s: _grown(s) or s.unconstrained)
+    scoring: Sweep = part(_scoring)
     partitioner: Partitioner = part()
     repair: Repair = part(_grown)
     best: CandidateRecord = part()
@@ -109,7 +139,7 @@ def _tolerance(job: Search) -> float:
 def _try(job: Search) -> None:
     """Make a short run from the trial's start, and rank where it ends."""
     run, trial, layout = job.run, job.trial, job.objective.layout
-    trial.is_first = 0
+    trial.is_first = trial.is_scored = 0
     trial.adjusted = -math.inf
     if not start_from(run, trial.start):
         return
@@ -152,9 +182,37 @@ def _label(job: Search, candidate: CandidateRecord, place: int) -> Integers:
 
 
 @routine
+def _densities(job: Search, candidate: CandidateRecord) -> Doubles:
+    if not candidate.is_scored:
+        job.scoring.out.log_densities = candidate.densities
+        take_pass(job.scoring, candidate.mixture, candidate.stats)
+        candidate.is_scored = 1
+    return candidate.densities
+
+
+@routine
+def _is_real_gain(job: Search) -> int:
+    """Return whether the trial leads by more than another draw of the rows would undo."""
+    rows, gain = job.rows, job.trial.adjusted - job.best.adjusted
+    if not gain > 2 * _tolerance(job):  # one for each run
+        return 0
+    if gain * _observations(job) > _DECISIVE:
+        return 1
+    new, old = _densities(job, job.trial), _densities(job, job.best)
+    mean = squares = 0.0
+    for i in range(rows.n):
+        share = (rows.weights[i] if rows.weighted else 1.0) / rows.weight
+        mean += share * (new[i] - old[i])
+        squares += share * (new[i] - old[i]) * (new[i] - old[i])
+    degrees = max(_observations(job) - 1, 1.0)
+    error = math.sqrt(max(squares - mean * mean, 0.0) / degrees)
+    return gain > _SIGNIFICANT * (1 + 1.5 / degrees) * error  # nearly Student's quantile
+
+
+@routine
 def _challenge(job: Search) -> int:
-    """Returns whether the trial has taken the lead, by more than the runs can tell."""
-    wins = job.trial.adjusted > job.best.adjusted + 2 * _tolerance(job)  # one for each run
+    """Return whether the trial has taken the lead."""
+    wins = _is_real_gain(job)
     if wins:
         if job.best.is_first:
             _label(job, job.best, 0)
@@ -257,8 +315,22 @@ def _enter(job: Search) -> int:
         return _challenge(job) and _is_clean(job, job.best)
     job.best, job.trial = job.trial, job.best
     job.best.is_first = 1
-    copy_stats(job.objective.layout, job.first_start, job.best.start)
     return job.best.adjusted > -math.inf and _is_clean(job, job.best)
+
+
+@routine
+def _first_partition(job: Search) -> int:
+    """Run k-means on the recorded rows, as scikit-learn does, and label the spread rows by it."""
+    partitioner, labels = job.partitioner, job.partitioner.kmeans.labels
+    use_rows(partitioner, job.recorded)
+    if not partition(partitioner, AS_GIVEN, job.size):
+        return 0
+    if job.columns.has_ties:
+        sum_clusters(partitioner, job.size, job.objective.layout, job.first_start)
+        for i in range(job.rows.n - 1, -1, -1):
+            labels[i] = labels[job.spreader.sources[i]]
+        use_rows(partitioner, job.rows)
+    return 1
 
 
 @routine
@@ -267,7 +339,10 @@ def _try_starts(job: Search) -> int:
     layout = job.objective.layout
     is_crowded = n_parameters(job.objective, job.size) > _CROWDED * _observations(job)
     for view in range(job.n_views):
-        if partition(job.partitioner, view, job.size, layout, job.trial.start):
+        if partition(job.partitioner, view, job.size) if view else _first_partition(job):
+            sum_clusters(job.partitioner, job.size, layout, job.trial.start)
+            if view == AS_GIVEN and not job.columns.has_ties:
+                copy_stats(layout, job.first_start, job.trial.start)
             if STANDARDISED <= view <= INVARIANT and is_crowded and layout.is_square:
                 _temper(job)
             if _enter(job):
@@ -293,6 +368,9 @@ def search(job: Search) -> None:
     """Leave the best start in `job.best`, numbered as the first start's clusters are."""
     job.best.adjusted = job.rival.adjusted = -math.inf
     job.best.is_first = 0
+    copy_rows(job.rows, job.recorded)
+    if job.columns.has_ties:
+        spread(job.spreader, job.columns.ties, job.recorded, job.columns.repeats, job.rows)
     is_clean = _try_starts(job)
     if job.best.adjusted == -math.inf:
         return
@@ -300,6 +378,8 @@ def search(job: Search) -> None:
         _make_moves(job)
     if not job.best.is_first:
         _renumber(job, job.best)
+    elif job.n_views and job.columns.has_ties:  # so that the spreading leaves no trace
+        copy_stats(job.objective.layout, job.best.stats, job.first_start)
     if job.rival.adjusted > -math.inf:
         if job.best.is_first:
             _label(job, job.best, 0)

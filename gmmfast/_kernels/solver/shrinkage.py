@@ -39,7 +39,7 @@ def _need(rows: float, plentiful: float) -> float:
 
 @routine
 def _rows(objective: ObjectiveRecord, count: float) -> float:
-    return count * objective.columns.information - objective.columns.heavy
+    return count * objective.columns.information
 
 
 @routine

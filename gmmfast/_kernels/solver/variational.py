@@ -9,6 +9,7 @@ from ..compiler import Doubles, Kernel, routine
 from ..gamma import log_gamma
 from ..vectors import add, copy, inner, scale, total
 from .algebra import add_outer, log_det, trace, whiten
+from .caps import cap_floors
 from .model import LEAST_SHARE, MixtureRecord, StatsRecord, matrices
 from .posterior import VariationalRecord, find_log_weights
 from .regularisation import ObjectiveRecord, factorise, use_floor
@@ -59,6 +60,7 @@ def _update(objective: ObjectiveRecord, stats: StatsRecord, out: MixtureRecord) 
         rows = weight * (share if layout.is_shared else out.weights[k])
         for j in range(0 if objective.clamps else layout.width):
             scatter[j * layout.step] += rows * objective.floor[j]
+    cap_floors(objective, stats)
     use_floor(objective, objective.clamps)
     count, scatters = matrices(layout, size), out.covariances
     job.is_definite = factorise(
