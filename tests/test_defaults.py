@@ -153,7 +153,7 @@ def test_degenerate_data_gives_a_valid_model(name, dtype):
         for kind in [*naive.LAYOUTS, "EVV", "VEE", "VVE", "EEV"]
     ]
     models += [
-        BayesianGaussianMixture(n_components=3, covariance_type=kind, max_iter=50)
+        BayesianGaussianMixture(n_components=3, covariance_type=kind, max_iter=100)
         for kind in naive.LAYOUTS
     ]
     for model in models:

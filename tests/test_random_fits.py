@@ -26,6 +26,11 @@ class Case:
         X = rng.normal(size=(self.size, d))[self.labels] * rng.choice([1, 6, 1e4])
         X += rng.standard_t(rng.choice([3, 99]), (n, d))
         X = X.round() if rng.random() < 0.2 else X
+        ties = np.random.default_rng([seed, 1])
+        if ties.random() < 0.3:
+            X = ties.choice(
+                [X.clip(0), X * (ties.random(X.shape) < 0.3), np.eye(d)[self.labels % d]]
+            )
         X[:, -1] = rng.choice(
             [X[:, -1], X[:, 0] * 2, X[:, 0] > 1, X[:, 0] * 0], p=[0.7, *[0.1] * 3]
         )
@@ -57,6 +62,17 @@ def test_valid_input_fits_and_the_record_rises(seed):
     model = case.fit()
     assert np.isfinite(model.score(case.X)) and np.isfinite(model.covariances_).all()
     assert np.diff(model.lower_bounds_).min(initial=0) >= -1e-9 * abs(model.lower_bound_)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("kind", ["EVE", "tied"])
+def test_the_automatic_regulariser_never_meets_a_singular_covariance(kind, seed):
+    case = Case(seed)
+    X = case.X[: max(case.size, case.rng.choice([3, 8, 1000]))]
+    X = np.c_[X, X[:, :1] > 0, X[:, :1] <= 0, X[:, ::-1]]
+    settings = {name: case.settings[name] for name in case.settings.keys() - {"fixed"}}
+    model = GaussianMixture(case.size, **settings | {"covariance_type": kind, "max_iter": 30})
+    assert np.isfinite(model.fit(X).score(X))
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_wine
 from sklearn.metrics import adjusted_rand_score
 
-from gmmfast import GaussianMixture
+from gmmfast import BayesianGaussianMixture, GaussianMixture
 
 SEEDS = range(4)
 
@@ -90,3 +90,33 @@ def test_wild_rows_do_not_stretch_the_noise(n):
     X[: n // 2] /= 20
     tame, wild = (fit(r, 1, 0, noise="uniform") for r in (X, np.r_[X, [[9e3, 0], [5, -1e5]]]))
     assert_allclose(wild.noise_density_, tame.noise_density_, 0.01)
+
+
+def test_a_handful_of_points_keeps_its_two_groups():
+    rng, labels = np.random.default_rng(1), np.array([0, 0, 0, 1, 1])
+    sets = 7 * labels[:, None] + rng.normal(size=(200, 5, 2))
+    assert sum(naive.mislabelled(labels, fit(X, 2, 0).predict(X)) > 0 for X in sets) <= 2
+
+
+@pytest.mark.parametrize(("n", "gap"), [(100, 4), (60, 5)])
+def test_the_bayesian_class_keeps_two_clear_groups(n, gap):
+    rng, merged = np.random.default_rng(1), 0
+    for _ in range(30):
+        labels = rng.integers(2, size=n)
+        model = BayesianGaussianMixture(n_components=10, random_state=0)
+        found = model.fit_predict((gap * labels + rng.normal(size=n))[:, None])
+        merged += adjusted_rand_score(labels, found) < 0.5
+    assert merged <= 2
+
+
+@pytest.mark.parametrize(("n", "d"), [(231, 20), (230, 20), (100, 15), (100, 16), (120, 60)])
+@pytest.mark.parametrize("share", [0.5, 0.25])
+def test_one_telling_column_is_found_at_any_shape(n, d, share):
+    scores = []
+    for seed in SEEDS:
+        rng = np.random.default_rng(seed)
+        labels = rng.random(n) < share
+        X = rng.normal(size=(n, d)) + 10 * np.outer(labels, np.arange(d) == 3)
+        X /= X.std(0)
+        scores.append(adjusted_rand_score(labels, fit(X, 2, seed).predict(X)))
+    assert np.mean(scores) > 0.9

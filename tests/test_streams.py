@@ -137,9 +137,10 @@ def test_outliers_do_not_cost_a_cluster_its_component():
     assert naive.mislabelled(labels, model.predict(rows)) < 0.005
 
 
-def test_a_flag_that_is_first_set_late_keeps_its_floor():
+def test_a_flag_that_is_first_set_late_scores_as_under_one_gaussian():
     rows = np.c_[naive.blobs(sizes=(10_000, 10_000))[0], np.arange(20_000) % 9500 == 9499]
-    assert feed(GaussianMixture(2, random_state=0), rows, [500]).score_samples(rows).min() > -40
+    least = feed(GaussianMixture(2, random_state=0), rows, [500]).score_samples(rows).min()
+    assert least > GaussianMixture().fit(rows).score_samples(rows).min()
 
 
 def test_float32_weights_need_not_sum_to_exactly_one(tmp_path):

@@ -123,6 +123,31 @@ def rounded(rng):
     return X.round(), labels
 
 
+def heavy_tailed(rng):
+    X, labels = around(rng, np.zeros((3, 4)), 300)
+    return X / np.sqrt(rng.chisquare(6, (len(X), 1)) / 6) + 7 * np.eye(3, 4)[labels], labels
+
+
+def clipped(rng):
+    """A third of all values are zero, since none may be negative."""
+    X, labels = heavy_tailed(rng)
+    return X.clip(0), labels
+
+
+def sparse(rng):
+    """A column that says nothing of the clusters is mostly zeros."""
+    X, labels = heavy_tailed(rng)
+    X[:, 3] *= rng.random(len(X)) < 0.3
+    return X, labels
+
+
+def ratings(rng):
+    """Answers from 0 to 10, half of which are the nearest of 0, 5 and 10."""
+    X, labels = around(rng, [[1] * 6, [4.5] * 3 + [1.5] * 3, [5] * 6], 170)
+    X = (1.7 * X).round().clip(0, 10)
+    return np.where(rng.random(X.shape) < 0.5, 5 * (X / 5).round(), X), labels
+
+
 def wine(rng):
     """Real rows, which have no held-out half: that is the same rows again."""
     X, labels = datasets.load_wine(return_X_y=True)
@@ -147,6 +172,9 @@ FAMILIES = {
         counts,
         clump,
         rounded,
+        clipped,
+        sparse,
+        ratings,
     )
 } | {
     "flag": Family(beside(lambda rng, n: rng.random(n) < 0.002)),

@@ -43,8 +43,8 @@ def on_family(name, seed):
     score = reference.score(new, steps) - Gaussians.of(model).score(new, steps)
     # A shrunk covariance gives up likelihood on its own rows, for that of new ones.
     judged = new if getattr(model, "shrinkage_", np.zeros(1)).any() else rows
-    gap = max(known.score(judged) - model.score(judged), 0) * len(rows)
-    return Losses(theirs - ours, score, gap)
+    gap = Gaussians.of(known).score(judged, steps) - Gaussians.of(model).score(judged, steps)
+    return Losses(theirs - ours, score, max(gap, 0) * len(rows))
 
 
 def on_table(name, seed):

@@ -21,7 +21,7 @@ def measure(X: np.ndarray, weights: np.ndarray | None = None) -> Columns:
     ordered.sort()  # NaN goes last
     job = new(
         scaling.Measurement, Sizes(d, 1, threads.workers_for(d, 20 * n * d), n=size_class(n))
-    ).set(ordered=ordered, pitch=n)
+    ).set(ordered=ordered, spare=np.empty((d, 2, n)), pitch=n)
     job.rows.point_at(X, weights, n if weights is None else weights.sum())
     threads.launch(scaling.measure, 20 * n * d, job)
     job.space.lent.clear()

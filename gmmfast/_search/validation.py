@@ -19,7 +19,8 @@ N_FOLDS = 5
 MOST_ROWS = 20_000  # that a choice is made on
 _LEAST_OF_GROUP = 500  # rows of each class among them
 _ENOUGH_LOSSES = 2000  # their mean is within a few percent, so that further folds are left out
-_MARGIN = 2  # standard errors by which a challenger must win
+# Standard errors by which a challenger must beat the first and simplest model, and any other.
+_FIRST_MARGIN, _LATER_MARGIN = 2, 1
 
 
 class Fold(NamedTuple):
@@ -91,24 +92,27 @@ class Validation:
 class Contest(Generic[K]):
     """A choice among keys, by each one's losses in nats on the same rows.
 
-    The first to enter wins, until a challenger gains a nat beyond two standard errors.
+    The first to enter wins, until a challenger gains a nat beyond a margin for chance.
     """
 
     def __init__(self, first: K, weights: np.ndarray) -> None:
         self.winner = first
         self._shares = weights / weights.sum()
         self._losses: np.ndarray | None = None
+        self._margin = _FIRST_MARGIN
 
     def enter(self, key: K, losses: np.ndarray) -> float:
         """Return the mean of a challenger's losses."""
-        if self._losses is None or self._is_clear(self._losses - losses):
+        if self._losses is None:
             self.winner, self._losses = key, losses
+        elif self._is_clear(self._losses - losses):
+            self.winner, self._losses, self._margin = key, losses, _LATER_MARGIN
         return float(np.sum(self._shares * losses))
 
     def _is_clear(self, gains: np.ndarray) -> bool:
         gain = np.sum(self._shares * gains)
         error = math.sqrt(np.sum(np.square(self._shares * (gains - gain))))
-        return bool(gain - _MARGIN * error > 1 / len(gains))
+        return bool(gain - self._margin * error > 1 / len(gains))
 
 
 def grow(

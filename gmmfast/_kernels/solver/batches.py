@@ -7,7 +7,7 @@ same answer without Python's cost for each set.
 import math
 
 from ..compiler import Doubles, Integers, Kernel, Record, call, routine
-from ..compiler.workspace import constant, part, parts, shared
+from ..compiler.workspace import array, constant, part, parts, shared
 from ..passes.tiles import RowsRecord, Sweep, copy_rows
 from ..threads.team import Team
 from ..vectors import copy, total
@@ -47,6 +47,7 @@ class Fitter(Record):
     columns: Columns = part()
     scratch: Scratch = part("doubled")
     measurement: Measurement = part()
+    spare: Doubles = array("d", 2, "n", is_zeroed=False)  # for that
     search: Search = part()
     objective: ObjectiveRecord = part()  # the user's
 
@@ -96,6 +97,7 @@ def _measure(job: Batch, fitter: Fitter, item: int) -> int:
     columns, objective = fitter.columns, fitter.objective
     d, width = objective.layout.d, objective.layout.width
     fitter.measurement.ordered = job.ordered + item * d * job.pitch
+    fitter.measurement.spare = fitter.spare
     fitter.measurement.pitch = job.pitch
     call(job.measure, fitter.measurement)
     objective.capped_weight = fitter.search.objective.capped_weight = 0.0

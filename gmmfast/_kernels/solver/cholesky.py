@@ -34,6 +34,7 @@ class Update(Record):
     has_coarse: int
     caps: Doubles  # (d,): no floor exceeds these, if it `has_caps`
     has_caps: int
+    repeats: float  # the weight of one observation
     ridge: float
     clamps: int  # 0 adds the floor; 1 adds only what a column's conditional variance lacks of it
     d: int = constant()
@@ -50,7 +51,7 @@ def _floor_of(job: Update, k: int, j: int, variance: float, marginal: float) -> 
     """Return the floor under a column's variance given the columns before it."""
     cap = job.caps[j] if job.has_caps else math.inf
     if marginal < (1 - FLAT) * cap:  # n rows on one value leave another a chance of about 1 / n
-        cap = max(cap, job.floor[j] / GRID_FLOOR / job.counts[k])
+        cap = max(cap, job.floor[j] / GRID_FLOOR * job.repeats / job.counts[k])
     floor = min(job.floor[j], cap)
     if job.has_coarse and variance > (1 - FLAT) * floor:
         floor = max(floor, min(job.coarse[k * job.d + j], cap))

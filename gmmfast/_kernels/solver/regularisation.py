@@ -162,6 +162,7 @@ def use_floor(objective: ObjectiveRecord, is_used: int) -> None:
     job.has_errors = is_used and objective.has_errors
     job.has_coarse = 0
     job.caps = objective.caps
+    job.repeats = objective.columns.repeats
     job.has_caps = objective.capped_weight > 0
 
 
@@ -170,10 +171,12 @@ def use_resolution(objective: ObjectiveRecord, means: Doubles, size: int) -> Non
     """After `use_floor`, for the covariances of components that have these means."""
     job, d = objective.scratch.update, objective.layout.d
     job.has_coarse = objective.clamps and objective.is_tuned and objective.layout.width == d
+    # Among more columns, one alone draws fewer rows to a value, and less floor is needed.
+    share = 1 / math.sqrt(d)
     for k in range(size if job.has_coarse else 0):
         for j in range(d):
             place = math.inf if objective.layout.is_shared else means[k * d + j]
-            job.coarse[k * d + j] = least_variance_at(objective.columns, j, place)
+            job.coarse[k * d + j] = least_variance_at(objective.columns, j, place) * share
 
 
 @routine

@@ -22,9 +22,8 @@ GRID_FLOOR = 1 / 50
 _RELATIVE_FLOOR = 1e-9
 # Of a value's spacing: the least sd that a component on several values can show. EM takes a
 # narrower one down to a single value, as it does with log counts that are 90% zeros. From this sd
-# up, the density at the points of a grid sums to one within 0.5%.
-RESOLVED = 0.55
-_LEAST_SD = 0.4
+# up, the density at the points of a grid sums to one within 1.5%.
+RESOLVED = 0.5
 SMALLEST, LARGEST = 1e-140, 1e140  # scales whose squares, and floors, float64 holds
 
 
@@ -58,9 +57,7 @@ class Measurement(Record):
     pitch: int
     counts: Integers = array("d")  # of distinct values
     rooms: Doubles = array("d")  # see `fills_grid`
-    weights: Doubles = array("d", "n", is_zeroed=False)  # of each distinct value
-    room: int = constant("n")  # for a column's
-    spans: Doubles = array("d", lambda s: min(s.n, _MOST_WINDOWS), is_zeroed=False)
+    spare: Doubles  # (d, 2, pitch): each distinct value's weight, and room for their spacings
     ties: list[Ties] = parts("d", lambda s: min(s.n, MOST_TIES))
     has_gaps: int
     is_repeated: int
@@ -104,7 +101,8 @@ def width_at(columns: Columns, j: int, mean: float, sd: float, share: float) -> 
         at = nearest_tie(ties, mean)
         distance = 2 * abs(mean - ties.values[at])
         if distance < ties.spacings[at]:
-            return ties.widths[at]
+            is_on_one_value = sd < math.sqrt(GRID_FLOOR) * ties.spacings[at]
+            return ties.widths[at] if is_on_one_value else ties.spacings[at]
         if distance <= sd + _ROUNDING * abs(mean) and 2 * ties.shares[at] > share:
             return max(ties.widths[at], columns.scales[j])
     return columns.steps[j]
@@ -123,7 +121,7 @@ def least_variance_at(columns: Columns, j: int, value: float) -> float:
         at = nearest_tie(ties, value)
         if 2 * abs(value - ties.values[at]) <= ties.spacings[at]:
             spacing = ties.spacings[at]
-    least = min(_LEAST_SD * spacing, math.sqrt(GRID_FLOOR) * ties.span)
+    least = min(RESOLVED * spacing, math.sqrt(GRID_FLOOR) * ties.span)
     return least * least
 
 
@@ -144,7 +142,7 @@ def _measure_column(job: Measurement, j: int) -> None:
         job.has_gaps = 1
     out.middles[j] = middle = values[observed // 2]
     before, step, closest = values[0], math.inf, math.inf
-    copies = job.weights + j * job.room
+    copies = job.spare + 2 * j * job.pitch
     copies[0] = 1.0
     for i in range(1, observed):
         value = values[i]
@@ -166,7 +164,7 @@ def _measure_column(job: Measurement, j: int) -> None:
             closest = min(closest, values[i + run] - values[i])
         stride = (count - window) // _MOST_WINDOWS + 1
         n_windows = (count - window + stride - 1) // stride
-        spans = job.spans + j * min(job.room, _MOST_WINDOWS)
+        spans = copies + job.pitch
         for i in range(n_windows):
             spans[i] = values[i * stride + window] - values[i * stride]
         typical = ranked(spans, n_windows, (n_windows - 1) // 2)
@@ -197,7 +195,7 @@ def _count_observations(job: Measurement) -> None:
 def _find_ties(job: Measurement, j: int) -> None:
     """It follows `_measure_column`, which leaves the distinct values and their numbers of rows."""
     rows, count = job.rows, job.counts[j]
-    values, weights = job.ordered + j * job.pitch, job.weights + j * job.room
+    values, weights = job.ordered + j * job.pitch, job.spare + 2 * j * job.pitch
     if rows.weighted:
         put(weights, 0.0, count)
         for i in range(rows.n):

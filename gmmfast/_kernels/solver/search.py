@@ -47,7 +47,8 @@ from .ties import Spreader, spread
 _TRIAL_STEPS = 6  # with 3, plateau gets worse
 _MOST_MOVES = 8  # grid needs more than one, and uneven at least one
 CLOSE_NATS = 5.0  # a sample cannot tell such maxima apart, so all the rows must: plateau
-# A challenger must gain this many standard errors (Vuong, 1989), or else this many nats.
+# A challenger must gain this many standard errors (Vuong, 1989). Or else it must gain more than
+# chance could: half a nat for each parameter, up to this many nats.
 _SIGNIFICANT, _DECISIVE = 2.0, 20.0
 _SAME = 0.9  # partitions that agree this well are of one maximum
 _TEMPERING_TOLERANCE = 1e-3  # per row: scikit-learn's
@@ -196,7 +197,7 @@ def _is_real_gain(job: Search) -> int:
     rows, gain = job.rows, job.trial.adjusted - job.best.adjusted
     if not gain > 2 * _tolerance(job):  # one for each run
         return 0
-    if gain * _observations(job) > _DECISIVE:
+    if gain * _observations(job) > min(n_parameters(job.objective, job.size) / 2, _DECISIVE):
         return 1
     new, old = _densities(job, job.trial), _densities(job, job.best)
     mean = squares = 0.0

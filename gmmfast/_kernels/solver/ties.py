@@ -12,10 +12,11 @@ from ..compiler.workspace import array, constant, part
 from ..passes.tiles import RowsRecord
 from ..vectors import SumsByKey, clear, first_above, mixed, tally, total
 
-MOST_TIES = 256  # that are listed for a column
+MOST_TIES = 160  # that are listed for a column
 _FINEST = 1 / 50  # of a column's scale. A narrower interval hides no cluster, and is not listed
 _NEIGHBOURS = 8  # observations on each side, which give the density beside a value
 _WIDEST = 2  # sd of a column's distinct values, so that a flag is spread over exactly one step
+_ISOLATED = 1 / 2  # of its scale. A value this far from the rest is a cluster, and stays apart
 # A heavy row is spread as several copies. There are at most this many more rows than before.
 MOST_COPIES = 1024
 
@@ -73,6 +74,8 @@ def find_ties(
         below = _density_beside(values, weights, count, i, -1, unit)
         above = _density_beside(values, weights, count, i, 1, unit)
         width = min(max(weights[i] / max(below, above), spacing), widest)
+        if spacing > _ISOLATED * scale:
+            width = min(width, spacing)
         if width > _FINEST * scale:
             out.values[out.size] = values[i]
             out.widths[out.size] = width
