@@ -128,8 +128,11 @@ def test_a_table_of_counts_gets_the_fit_of_its_rows():
     X = X.round().clip(0)
     cells, counts = np.unique(X, axis=0, return_counts=True)
     model = GaussianMixture(2, random_state=0).fit(cells, sample_weight=counts)
-    assert naive.mislabelled(labels, model.predict(X)) < 0.02
-    assert_allclose(model.score(X), GaussianMixture(2, random_state=0).fit(X).score(X), atol=1e-3)
+    for rows in (
+        GaussianMixture(2, random_state=0).fit(X),
+        GaussianMixture(2).fit(X, init_labels=labels),
+    ):
+        assert_allclose(model.score(X), rows.score(X), atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", naive.LAYOUTS)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from .._data import Block, Source, Summary, sampling
+from .._data import ERRORS, Block, Source, Summary, sampling
 from .._data.sources import Changed
 from .._kernels import product
 from .._kernels.solver.rotations import eigen
@@ -75,14 +75,16 @@ def box(summary: Summary, density: float | None, is_square: bool) -> np.ndarray:
     """
     data = summary.informative.source
     centre, widths = _extent(summary, data, None)
-    fences = np.transpose([_fences(column) for column in sampling.draw(data, _SAMPLE_ROWS, 0).X.T])
-    if (centre - widths / 2 < fences[0]).any() or (centre + widths / 2 > fences[1]).any():
+    sample = sampling.draw(data, _SAMPLE_ROWS, 0).whole
+    fences = np.transpose([_fences(column) for column in sample.X.T])
+    is_crossed = (centre - widths / 2 < fences[0]).any() or (centre + widths / 2 > fences[1]).any()
+    if is_crossed and _fenced(fences, sample).counts().sum() > sample.counts().sum() / 2:
         data = Changed(data, partial(_fenced, fences))
         centre, widths = _extent(summary, data, None)
     log_volume = np.log(widths).sum() if density is None else -math.log(density)
     if density is None and 1 < data.d <= _MOST_TURNED_COLUMNS and not data.survey.has_gaps:
         scatter = overall(data, FULL).scatters[0]
-        if is_square or not _is_collinear(scatter):
+        if (is_square and ERRORS not in data.extras) or not _is_collinear(scatter):
             log_volume = min(log_volume, np.log(_extent(summary, data, eigen(scatter)[1])[1]).sum())
     widths *= math.exp((log_volume - np.log(widths).sum()) / data.d)
     return centre + np.outer([-0.5, 0.5], np.maximum(widths, 4 * np.spacing(np.abs(centre))))

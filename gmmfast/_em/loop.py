@@ -33,7 +33,6 @@ class Stopping(NamedTuple):
     # Plain steps where rows can hardly move. They end at once if the first pass moves none, and
     # they use up a start that is large statistics.
     is_frozen: bool = False
-    done: int = 0  # iterations before this run, which the report numbers on from
 
 
 class Fit(NamedTuple):
@@ -128,7 +127,7 @@ class _Driver:
             before = bounds[-1] if bounds else self.stopping.last_bound
             bounds += state.bounds[done % iteration.RING :][: state.n_iter - done].tolist()
             if report := self.stopping.report:
-                report(self.stopping.done + len(bounds), bounds[-1], bounds[-1] - before)
+                report(len(bounds), bounds[-1], bounds[-1] - before)
 
     def mixture(self, copies: bool = True) -> Mixture:
         return self.problem.objective.read(self.state.objective, self.state.mixture, copies)

@@ -79,8 +79,8 @@ def searched(
     """Search a sample of a `ranking.searched` problem, and return the finished job.
 
     The first k-means takes the uniforms, as scikit-learn's would. Every other choice follows from
-    the number of the `attempt` alone, so that seeds agree wherever the search improves on that
-    start. `given` are further starts, all full or all diagonal. `effort` can lower `n_views` and `n_moves`.
+    the number of the `attempt` alone, so seeds agree wherever the search improves on that start.
+    `given` are further starts, all full or all diagonal. `effort` can lower `n_views` or `n_moves`.
     """
     estep, objective, _ = problem
     rows = sampling.everything(sample.source)

@@ -49,7 +49,7 @@ def _attempt(
         return _unfitted(problem, start)
     found = converge(problem, start, settings)
     while better := _moved(problem, found, settings):
-        found = _resumed(problem, found, better, settings)
+        found = better
     settings.listener.ended(found)
     return found
 
@@ -83,29 +83,24 @@ def _unfitted(problem: Problem, start: Mixture | Stats) -> Fit:
     return Fit(start, Stats.implied_by(start, problem.source.survey.weight), [], False)
 
 
-def _moved(problem: Problem, found: Fit, settings: Settings) -> Mixture | None:
-    """Return a better mixture that EM's own steps would reach very slowly, or never."""
-    if not found.converged or settings.tol is not None or settings.is_rough:
+def _moved(problem: Problem, found: Fit, settings: Settings) -> Fit | None:
+    """Return a better fit that EM's own steps would reach very slowly, or never.
+
+    The move and the run after it count as one iteration, as an accepted jump does.
+    """
+    has_room = found.converged and len(found.bounds) < settings.max_iter
+    if not has_room or settings.tol is not None or settings.is_rough:
         return None
     for stats in moves.proposals(problem, found, settings.start.is_searched):
         stopping = stopping_for(problem, settings)._replace(last_bound=-math.inf, report=None)
         with suppress(IllDefinedError):
             trial = loop.run(problem, stats, stopping)
-            if trial.bound > found.bound + stopping.tol and ranking.is_better(
-                problem, trial, found
-            ):
-                return trial.mixture
+            gain = trial.bound - found.bound
+            if gain > stopping.tol and ranking.is_better(problem, trial, found):
+                if report := settings.listener.report:
+                    report(len(found.bounds) + 1, trial.bound, gain)
+                return trial._replace(bounds=[*found.bounds, trial.bound])
     return None
-
-
-def _resumed(problem: Problem, earlier: Fit, start: Mixture, settings: Settings) -> Fit:
-    """Go on after a move, which counts as one iteration, as an accepted jump does."""
-    done, stopping = len(earlier.bounds), stopping_for(problem, settings)
-    if done == settings.max_iter:
-        return earlier._replace(converged=False)
-    stopping = stopping._replace(max_iter=settings.max_iter - done, last_bound=earlier.bound)
-    later = loop.run(problem, start, stopping._replace(done=done))
-    return later._replace(bounds=earlier.bounds + later.bounds)
 
 
 def _attempts(problem: Problem, settings: Settings, random: np.random.RandomState) -> Iterator[Fit]:

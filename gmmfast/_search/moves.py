@@ -74,5 +74,6 @@ def proposals(problem: Problem, fit: Fit, was_searched: bool) -> Iterator[Stats]
             if 0.5 < min(counts[a], counts[b]) < entropy / _LEAST_SHARED
         ]
         yield from (fit.stats.emptied(*pair) for pair in pairs[:_MERGES])
-    if not (was_searched or problem.is_anchored) and _is_at_saddle(fit.mixture):
+    may_move = not (was_searched or problem.is_anchored or problem.objective.has_noise)
+    if may_move and _is_at_saddle(fit.mixture):
         yield _split_and_merged(problem, fit.stats)

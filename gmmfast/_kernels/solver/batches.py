@@ -100,13 +100,11 @@ def _measure(job: Batch, fitter: Fitter, item: int) -> int:
     fitter.measurement.spare = fitter.spare
     fitter.measurement.pitch = job.pitch
     call(job.measure, fitter.measurement)
-    objective.capped_weight = fitter.search.objective.capped_weight = 0.0
     floors = columns.floors if width == d else columns.round_floor
     for j in range(width):
         objective.floor[j] = floors[j] if objective.clamps else job.reg_covar
         fitter.search.objective.floor[j] = max(floors[j], objective.floor[j])
     if fitter.search.repair:
-        fitter.search.repair.objective.capped_weight = 0.0
         copy(fitter.search.repair.objective.floor, fitter.search.objective.floor, width)
     for j in range(d):
         if not is_in_range(columns.scales[j]):

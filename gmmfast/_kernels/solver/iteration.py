@@ -8,10 +8,11 @@ from ..passes.tiles import RowsRecord
 from ..threads.team import Team
 from ..vectors import copy
 from .accumulation import EStepRecord, accumulate
+from .caps import cap_floors
 from .dof import go_back
 from .extrapolation import History, aim, learn, point_of, stats_at
 from .model import MixtureRecord, StatsRecord, copy_mixture, copy_stats, count_behind
-from .mstep import InPlace, estimate, estimate_in_place
+from .mstep import HARMLESS, InPlace, estimate, estimate_in_place
 from .regularisation import ObjectiveRecord, log_prior
 
 RING = 256  # bounds that a run holds, so a driver must read them at least this often
@@ -60,6 +61,7 @@ class Run(Record):
     has_start: int  # `kept_stats` are those that the first mixture is from
     has_given_start: int  # the first mixture is not an M step's, so the first step may lose
     tuned_at: float  # the bound when the rows to borrow were last chosen
+    is_closing: int  # see `_close`
     has_jumped: int
     refusals: int  # of jumps since the last step on the record, for a lower bound
     shortenings: int  # of this jump, for an indefinite covariance
@@ -92,6 +94,7 @@ def start_from(run: Run, stats: StatsRecord) -> int:
     """Their M step, as `run.mixture`. Returns whether it is positive definite."""
     run.kept.size = 0
     run.objective.never_loses = 0
+    run.objective.is_running = 1
     return _estimate(run, stats)
 
 
@@ -101,7 +104,9 @@ def restart(run: Run, is_accelerated: int, tol: float, max_iter: int) -> None:
     run.may_rest = is_accelerated
     run.is_accelerated, run.tol, run.max_iter, run.pause = is_accelerated, tol, max_iter, max_iter
     run.status, run.last_bound, run.bound_per_nat = RUNNING, -math.inf, 1 / run.rows.weight
-    run.n_iter = run.has_given_start = run.has_jumped = run.refusals = run.at_peak = 0
+    run.n_iter = run.is_closing = run.has_given_start = run.has_jumped = run.refusals = (
+        run.at_peak
+    ) = 0
     history = run.history
     history.pairs = history.has_point = history.has_trial = 0
 
@@ -196,7 +201,6 @@ def _retune_if_stale(run: Run) -> None:
     objective = run.objective
     if run.n_iter == 1:
         run.tuned_at = run.last_bound
-        objective.capped_weight = 0.0  # the start need not have been of the recorded rows
     is_stale = run.last_bound - run.tuned_at > _STALE_TUNING * objective.layout.d
     if is_stale and objective.is_tuned and objective.scratch.borrows:
         run.tuned_at = run.last_bound
@@ -214,12 +218,30 @@ def _step_to_next(run: Run) -> None:
     follows_m_step = not (run.has_given_start and run.n_iter == 1)
     is_automatic = objective.clamps and objective.is_tuned
     objective.never_loses = is_automatic and follows_m_step and run.status == RUNNING
+    objective.is_running = run.status == RUNNING or not objective.is_tuned
     propose(run)
     while not _estimate(run, run.proposal):
         if not run.has_jumped:
             run.status = ILL_DEFINED
             return
         propose(run)
+
+
+@routine
+def _caps_change_answer(run: Run) -> int:
+    if run.status == RUNNING or not run.objective.is_tuned or run.kept.floored < HARMLESS:
+        return 0
+    return cap_floors(run.objective, run.kept_stats)
+
+
+@routine
+def _close(run: Run) -> None:
+    """Take in a last pass, which only measures the answer under its capped floors."""
+    run.kept_stats, run.stats = run.stats, run.kept_stats
+    if run.bound >= run.last_bound:
+        run.bounds[run.n_iter % RING] = run.last_bound = run.bound
+        run.n_iter += 1
+    run.status = CONVERGED
 
 
 @routine
@@ -243,16 +265,24 @@ def advance(run: Run) -> None:
         has_lost = run.bound < run.last_bound and run.n_iter and not run.has_jumped
         if has_lost and go_back(run.mixture, run.kept):
             return
+    if run.is_closing:
+        _close(run)
+        return
     accept(run)
     if run.has_start and not run.objective.constrain and _is_at_rest(run):
         run.status = CONVERGED
         run.at_peak = 1
     run.has_start = 0
-    if run.at_peak and not variational:  # whose bound is that of the next mixture
+    if _caps_change_answer(run):
+        _step_to_next(run)
+        run.is_closing = run.status == CONVERGED and run.n_iter < run.max_iter and not variational
+        run.status = RUNNING if run.is_closing else run.status
+    elif run.at_peak and not variational:  # whose bound is that of the next mixture
         run.kept, run.mixture = run.mixture, run.kept
         return
-    _retune_if_stale(run)
-    _step_to_next(run)
+    else:
+        _retune_if_stale(run)
+        _step_to_next(run)
     if run.objective.take_in:
         copy(run.mixture.dof, run.kept_stats.tails, run.mixture.size)
 

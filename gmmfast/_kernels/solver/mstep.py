@@ -14,7 +14,7 @@ from .shrinkage import most_tried, pool, shrink, widen
 from .sizes import Sizes
 
 _MEMORY = 2e-15  # of the previous covariance, as scikit-learn's counts gain ten epsilons
-_HARMLESS = 1e-6  # of trace(precision @ what was added): a row loses a quarter of its square
+HARMLESS = 1e-6  # of trace(precision @ what was added): a row loses a quarter of its square
 
 
 @routine
@@ -68,7 +68,7 @@ def _find_loss(
     layout, scratch = objective.layout, objective.scratch
     at, count = k * layout.cell, scratch.counts[k]
     scratch.results[k] = 0.0
-    if objective.constrain or out.shrinkage[k] or scratch.update.floored[k] > _HARMLESS:
+    if objective.constrain or out.shrinkage[k] or scratch.update.floored[k] > HARMLESS:
         new = misfit(layout, out.factors + at, stats.scatters + at, count)
         old = misfit(layout, previous.factors + at, stats.scatters + at, count)
         scratch.results[k] = count * (new - old)
@@ -96,7 +96,9 @@ def _keep_no_worse(
 @routine
 def _prepare(objective: ObjectiveRecord, stats: StatsRecord, room: MixtureRecord) -> None:
     """What needs all the components."""
-    cap_floors(objective, stats)
+    objective.has_caps = 0
+    if not objective.is_running:
+        cap_floors(objective, stats)
     objective.scratch.borrows = objective.clamps and pool(objective, stats, room)
     objective.scratch.weight = max(total(stats.counts, stats.size), LEAST_SHARE * stats.noise)
 
@@ -127,7 +129,7 @@ def _maximise(
         use_floor(objective, 0)
         call(objective.constrain, objective, previous, out)
         is_definite = factorise(objective, W, scratch.ones, size, out.covariances, out.factors)
-    is_regularised = out.floored > _HARMLESS or total(out.shrinkage, size) > 0
+    is_regularised = out.floored > HARMLESS or total(out.shrinkage, size) > 0
     if is_definite and objective.never_loses and is_regularised:
         _keep_no_worse(objective, stats, previous, out)
     return is_definite

@@ -58,7 +58,7 @@ def _grid_gain(
             v = max(fitted * ratio, 1e-300)
             entropy = -(1 - v) * math.log(1 - v) - v * math.log(v / 2)
             # Nor does it count for more than it would with the least sd that the values can show.
-            least = least_variance_at(objective.columns, j, mean[j]) * factor[at] * factor[at]
+            least = least_variance_at(objective.columns, j, mean[j], 0) * factor[at] * factor[at]
             excess = entropy - (math.log(2 * math.pi * fitted) + ratio) / 2
             gain += max(excess, math.log(max(least, 1.0)) / 2)
     return gain

@@ -92,7 +92,8 @@ class ObjectiveRecord(Record):
     parameters_of_one: int = constant(lambda s: s.model.n_parameters(1, s.d))
     floor: Doubles = array(lambda s: s.layout.width(s.d))
     caps: Doubles = array(lambda s: s.layout.width(s.d))  # see `cap_floors`
-    capped_weight: float  # of the statistics that gave those; zero if there are none
+    has_caps: int
+    is_running: int  # EM has further steps to take, so the next M step needs no caps
     ridge: float
     clamps: int
     errors: Doubles = array(lambda s: s.layout.width(s.d))  # see `Update`
@@ -163,7 +164,7 @@ def use_floor(objective: ObjectiveRecord, is_used: int) -> None:
     job.has_coarse = 0
     job.caps = objective.caps
     job.repeats = objective.columns.repeats
-    job.has_caps = objective.capped_weight > 0
+    job.has_caps = objective.has_caps
 
 
 @routine
@@ -171,12 +172,15 @@ def use_resolution(objective: ObjectiveRecord, means: Doubles, size: int) -> Non
     """After `use_floor`, for the covariances of components that have these means."""
     job, d = objective.scratch.update, objective.layout.d
     job.has_coarse = objective.clamps and objective.is_tuned and objective.layout.width == d
+    has_noise = objective.options.has_noise if objective.options else 0
     # Among more columns, one alone draws fewer rows to a value, and less floor is needed.
     share = 1 / math.sqrt(d)
     for k in range(size if job.has_coarse else 0):
         for j in range(d):
             place = math.inf if objective.layout.is_shared else means[k * d + j]
-            job.coarse[k * d + j] = least_variance_at(objective.columns, j, place) * share
+            job.coarse[k * d + j] = (
+                least_variance_at(objective.columns, j, place, has_noise) * share
+            )
 
 
 @routine

@@ -109,18 +109,20 @@ def width_at(columns: Columns, j: int, mean: float, sd: float, share: float) -> 
 
 
 @routine
-def least_variance_at(columns: Columns, j: int, value: float) -> float:
+def least_variance_at(columns: Columns, j: int, value: float, has_noise: int) -> float:
     """Return the floor of a component there that covers several values of a grid.
 
-    For a flag it is the usual floor, since the spacing is then the whole span.
+    For a flag it is the usual floor, since the spacing is then the whole span. Noise would take a
+    component's other rows and leave it a point mass, so that then counts as a grid of its width.
     """
     if not columns.has_ties:
         return 0.0
     ties, spacing = columns.ties[j], columns.steps[j]
     if ties.size:
         at = nearest_tie(ties, value)
-        if 2 * abs(value - ties.values[at]) <= ties.spacings[at]:
-            spacing = ties.spacings[at]
+        own = ties.widths[at] if has_noise and not ties.spacings[at] else ties.spacings[at]
+        if 2 * abs(value - ties.values[at]) <= own:
+            spacing = own
     least = min(RESOLVED * spacing, math.sqrt(GRID_FLOOR) * ties.span)
     return least * least
 

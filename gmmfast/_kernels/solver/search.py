@@ -47,9 +47,9 @@ from .ties import Spreader, spread
 _TRIAL_STEPS = 6  # with 3, plateau gets worse
 _MOST_MOVES = 8  # grid needs more than one, and uneven at least one
 CLOSE_NATS = 5.0  # a sample cannot tell such maxima apart, so all the rows must: plateau
-# A challenger must gain this many standard errors (Vuong, 1989). Or else it must gain more than
-# chance could: half a nat for each parameter, up to this many nats.
-_SIGNIFICANT, _DECISIVE = 2.0, 20.0
+# To replace the first start, a challenger must gain this many standard errors (Vuong, 1989).
+# Or else it must gain more than chance could: half a nat for each parameter, up to these nats.
+_SIGNIFICANT, _DECISIVE = 2.0, 10.0
 _SAME = 0.9  # partitions that agree this well are of one maximum
 _TEMPERING_TOLERANCE = 1e-3  # per row: scikit-learn's
 # See `_temper`, which wine needs.
@@ -193,10 +193,12 @@ def _densities(job: Search, candidate: CandidateRecord) -> Doubles:
 
 @routine
 def _is_real_gain(job: Search) -> int:
-    """Return whether the trial leads by more than another draw of the rows would undo."""
+    """Return whether the trial leads. Against the first start, its lead must be significant."""
     rows, gain = job.rows, job.trial.adjusted - job.best.adjusted
     if not gain > 2 * _tolerance(job):  # one for each run
         return 0
+    if not job.best.is_first:
+        return 1
     if gain * _observations(job) > min(n_parameters(job.objective, job.size) / 2, _DECISIVE):
         return 1
     new, old = _densities(job, job.trial), _densities(job, job.best)
@@ -336,9 +338,11 @@ def _first_partition(job: Search) -> int:
 
 @routine
 def _try_starts(job: Search) -> int:
-    """Try k-means in each view, and then the given starts. Return whether one was clean."""
+    """Try k-means in each view, and then the given starts. Return whether the search is over."""
     layout = job.objective.layout
     is_crowded = n_parameters(job.objective, job.size) > _CROWDED * _observations(job)
+    # With under two values for each parameter, any other maximum is likelier only by chance.
+    has_few_values = 2 * n_parameters(job.objective, job.size) > _observations(job) * layout.d
     for view in range(job.n_views):
         if partition(job.partitioner, view, job.size) if view else _first_partition(job):
             sum_clusters(job.partitioner, job.size, layout, job.trial.start)
@@ -346,7 +350,7 @@ def _try_starts(job: Search) -> int:
                 copy_stats(layout, job.first_start, job.trial.start)
             if STANDARDISED <= view <= INVARIANT and is_crowded and layout.is_square:
                 _temper(job)
-            if _enter(job):
+            if _enter(job) or has_few_values:
                 return 1
     for i in range(job.n_given):
         narrow_stats(layout, job.trial.start, job.given_layout, job.given[i])

@@ -60,7 +60,9 @@ def _update(objective: ObjectiveRecord, stats: StatsRecord, out: MixtureRecord) 
         rows = weight * (share if layout.is_shared else out.weights[k])
         for j in range(0 if objective.clamps else layout.width):
             scatter[j * layout.step] += rows * objective.floor[j]
-    cap_floors(objective, stats)
+    objective.has_caps = 0
+    if not objective.is_running:
+        cap_floors(objective, stats)
     use_floor(objective, objective.clamps)
     count, scatters = matrices(layout, size), out.covariances
     job.is_definite = factorise(
