@@ -55,11 +55,11 @@ def describe(data: Source) -> Columns:
         found = measure(sample.X, sample.weights)
     else:
         sample = sampling.draw(data, _SAMPLE_ROWS, 0)
-        found = measure(sample.X, sample.weights)
+        found = measure(sample.X, sample.weights if data.is_weighted else None)
         # A row that is drawn once is an observation of the mean weight, or of a histogram's.
         unit = 1.0 if found.is_grid else max(survey.weight / survey.rows, 1.0)
         if found.repeats >= 2:
-            unit = survey.weight / sample.survey.weight
+            unit = survey.weight / _SAMPLE_ROWS
         found.repeats *= unit
         found.information /= unit
         if not found.scales.all():

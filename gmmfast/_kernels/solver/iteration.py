@@ -14,6 +14,8 @@ from .extrapolation import History, aim, learn, point_of, stats_at
 from .model import MixtureRecord, StatsRecord, copy_mixture, copy_stats, count_behind
 from .mstep import HARMLESS, InPlace, estimate, estimate_in_place
 from .regularisation import ObjectiveRecord, log_prior
+from .scales import RESOLVED
+from .ties import widest_near
 
 RING = 256  # bounds that a run holds, so a driver must read them at least this often
 # When to stop: see `tolerance`.
@@ -27,7 +29,7 @@ _SHORTENING, _MOST_SHORTENINGS = 0.3, 3  # after an indefinite covariance
 
 # The rows to borrow are chosen again, if EM has since gained this many nats for each value in X.
 _STALE_TUNING = 0.01
-_SETTLED = 1e-3  # nats a row in one step: see `_is_emptying`
+_SETTLED = 1e-3  # nats a row in one step, at which scikit-learn stops
 RUNNING, CONVERGED, EXHAUSTED, ILL_DEFINED, OVERFLOWED = range(5)
 
 
@@ -62,6 +64,7 @@ class Run(Record):
     has_given_start: int  # the first mixture is not an M step's, so the first step may lose
     tuned_at: float  # the bound when the rows to borrow were last chosen
     is_closing: int  # see `_close`
+    has_settled: int  # some step has gained less than `_SETTLED`
     has_jumped: int
     refusals: int  # of jumps since the last step on the record, for a lower bound
     shortenings: int  # of this jump, for an indefinite covariance
@@ -107,8 +110,37 @@ def restart(run: Run, is_accelerated: int, tol: float, max_iter: int) -> None:
     run.n_iter = run.is_closing = run.has_given_start = run.has_jumped = run.refusals = (
         run.at_peak
     ) = 0
+    run.has_settled = 0
     history = run.history
     history.pairs = history.has_point = history.has_trial = 0
+
+
+@routine
+def _narrowing_on_ties(run: Run) -> float:
+    """Return the nats a row that the last step gained by narrowing components within ties."""
+    layout, ties, nats = run.objective.layout, run.objective.columns.ties, 0.0
+    for k in range(run.mixture.size):
+        for j in range(layout.d):
+            at = k * layout.stride + j * layout.column_step
+            sd = math.sqrt(run.mixture.covariances[at])
+            if sd < RESOLVED * widest_near(ties[j], run.mixture.means[k * layout.d + j], sd):
+                nats += run.mixture.weights[k] * math.log(math.sqrt(run.kept.covariances[at]) / sd)
+    return nats
+
+
+@routine
+def _is_sliding(run: Run, gain: float) -> int:
+    """Return whether a fit that had settled now gains only by sliding onto a tied value.
+
+    That would undo the search, which ran on rows whose ties were spread.
+    """
+    objective = run.objective
+    nats = gain / (run.bound_per_nat * run.rows.weight)
+    is_watched = run.has_settled and objective.never_loses and objective.columns.has_ties
+    if is_watched and run.is_accelerated and _narrowing_on_ties(run) > nats >= 0:
+        return 1
+    run.has_settled = run.has_settled or 0 <= nats < _SETTLED
+    return 0
 
 
 @routine
@@ -122,6 +154,9 @@ def accept(run: Run) -> None:
         rise = history.slope * history.length * run.bound_per_nat
         history.length *= min(_MOST_KEPT, max(_LEAST_KEPT, rise / (2 * (rise - gain))))
         run.refusals += 1
+        return
+    if _is_sliding(run, gain):
+        run.status = CONVERGED
         return
     # Rounding can make EM's own step lose. So can a regulariser, unless it `never_loses`.
     is_first_step = run.has_given_start and run.n_iter == 1

@@ -6,7 +6,7 @@ from ..compiler import Doubles, Integers, Kernel, Record, routine
 from ..compiler.workspace import array, constant, part, parts, shared
 from ..passes.tiles import RowsRecord
 from ..threads.team import Team, for_each
-from ..vectors import SumsByKey, first_above, largest, put, ranked
+from ..vectors import SumsByKey, first_above, largest, put, ranked, total
 from .counting import fills_grid, observed_pairs, weight_of_one
 from .ties import MOST_TIES, Ties, find_ties, nearest_tie
 
@@ -38,6 +38,7 @@ class Columns(Record):
     round_floor: Doubles = array(1)  # the same for a spherical model
     ties: list[Ties]  # of each column; None if no rows have been measured
     has_ties: int
+    tied_share: float  # of the rows, in the column where it is largest
     is_grid: int  # rounding explains the repeated rows: see `counting`
     repeats: float = constant(1)  # the weight of one observation
     information: float = constant(1)  # the complete observations that a weight of one is worth
@@ -218,6 +219,7 @@ def measure(job: Measurement) -> None:
     _count_observations(job)
     for_each(job.team, job.d, 1, _find_ties, job)
     out.ties = job.ties
-    out.has_ties = 0
+    out.tied_share = 0.0
     for j in range(job.d):
-        out.has_ties = out.has_ties or job.ties[j].size > 0
+        out.tied_share = max(out.tied_share, total(job.ties[j].shares, job.ties[j].size))
+    out.has_ties = out.tied_share > 0

@@ -50,6 +50,7 @@ CLOSE_NATS = 5.0  # a sample cannot tell such maxima apart, so all the rows must
 # To replace the first start, a challenger must gain this many standard errors (Vuong, 1989).
 # Or else it must gain more than chance could: half a nat for each parameter, up to these nats.
 _SIGNIFICANT, _DECISIVE = 2.0, 10.0
+_SPREADING_ERROR = 0.02  # nats a tied row, that the shape of the spread ties may add to a gain
 _SAME = 0.9  # partitions that agree this well are of one maximum
 _TEMPERING_TOLERANCE = 1e-3  # per row: scikit-learn's
 # See `_temper`, which wine needs.
@@ -195,11 +196,14 @@ def _densities(job: Search, candidate: CandidateRecord) -> Doubles:
 def _is_real_gain(job: Search) -> int:
     """Return whether the trial leads. Against the first start, its lead must be significant."""
     rows, gain = job.rows, job.trial.adjusted - job.best.adjusted
+    if job.best.is_first:
+        gain -= _SPREADING_ERROR * job.columns.tied_share
     if not gain > 2 * _tolerance(job):  # one for each run
         return 0
     if not job.best.is_first:
         return 1
-    if gain * _observations(job) > min(n_parameters(job.objective, job.size) / 2, _DECISIVE):
+    chance = min(n_parameters(job.objective, job.size) / 2, _DECISIVE) / _observations(job)
+    if gain > chance:
         return 1
     new, old = _densities(job, job.trial), _densities(job, job.best)
     mean = squares = 0.0
@@ -322,6 +326,13 @@ def _enter(job: Search) -> int:
 
 
 @routine
+def _has_few_values(job: Search) -> int:
+    """With under two values for each parameter, only chance can improve on the first start."""
+    values = _observations(job) * job.objective.layout.d
+    return job.n_views > 0 and values < 2 * n_parameters(job.objective, job.size)
+
+
+@routine
 def _first_partition(job: Search) -> int:
     """Run k-means on the recorded rows, as scikit-learn does, and label the spread rows by it."""
     partitioner, labels = job.partitioner, job.partitioner.kmeans.labels
@@ -341,8 +352,6 @@ def _try_starts(job: Search) -> int:
     """Try k-means in each view, and then the given starts. Return whether the search is over."""
     layout = job.objective.layout
     is_crowded = n_parameters(job.objective, job.size) > _CROWDED * _observations(job)
-    # With under two values for each parameter, any other maximum is likelier only by chance.
-    has_few_values = 2 * n_parameters(job.objective, job.size) > _observations(job) * layout.d
     for view in range(job.n_views):
         if partition(job.partitioner, view, job.size) if view else _first_partition(job):
             sum_clusters(job.partitioner, job.size, layout, job.trial.start)
@@ -350,7 +359,7 @@ def _try_starts(job: Search) -> int:
                 copy_stats(layout, job.first_start, job.trial.start)
             if STANDARDISED <= view <= INVARIANT and is_crowded and layout.is_square:
                 _temper(job)
-            if _enter(job) or has_few_values:
+            if _enter(job) or _has_few_values(job):
                 return 1
     for i in range(job.n_given):
         narrow_stats(layout, job.trial.start, job.given_layout, job.given[i])
@@ -383,7 +392,7 @@ def search(job: Search) -> None:
         _make_moves(job)
     if not job.best.is_first:
         _renumber(job, job.best)
-    elif job.n_views and job.columns.has_ties:  # so that the spreading leaves no trace
+    elif job.columns.has_ties and _has_few_values(job):  # the spreading would be noise to them
         copy_stats(job.objective.layout, job.best.stats, job.first_start)
     if job.rival.adjusted > -math.inf:
         if job.best.is_first:

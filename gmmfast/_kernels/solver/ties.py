@@ -17,6 +17,9 @@ _FINEST = 1 / 50  # of a column's scale. A narrower interval hides no cluster, a
 _NEIGHBOURS = 8  # observations on each side, which give the density beside a value
 _WIDEST = 2  # sd of a column's distinct values, so that a flag is spread over exactly one step
 _ISOLATED = 1 / 2  # of its scale. A value this far from the rest is a cluster, and stays apart
+_MOST_LOPSIDED = 1.5  # times the nearer neighbour's distance. Beyond that, a gap is no spacing
+# Of its width, over which an interval's edges are blurred. Sharp edges would pay for a split.
+_BLUR = 1 / 2
 # A heavy row is spread as several copies. There are at most this many more rows than before.
 MOST_COPIES = 1024
 
@@ -27,7 +30,7 @@ class Ties(Record):
     size: int
     values: Doubles = array(int, is_zeroed=False)
     widths: Doubles = array(int, is_zeroed=False)  # of the intervals that they stand for
-    # To the nearest other value, if that is tied too, as on a grid. For a point mass it is zero.
+    # Of the grid there, if the nearest other value is tied too. For a point mass it is zero.
     spacings: Doubles = array(int, is_zeroed=False)
     shares: Doubles = array(int, is_zeroed=False)  # of the rows
     span: float  # from the column's least value to its greatest
@@ -71,6 +74,8 @@ def find_ties(
         if not i or (i + 1 < count and values[i + 1] - values[i] < values[i] - values[i - 1]):
             nearest = i + 1
         spacing = abs(values[nearest] - values[i])
+        if 0 < i < count - 1:  # on an uneven grid, such as that of log counts
+            spacing = min((values[i + 1] - values[i - 1]) / 2, _MOST_LOPSIDED * spacing)
         below = _density_beside(values, weights, count, i, -1, unit)
         above = _density_beside(values, weights, count, i, 1, unit)
         width = min(max(weights[i] / max(below, above), spacing), widest)
@@ -89,6 +94,17 @@ def nearest_tie(ties: Ties, value: float) -> int:
     """Return the place of the tied value that is nearest. There must be one."""
     at = first_above(ties.values, ties.size, value)
     return at - 1 if at and value - ties.values[at - 1] < ties.values[at] - value else at
+
+
+@routine
+def widest_near(ties: Ties, value: float, reach: float) -> float:
+    """Return the greatest width of any tied value within reach of this one, or zero."""
+    widest = 0.0
+    for at in range(first_above(ties.values, ties.size, value - reach), ties.size):
+        if abs(ties.values[at] - value) > reach:
+            break
+        widest = max(widest, ties.widths[at])
+    return widest
 
 
 class Spreader(Record):
@@ -113,7 +129,9 @@ def _spread_row(job: Spreader, ties: list[Ties], row: Doubles, step: int, out: D
             at = nearest_tie(ties[j], value)
             state = mixed(wrapped(mixed(state) + j))
             if abs(value - ties[j].values[at]) < 1e-9 * ties[j].widths[at]:
-                out[j] += ties[j].widths[at] * ((state >> 40 & 0xFFFFFF) / 0xFFFFFF - 0.5)
+                even = (state >> 40 & 0xFFFFFF) / 0xFFFFFF - 0.5
+                blur = (state >> 16 & 0xFFFFFF) / 0xFFFFFF - 0.5
+                out[j] += ties[j].widths[at] * (even + _BLUR * blur)
 
 
 @routine
