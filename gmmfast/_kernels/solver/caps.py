@@ -49,11 +49,11 @@ def add_between(objective: ObjectiveRecord, stats: StatsRecord, scatter: Doubles
 def cap_floors(objective: ObjectiveRecord, stats: StatsRecord) -> int:
     """Set each column's cap to its variance over all the rows, given the columns before it.
 
-    A constant column has no cap, and neither has a number that the user gave. Return whether any
-    cap lowers a floor.
+    A constant column has no cap, and neither has a number that the user gave. Nor has Student's t,
+    whose scatters weigh the far rows down. Return whether any cap lowers a floor.
     """
     layout, scratch, weight = objective.layout, objective.scratch, total(stats.counts, stats.size)
-    if not objective.clamps:
+    if not objective.clamps or objective.take_in:
         return 0
     if objective.columns.ties and not objective.columns.has_ties:  # every floor is then tiny
         return 0

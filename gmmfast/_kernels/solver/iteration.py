@@ -137,7 +137,10 @@ def _is_sliding(run: Run, gain: float) -> int:
     objective = run.objective
     nats = gain / (run.bound_per_nat * run.rows.weight)
     is_watched = run.has_settled and objective.never_loses and objective.columns.has_ties
-    if is_watched and run.is_accelerated and _narrowing_on_ties(run) > nats >= 0:
+    # Near a maximum the gains shrink, and on a slide they grow.
+    is_growing = is_watched and gain > run.last_bound - run.bounds[(run.n_iter - 2) % RING]
+    can_slide = run.is_accelerated and not objective.layout.is_shared
+    if is_growing and can_slide and _narrowing_on_ties(run) > nats:
         return 1
     run.has_settled = run.has_settled or 0 <= nats < _SETTLED
     return 0
@@ -256,10 +259,16 @@ def _step_to_next(run: Run) -> None:
     objective.is_running = run.status == RUNNING or not objective.is_tuned
     propose(run)
     while not _estimate(run, run.proposal):
-        if not run.has_jumped:
+        if run.has_jumped:
+            propose(run)
+        elif is_automatic and objective.constrain:
+            # Rounding can leave a constraint on floored covariances unsolved. The last one stands.
+            copy_mixture(objective.layout, run.mixture, run.kept)
+            run.status = run.status if run.status == EXHAUSTED else CONVERGED
+            return
+        else:
             run.status = ILL_DEFINED
             return
-        propose(run)
 
 
 @routine

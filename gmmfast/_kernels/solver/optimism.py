@@ -14,7 +14,9 @@ from ..threads.team import Team
 from ..vectors import inner, largest, scale, total
 from .model import LEAST_SHARE, MixtureRecord, StatsRecord
 from .regularisation import VARIABLE, ObjectiveRecord
-from .scales import RESOLVED, least_variance_at, width_at
+from .scales import least_variance_at, width_at
+
+_CHARGED_BELOW = 0.55  # widths of an interval: the sd from which a density is its probability
 
 
 class Ranking(Record):
@@ -46,7 +48,7 @@ def _grid_gain(
         at = j * layout.column_step
         sd = math.sqrt(max(scatter[at], 0.0) / count) + 1e-3 / factor[at]
         narrowness = min(factor[at] * width_at(objective.columns, j, mean[j], sd, share), 1e150)
-        if narrowness * RESOLVED > 1 and not layout.team.is_stopped:
+        if narrowness * _CHARGED_BELOW > 1 and not layout.team.is_stopped:
             ratio, fitted = factor[at] * scatter[at] * factor[at], 1 / (narrowness * narrowness)
             if layout.is_square:
                 ratio = 0.0
