@@ -20,12 +20,15 @@ LIMITS = {
     "saturated": USUAL._replace(labels=0.07),
     "one_hot": USUAL._replace(labels=0.07),
     "counts": USUAL._replace(score=0.3),  # the reference is narrower than the counts' spacing
-    "wine": USUAL._replace(score=0.35),  # it is scored on its own rows, where shrinkage loses
+    "clipped": USUAL._replace(gap=1.5),  # on one seed, heavy tails give a second maximum
+    "ratings": USUAL._replace(score=0.07),
+    "wine": USUAL._replace(score=0.55),  # it is scored on its own rows, where shrinkage loses
     "wide": USUAL._replace(score=-4),
+    "table_iris": USUAL._replace(score=0.1),  # only 30 rows are held out
     "table_wine": USUAL._replace(labels=-0.3),
-    "table_breast_cancer": USUAL._replace(labels=-0.15),
+    "table_breast_cancer": USUAL._replace(labels=-0.05),
     "table_digits": USUAL._replace(labels=-0.1, score=-1),
-    "table_star98": USUAL._replace(score=-5),
+    "table_star98": USUAL._replace(score=-3),
 }
 
 

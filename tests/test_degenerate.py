@@ -35,9 +35,9 @@ def test_unrelated_columns_neither_hide_clusters_nor_wreck_scores(name, kind):
         else:
             model = fit(X[::2], 3, covariance_type=kind)
         assert naive.mislabelled(labels, model.predict(X)) < 0.01
-        # A shared variance is the rare flag's own, so it loses what one Gaussian does.
+        # No floor exceeds a rare flag's own variance, so a fit may lose what one Gaussian does.
         one = fit(X[::2], 1)
-        allowed = 0.5 + (one.score(X[::2]) - one.score(X[1::2]) if kind == "tied" else 0)
+        allowed = 0.5 + (one.score(X[::2]) - one.score(X[1::2]) if "rare flag" in name else 0)
         assert model.score(X[1::2]) > model.score(X[::2]) - allowed
         assert (np.diff(model.lower_bounds_) >= 0).all()
 

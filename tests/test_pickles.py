@@ -161,4 +161,4 @@ def test_a_stored_warm_up_remembers_a_flag_and_an_unseen_column():
     for batch in np.split(np.where(np.arange(1200)[:, None] < [0, 0, 0, 90], np.nan, rows), 40):
         model = through_pickle(model.partial_fit(batch))
     assert_allclose(model.means_[:, 3], 1003, atol=0.5)
-    assert model.covariances_[:, 2, 2].min() > 0.019
+    assert model.covariances_[:, 2, 2].min() > rows[:, 2].var() / 2

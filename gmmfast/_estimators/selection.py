@@ -259,7 +259,7 @@ def select(
     noise, prior, fixed, labels, error_covariances
         As for `GaussianMixture` and its `fit`. With any of them, every cell gets a whole fit.
     family : {"gaussian", "student"}, default="gaussian"
-        "student" chooses among the models of `StudentMixture`, each by a whole fit.
+        "student" chooses among the models of `StudentMixture`.
 
     Returns
     -------

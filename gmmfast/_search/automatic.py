@@ -57,7 +57,7 @@ def search_sizes(
 
 def room_for(n: int, is_weighted: bool) -> int:
     """Return the rows that a search needs room for, since it spreads a heavy row as several."""
-    return size_class(size_class(n) + MOST_COPIES if is_weighted else n)
+    return size_class(n + MOST_COPIES if is_weighted else n)
 
 
 def load(job: Search, objective: Objective, is_sample: bool) -> None:

@@ -50,7 +50,7 @@ CLOSE_NATS = 5.0  # a sample cannot tell such maxima apart, so all the rows must
 # To replace the first start, a challenger must gain this many standard errors (Vuong, 1989).
 # Or else it must gain more than chance could: half a nat for each parameter, up to these nats.
 _SIGNIFICANT, _DECISIVE = 2.0, 10.0
-_SPREADING_ERROR = 0.02  # nats a tied row, that the shape of the spread ties may add to a gain
+_SPREADING_ERROR = 0.01  # nats a tied row, that the shape of the spread ties may add to a gain
 _SAME = 0.9  # partitions that agree this well are of one maximum
 _TEMPERING_TOLERANCE = 1e-3  # per row: scikit-learn's
 # See `_temper`, which wine needs.
@@ -373,7 +373,11 @@ def _make_moves(job: Search) -> None:
     misplaced = job.size if job.best.mixture.noise else job.size - 1
     job.repair.seeks_clump = 1
     for _ in range(min(job.n_moves, misplaced)):
-        if not _move(job):
+        has_moved = _move(job)
+        if not has_moved and job.objective.layout.is_shared:
+            # A move is proposed under separate covariances, so it misses more often: units_tied.
+            has_moved = _move(job)
+        if not has_moved:
             break
 
 
