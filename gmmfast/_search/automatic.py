@@ -55,9 +55,12 @@ def search_sizes(
     return Sizes(d, size, 1, model, n, program, own), work
 
 
-def room_for(n: int, is_weighted: bool) -> int:
-    """Return the rows that a search needs room for, since it spreads a heavy row as several."""
-    return size_class(n + MOST_COPIES if is_weighted else n)
+def _extra_copies(weights: np.ndarray | None) -> int:
+    """Return the most rows that a search can add, since it spreads a heavy row as several."""
+    if weights is None:
+        return 0
+    copies = weights * (1.001 * MOST_COPIES / weights.sum())  # with room for rounding
+    return int(np.maximum(copies.astype(int) - 1, 0).sum())
 
 
 def load(job: Search, objective: Objective, is_sample: bool) -> None:
@@ -84,7 +87,7 @@ def searched(
     """
     estep, objective, _ = problem
     rows = sampling.everything(sample.source)
-    shape = room_for(rows.n, rows.is_weighted), rows.d, size
+    shape = size_class(rows.n + _extra_copies(rows.weights)), rows.d, size
     # The search's runs and those of its moves share the memory for pruning.
     sizes, work = search_sizes(objective.covariance, type(estep), estep.stages, shape, 1 / 2)
     job = new(Search, sizes._replace(workers=threads.workers_for(rows.n, 2 * work))).set(**effort)

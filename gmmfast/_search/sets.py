@@ -15,6 +15,7 @@ from .._em.predictions import LABELS
 from .._kernels import Floor, MixtureRecord, Program, Sizes, new, size_class, threads
 from .._kernels.solver import batches
 from .._kernels.solver.lloyd import n_uniforms
+from .._kernels.solver.ties import MOST_COPIES
 from .._model import Mixture, Stats
 from . import automatic, choosing, fit, projection, ranking
 from .subsample import ALL_ROWS_UP_TO
@@ -178,7 +179,7 @@ def _fit_batched(
     for n, has_gaps, members in _batches(sets, chosen):
         estep, shape = (
             RowWise if has_gaps else Tiled,
-            (automatic.room_for(n, sets.weights is not None), d, task.sizes[0]),
+            (size_class(n if sets.weights is None else n + MOST_COPIES), d, task.sizes[0]),
         )
         sizes, work = automatic.search_sizes(task.covariance, estep, PLAIN, shape, 0)
         work *= len(members) * automatic.PASSES
