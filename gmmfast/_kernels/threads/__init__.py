@@ -25,6 +25,9 @@ from .team import Team, assist, share_items, take
 
 # Multiply-adds below which waking a thread costs more than it saves.
 WORK_PER_THREAD = 600_000
+# A late helper keeps its team's workspace alive. After this much work that may be megabytes, and
+# waiting for the helper costs little.
+_WAITED_FROM = 1e8
 # Half a second of one core: the most that Ctrl-C should wait for.
 WORK_PER_CALL = 5.5e9
 
@@ -155,14 +158,14 @@ def _launch(team: Team, work: float, kernel: int, arguments: tuple[Address, ...]
     if work < WORK_PER_CALL or not (
         watcher or threading.current_thread() is threading.main_thread()
     ):
-        _with_team(team, kernel, arguments)
+        _with_team(team, work, kernel, arguments)
     else:
         with ThreadPoolExecutor(1) as aside:
             try:
                 # The callers' frames own the kernel's arrays, and an interrupt can unwind them.
                 running = _submit(
                     aside,
-                    lambda _owners: _with_team(team, kernel, arguments),
+                    lambda _owners: _with_team(team, work, kernel, arguments),
                     inspect.currentframe(),
                 )
                 while not wait([running], 0.2).done:  # on Windows, an endless wait ignores Ctrl-C
@@ -177,7 +180,7 @@ def _launch(team: Team, work: float, kernel: int, arguments: tuple[Address, ...]
         watcher(team.passes - reported)
 
 
-def _with_team(team: Team, kernel: int, arguments: tuple[Address, ...]) -> None:
+def _with_team(team: Team, work: float, kernel: int, arguments: tuple[Address, ...]) -> None:
     if team.workers < 2:
         return enter(kernel, *arguments)
     if team.shell:
@@ -189,13 +192,20 @@ def _with_team(team: Team, kernel: int, arguments: tuple[Address, ...]) -> None:
         finally:
             shell.use_threads(before)
     address = assist.address()
-    helpers = []
+    helpers, held, launch = [], [team], team.launch
+
+    def help_as(worker: int) -> None:
+        for each in held[:]:
+            enter(address, each, worker, launch)
+
     try:
         with suppress(RuntimeError):  # see `_submit`. Items that no helper takes are this thread's
             for worker in range(1, team.workers):
-                helpers.append(waking.pool().submit(enter, address, team, worker, team.launch))
+                helpers.append(waking.pool().submit(help_as, worker))
         enter(kernel, *arguments)
     finally:
-        team.launch += 1  # no helper has an item, so none need be waited for
-        for helper in helpers:
-            helper.cancel()
+        team.launch += 1  # no helper has an item, so short work need not wait
+        held.clear()
+        started = [helper for helper in helpers if not helper.cancel()]
+        if work > _WAITED_FROM:
+            wait(started)
