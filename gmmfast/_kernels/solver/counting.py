@@ -16,14 +16,21 @@ _FILLED = 0.1
 
 
 @routine
+def key_of(values: Doubles, step: int, count: int) -> int:
+    """Return a hash of values that lie `step` apart. Equal rows have the same one."""
+    key = 0
+    for j in range(count):
+        key = wrapped(mixed(key) + bits_of(values[j * step] + 0.0))  # -0.0 is 0.0
+    return key
+
+
+@routine
 def _tally_rows(rows: RowsRecord, first: int, stop: int, table: SumsByKey) -> None:
     """Sum the weights of the rows that are equal in this range of columns."""
     clear(table)
     for i in range(rows.n):
-        key = 0
-        for j in range(first, stop):
-            value = rows.X[i * rows.row_stride + j * rows.column_stride] + 0.0  # -0.0 is 0.0
-            key = wrapped(mixed(key) + bits_of(value))
+        row = rows.X + i * rows.row_stride + first * rows.column_stride
+        key = key_of(row, rows.column_stride, stop - first)
         tally(table, key, rows.weights[i] if rows.weighted else 1.0, 0.0)
 
 

@@ -7,10 +7,11 @@ in which it is no denser than its neighbours, such a value earns nothing for bei
 import math
 
 from ..compiler import Doubles, Integers, Record, routine
-from ..compiler.simd import bits_of, wrapped
+from ..compiler.simd import wrapped
 from ..compiler.workspace import array, constant, part
 from ..passes.tiles import RowsRecord
 from ..vectors import SumsByKey, clear, first_above, mixed, tally, total
+from .counting import key_of
 
 MOST_TIES = 160  # that are listed for a column
 _FINEST = 1 / 50  # of a column's scale. A narrower interval hides no cluster, and is not listed
@@ -119,9 +120,7 @@ class Spreader(Record):
 @routine
 def _spread_row(job: Spreader, ties: list[Ties], row: Doubles, step: int, out: Doubles) -> None:
     """The noise follows from the row's values and its copies so far, and not from its place."""
-    key = 0
-    for j in range(job.d):
-        key = wrapped(mixed(key) + bits_of(row[j * step] + 0.0))
+    key = key_of(row, step, job.d)
     state = wrapped(key + int(tally(job.seen, key, 1.0, 0.0)))
     for j in range(job.d):
         value = out[j] = row[j * step]
